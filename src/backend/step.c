@@ -104,7 +104,8 @@ cvd_step cvd_step_from_layers(const cvd_graph *graph, const int *layers, int lay
         node->operation = layer->operation;
         node->weights = layer->weights;
         node->bias = layer->bias;
-        node->weight_scales = layer->weight_scales;
+        if (cvd_is_coded(graph->tensors[layer->inputs[0]].coding)) /* a simulation's are floats */
+            node->weight_scales = layer->weight_scales;
         node->input_count = layer->input_count;
         for (int j = 0; j < layer->input_count; j++) {
             node->inputs[j] = value_for(&step, tensors, layer->inputs[j], CVD_VALUE_INPUT);

@@ -78,7 +78,7 @@ typedef struct {
     cvd_operation operation;
     int input_count, inputs[CVD_MAX_LAYER_INPUTS], output; /* indices into the step's values */
     const float *weights, *bias;                           /* borrowed from the graph */
-    /* A convolution of codes has one for each filter, and each weight is a code times that. */
+    /* Only a convolution of codes has them: each weight is a code times its filter's. */
     const float *weight_scales;
     /* Its sums have the scales of those that make its residual, so the two can be one sum. */
     bool tied;

@@ -111,6 +111,15 @@ def test_a_network_gives_what_its_simulation_does(convd, hopper, folders, build,
         assert distance(real, expected) < cost  # rounding of its own would give 1.4 times that
 
 
+@pytest.mark.parametrize("floats", ["fp32", "fp16"])
+def test_a_simulation_costs_the_same_on_a_gpu(hopper, folders, floats):
+    folder = folders[residual_network]
+    options = ["--simulate", "int8", "--scales", folder / "s.json"]
+    (exact,), (expected,) = run(on_cpu(hopper), folder), run(on_cpu(hopper), folder, *options)
+    (got,) = run(hopper, folder, *options, "--precision", floats)
+    assert distance(got, exact) == pytest.approx(distance(expected, exact), rel=0.15)
+
+
 @pytest.mark.parametrize(("kind", "code"), [("int8", "u8"), ("fp8", "f8")])
 def test_codes_pass_from_the_pool_to_the_last_layer(hopper, folders, kind, code):
     folder = folders[residual_network]
