@@ -61,7 +61,7 @@ const cvd_option cvd_options[] = {
      cvd_parse_address, PROCESS(listen), .form = CVD_FORM_SINGLE, .commands = SERVE},
     {"metrics-listen", "HOST:PORT", "a second port, for /metrics and the health checks", NULL,
      cvd_parse_address, PROCESS(serve.metrics_listen), .form = CVD_FORM_SINGLE, .commands = SERVE},
-    {"io-threads", "N", "threads that read and write (default: half the cores, 2 to 16)", NULL,
+    {"io-threads", "N", "threads that read and write (default: 3/4 of the cores, 2 to 16)", NULL,
      cvd_parse_count, PROCESS(serve.io_threads), .form = CVD_FORM_SINGLE, .commands = SERVE,
      .most = CVD_MAX_THREADS},
     {"token-file", "FILE", "bearer tokens, one a line; --url sends the first", NULL, cvd_parse_text,

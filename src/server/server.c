@@ -18,12 +18,12 @@ struct cvd_server {
     cvd_warden *warden;
 };
 
-/* The other half of the cores is for the workers, the decoders and the kernel's side of the
+/* The other cores are for the workers, the decoders and the kernel's side of the
  * network. */
 static int io_thread_count(const cvd_server_options *options)
 {
     return options->io_threads ? options->io_threads
-                               : (int)cvd_min(cvd_max(cvd_core_count() / 2, 2), 16);
+                               : (int)cvd_min(cvd_max(cvd_core_count() * 3 / 4, 2), 16);
 }
 
 /* Leaves some descriptors for the cache, the driver and the racing process. */
