@@ -105,6 +105,8 @@ static cvd_chain_plan lay_out(const problem *p, const chain_choice *choice)
     layout->input_steps =
         plan.middle.steps - (chain->has_head ? chain->middle.sources[0].blocks : 0);
     layout->inputs = choice->inputs;
+    layout->width = cvd_divisor_make(chain->tail.sources[0].conv.q);
+    layout->height = cvd_divisor_make(chain->tail.sources[0].conv.p);
     const int chunk_slots =
         chain->has_head + (int)cvd_ceil_div(layout->input_steps, slot_rows / CVD_CHAIN_CHUNK);
     layout->tile_slots = (chain->has_head ? front->steps : 0) + layout->chunks * chunk_slots +
@@ -262,18 +264,14 @@ size_t cvd_chain_configs(const cvd_step *step, const cvd_gpu *gpu, cvd_config ou
     return count;
 }
 
-static bool keeps_type(const cvd_product *product, cvd_dtype type)
-{
-    return product->input.type == type && product->codes.output == type &&
-           product->codes.residual == type && product->ending.curve.kind == CVD_CURVE_NONE;
-}
-
 static const char *code_refusal(const cvd_chain *chain)
 {
-    const cvd_dtype type = chain->middle.input.type;
-    if ((type != CVD_U8 && type != CVD_F8) || !keeps_type(&chain->middle, type) ||
-        !keeps_type(&chain->tail, type) || (chain->has_head && !keeps_type(&chain->head, type)))
-        return "in 8 bits, needs unsigned or E4M3 codes throughout, and no activation but a clip";
+    const cvd_conv *head = &chain->head.sources[0].conv;
+    if (!chain->middle.codes.plain || !chain->tail.codes.plain ||
+        (chain->has_head && !chain->head.codes.plain))
+        return "in 8 bits, needs unsigned or E4M3 codes throughout, and a ReLU after each layer";
+    if (chain->has_head && columns(&chain->head) == 64 && (head->r != 3 || head->s != 3))
+        return "in 8 bits, a first layer of up to 64 filters must be a 3x3";
     if ((chain->middle.sources[0].conv.k | chain->tail.sources[0].conv.k) % 16 != 0 ||
         columns(&chain->middle) % (2 * CVD_CHAIN_CHUNK) != 0)
         return "in 8 bits, needs filter counts that divide by 16, and pairs of 64 in the middle";

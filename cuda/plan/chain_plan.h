@@ -10,6 +10,7 @@
  * product, with a slot to itself. */
 #pragma once
 
+#include "plan/divisor.h"
 #include "plan/igemm_plan.h"
 
 /* The compiled kernels, as X(warpgroups, head columns, tail columns). A warpgroup has 64 pixels. */
@@ -34,6 +35,10 @@
 #define CVD_CHAIN_CODE_TILES(X)                                                                    \
     X(3, 0, 64)                                                                                    \
     X(3, 64, 64)                                                                                   \
+    X(3, 0, 128)                                                                                   \
+    X(3, 64, 128)                                                                                  \
+    X(3, 128, 128)                                                                                 \
+    X(2, 128, 256)                                                                                 \
     X(2, 0, 128)                                                                                   \
     X(2, 0, 256)                                                                                   \
     X(2, 64, 64)                                                                                   \
@@ -64,6 +69,7 @@ typedef struct {
     int inputs;      /* tiles of them in flight */
     int tile_slots;  /* that one tile uses */
     int inputs_offset;
+    cvd_divisor width, height; /* of the output */
 } cvd_chain_layout;
 
 /* Without a head, `front` is the middle product's plan. It also describes the ring, the patches and

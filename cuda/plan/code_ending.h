@@ -14,9 +14,12 @@ typedef struct {
     float least, most;
     bool clamps; /* false where the rounding saturates at those anyway */
     bool floors; /* in E4M3: the rounding is to make 0 of a negative number */
+    /* Input, residual and output are all unsigned or all E4M3 codes, and the activation is a ReLU.
+     * That does not depend on the scales, so it may decide what is offered. */
+    bool plain;
 } cvd_code_ending;
 
-cvd_code_ending cvd_code_ending_of(const cvd_step *step, const cvd_ending *ending);
+cvd_code_ending cvd_code_ending_of(const cvd_step *step, const cvd_ending *ending, cvd_dtype input);
 
 /* Results leave in bands of this many filters, through buffers with a row per pixel. */
 enum { CVD_CODE_BAND = 64 };

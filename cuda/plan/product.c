@@ -105,7 +105,7 @@ bool cvd_product_giving(const cvd_step *step, int value, cvd_product *out)
         const cvd_view *x = cvd_node_input(step, node, 0);
         out->input = (cvd_coding){x->type, x->scale};
         out->coded = cvd_precision_has_codes(step->precision);
-        out->codes = cvd_code_ending_of(step, &out->ending);
+        out->codes = cvd_code_ending_of(step, &out->ending, x->type);
         return true;
     }
     return false;

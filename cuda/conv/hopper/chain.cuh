@@ -2,7 +2,7 @@
 #pragma once
 
 #include "conv/hopper/chain_feed.cuh"
-#include "conv/hopper/code_band.cuh"
+#include "conv/hopper/plain_band.cuh"
 
 namespace hopper
 {
@@ -32,8 +32,7 @@ struct chain_band : igemm_band<Tile> {
 };
 
 template <class Tile>
-struct chain_band<Tile, true>
-    : code_band<Tile, std::is_integral_v<typename Tile::T> ? CVD_U8 : CVD_F8> {
+struct chain_band<Tile, true> : plain_band<Tile> {
     static constexpr int SLICES = 2;
 
     static CVD_INLINE void begin(const igemm_args &, typename Tile::sums_type &)
@@ -42,15 +41,12 @@ struct chain_band<Tile, true>
     CVD_INLINE void keep(const igemm_args &product, const typename Tile::sums_type &sums,
                          int filter, int band)
     {
-        this->scale(product, sums, filter, band);
-        this->clamp(product.codes);
-        this->encode(product.codes);
+        this->template encode<false>(product, sums, filter, band);
     }
     CVD_INLINE void send(const igemm_args &product, const typename Tile::sums_type &sums,
                          int filter, int band, uint8_t *buffer, int warpgroup)
     {
-        this->scale(product, sums, filter, band);
-        this->finish(product, buffer, warpgroup);
+        this->finish(product, sums, filter, band, buffer, warpgroup, product.d_residual);
     }
 };
 
@@ -104,11 +100,14 @@ struct chain_multiplier {
         }
     }
 
+    /* Pinning the middle's sums once they are spent would keep their registers taken. */
+    template <bool MIDDLE_IS_SPENT = false>
     CVD_INLINE void drain()
     {
         await_products<0>();
         release_slot();
-        pin_members(middle[0]);
+        if constexpr (!MIDDLE_IS_SPENT)
+            pin_members(middle[0]);
         for (auto &part : tail)
             pin_members(part[0]);
     }
@@ -117,7 +116,11 @@ struct chain_multiplier {
     {
         typename Wide::sums_type sums;
         start_sums<Wide>(sums, a.front.d_bias);
-        feed.add_steps(sums, 0, a.front.plan.steps, nullptr);
+        if constexpr (Wide::SLICES == 2) /* in 8 bits, a narrow head is a 3x3 */
+            multiply_3x3_halos<Wide>(sums[0], a.front, feed.shared, barriers, feed.rows[0],
+                                     a.front.plan.channel_blocks, &feed.cursor);
+        else
+            feed.add_steps(sums, 0, a.front.plan.steps, nullptr);
         chain_band<Wide>::begin(a.front, sums);
 #pragma unroll
         for (int index = 0; index < Wide::BANDS; index++) {
@@ -134,8 +137,10 @@ struct chain_multiplier {
         if constexpr (Chain::HEAD > 0) {
             const uint64_t weights = await_slot();
             begin_products();
+            if constexpr (Chain::CODED)
+                multiply_afresh<T>(middle[0], head[0], weights);
 #pragma unroll
-            for (int i = 0; i < HEAD_SLICES; i++)
+            for (int i = Chain::CODED; i < HEAD_SLICES; i++)
                 multiply<T>(
                     middle[0], head[i],
                     operand_after(weights, i / SLICES * Chunk::WEIGHT_BYTES + i % SLICES * 32));
@@ -217,6 +222,8 @@ struct chain_multiplier {
 
     CVD_INLINE void start_chunk(int chunk)
     {
+        if constexpr (Chain::CODED && Chain::HEAD > 0) /* its first product starts afresh */
+            return;
         start_sums<Chunk>(middle, a.middle.d_bias + chunk * CVD_CHAIN_CHUNK);
         pin_members(middle[0]);
     }
@@ -256,6 +263,8 @@ struct chain_multiplier {
             finish_chunk(chunk - 1, last_fragments);
             start_chunk(chunk);
             issue_tail(fragments);
+            if constexpr (Chain::WARPGROUPS == 3 && Chain::HEAD == 128)
+                drain<true>(); /* which frees the fragments' registers for the middle's sums */
             issue_middle();
             drain();
             pair_up(chunk, fragments);
@@ -265,7 +274,7 @@ struct chain_multiplier {
         input.advance(a.layout.inputs);
         finish_chunk(a.layout.chunks - 1, last_fragments);
         issue_tail(fragments);
-        drain();
+        drain<Chain::CODED>();
         finish_tail();
     }
 
@@ -274,6 +283,17 @@ struct chain_multiplier {
         constexpr int TERMS = Chain::CODED ? 2 : 1; /* for each filter */
         for (int i = threadIdx.x * 8; i < TERMS * product.conv.k; i += 128 * Chain::WARPGROUPS * 8)
             prefetch_to_l1(product.d_bias + i);
+    }
+
+    /* As feed.aim_at, whose three divisions would be a twentieth of a coded tile's time. */
+    CVD_INLINE void aim_quickly(int tile)
+    {
+        halo_row &mine = feed.rows[0];
+        mine.row = halo_row::within_tile(warpgroup);
+        const int place = a.front.backwards ? a.front.plan.row_tiles - 1 - tile : tile;
+        int pixel = place * Wide::ROWS + mine.row;
+        mine.w = cvd_divide_off(&pixel, a.layout.width) - a.front.conv.pad_left;
+        mine.h = cvd_divide_off(&pixel, a.layout.height) - a.front.conv.pad_top;
     }
 
     CVD_INLINE void run()
@@ -287,7 +307,10 @@ struct chain_multiplier {
         await_inputs();
 #pragma unroll 1
         for (int tile = blockIdx.x; tile < a.front.plan.row_tiles; tile += gridDim.x) {
-            feed.aim_at(origin_of<Wide>(a.front, tile).pixel);
+            if constexpr (Chain::CODED)
+                aim_quickly(tile);
+            else
+                feed.aim_at(origin_of<Wide>(a.front, tile).pixel);
             compute_tile();
         }
     }
@@ -303,7 +326,8 @@ __global__ void __launch_bounds__(128 * (Chain::WARPGROUPS + 1), 1)
     cvd_chain_kernel(const __grid_constant__ chain_args a)
 {
     /* Where an even share of the registers is too few for the sums, the movers give up theirs. */
-    constexpr int HELD = (Chain::TAIL_SLOTS * Chain::SLOT_ROWS + Chain::HEAD / 2) / 2;
+    constexpr int HELD =
+        (Chain::TAIL_SLOTS * Chain::SLOT_ROWS + Chain::HEAD / 2) / 2 + 8 * Chain::CODED;
     constexpr int RAISED = Chain::WARPGROUPS == 3 && HELD > 64    ? 160
                            : Chain::WARPGROUPS == 3               ? 152
                            : Chain::WARPGROUPS == 2 && HELD > 128 ? 240

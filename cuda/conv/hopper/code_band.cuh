@@ -7,9 +7,6 @@
 namespace hopper
 {
 
-/* Of an ending whose types are known only as the kernel runs. */
-constexpr cvd_dtype ANY_TYPE = CVD_F32;
-
 /* As cvd_encode_as<CVD_F8>, after a ReLU. */
 CVD_INLINE uint32_t encode_floored_e4m3(const float *values)
 {
@@ -25,7 +22,7 @@ CVD_INLINE uint32_t encode_floored_e4m3(const float *values)
 /* A thread's share of a band: a run of 16 channels in two rows of each slab. In codes a run is one
  * piece of 16 bytes and rows lie 64 bytes apart, so eight lanes cover all banks with no swizzle. In
  * fp16 it is laid out as igemm_band's. Each choice of type is made once for all of the runs. */
-template <class Tile, cvd_dtype ONLY = ANY_TYPE>
+template <class Tile>
 struct code_band {
     static constexpr int RUNS = 2 * Tile::SLABS, RUN = Tile::RUN;
 
@@ -51,12 +48,18 @@ struct code_band {
         return igemm_band<Tile>::place(buffer, warpgroup, 2 * run + part);
     }
 
-    /* `filter` is the tile's first. */
+    /* The gains and biases of the run's first two channels; the next two's are 4 further on.
+     * `filter` is the tile's first. */
+    static CVD_INLINE const float4 *terms_of(const igemm_args &a, int filter, int band)
+    {
+        return reinterpret_cast<const float4 *>(a.d_bias + 2 * filter) + band * CVD_CODE_BAND / 2 +
+               threadIdx.x % 4;
+    }
+
     CVD_INLINE void scale(const igemm_args &a, const typename Tile::sums_type &sums, int filter,
                           int band)
     {
-        const float4 *d_terms = reinterpret_cast<const float4 *>(a.d_bias + 2 * filter) +
-                                band * CVD_CODE_BAND / 2 + threadIdx.x % 4;
+        const float4 *d_terms = terms_of(a, filter, band);
 #pragma unroll
         for (int i = 0; i < RUN; i += 2) {
             const float4 terms = __ldg(d_terms + 2 * i);
@@ -67,7 +70,7 @@ struct code_band {
                 values[run][i + 1] = fmaf(float(pair[1]), terms.z, terms.w);
             }
         }
-        if (ONLY == ANY_TYPE && __builtin_expect(a.ending.curve.kind != CVD_CURVE_NONE, 0)) {
+        if (__builtin_expect(a.ending.curve.kind != CVD_CURVE_NONE, 0)) {
             cvd_bend<RUNS * RUN>(a.ending.curve, values[0]);
             for_each([&](float &value) { value *= a.codes.after_curve; });
         }
@@ -97,9 +100,8 @@ struct code_band {
 
     CVD_INLINE void add_residual(const cvd_code_ending &codes, uint8_t *buffer, int warpgroup)
     {
-        const cvd_dtype type = ONLY == ANY_TYPE ? codes.residual : ONLY;
-        if (ONLY == ANY_TYPE)
-            buffer += cvd_code_residual_start(&codes) * Tile::ROWS;
+        const cvd_dtype type = codes.residual;
+        buffer += cvd_code_residual_start(&codes) * Tile::ROWS;
         const auto add_codes = [&](auto decode) {
             add_runs(codes.residual_gain, [&](int run, float *to) {
                 const uint4 piece = *code_place(buffer, warpgroup, run);
@@ -147,7 +149,7 @@ struct code_band {
     CVD_INLINE void encode(const cvd_code_ending &codes)
     {
         if (is_whole(codes.output)) {
-            if ((ONLY == ANY_TYPE ? codes.output : ONLY) == CVD_U8)
+            if (codes.output == CVD_U8)
                 encode_with<cvd_encode_as<CVD_U8>>();
             else
                 encode_with<cvd_encode_as<CVD_I8>>();
@@ -165,7 +167,7 @@ struct code_band {
         if (a.d_residual)
             add_residual(a.codes, buffer, warpgroup);
         clamp(a.codes);
-        if (ONLY == ANY_TYPE && a.codes.output == CVD_F16) {
+        if (a.codes.output == CVD_F16) {
 #pragma unroll
             for (int i = 0; i < 2 * RUNS; i++) {
                 const float *from = &values[i / 2][i % 2 * RUN / 2];
@@ -181,15 +183,6 @@ struct code_band {
         }
         publish_shared_stores();
         __syncwarp();
-    }
-
-    /* 32 of the codes as another product's A operand, in the order of `from_sums`. */
-    CVD_INLINE uint4 fragment(int slice) const
-    {
-        static_assert(Tile::SLABS == 1);
-        const uint4 &upper = pieces[0], &lower = pieces[1];
-        return slice ? uint4{upper.z, lower.z, upper.w, lower.w}
-                     : uint4{upper.x, lower.x, upper.y, lower.y};
     }
 };
 

@@ -138,9 +138,13 @@ struct halo_tap {
 struct halo_row {
     int row, h, w;
 
+    static CVD_INLINE int within_tile(int slab)
+    {
+        return slab * 64 + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 16;
+    }
     CVD_INLINE void locate(const cvd_conv &conv, int tile_pixel, int slab)
     {
-        row = slab * 64 + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 16;
+        row = within_tile(slab);
         const unsigned pixel = tile_pixel + row, line = pixel / conv.w;
         h = int(line % conv.h) - conv.pad_top;
         w = int(pixel - line * conv.w) - conv.pad_left;

@@ -1,6 +1,6 @@
-/* igemm_halo_3x3.cuh: the halo feed's products for a 3x3 filter and a lone narrow warpgroup.
- * Working out a tap takes that longer than multiplying it, and no other warpgroup fills the gap. So
- * the nine addresses are found once. */
+/* igemm_halo_3x3.cuh: the halo feed's products for a 3x3 filter, in a lone narrow warpgroup or a
+ * chain's narrow head in 8 bits. There, working out a tap takes longer than multiplying it, and
+ * nothing fills the gap. So the nine addresses are found once. */
 #pragma once
 
 #include "conv/hopper/igemm_halo.cuh"
@@ -13,9 +13,9 @@ constexpr bool has_3x3_halos = Tile::ROWS == 64 && Tile::COLUMNS == 64 && Tile::
 
 /* As multiply_halos, over whole blocks of channels. */
 template <class Tile>
-CVD_INLINE void multiply_3x3_halos(float (&sums)[Tile::COLUMNS / 2], const igemm_args &a,
-                                   uint32_t shared, igemm_barriers *barriers, const halo_row &row,
-                                   int blocks, igemm_cursor *cursor)
+CVD_INLINE void multiply_3x3_halos(sum_of<typename Tile::T> (&sums)[Tile::COLUMNS / 2],
+                                   const igemm_args &a, uint32_t shared, igemm_barriers *barriers,
+                                   const halo_row &row, int blocks, igemm_cursor *cursor)
 {
     constexpr int TAPS = 9;
     const cvd_igemm_plan &plan = a.plan;

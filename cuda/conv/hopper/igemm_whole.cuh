@@ -1,8 +1,8 @@
 /* igemm_whole.cuh: the implicit GEMM in which a block computes whole tiles, one after another. */
 #pragma once
 
-#include "conv/hopper/code_band.cuh"
 #include "conv/hopper/igemm_feed.cuh"
+#include "conv/hopper/plain_band.cuh"
 
 namespace hopper
 {
@@ -137,6 +137,10 @@ struct tile_finisher<Tile, true> {
     CVD_INLINE void finish(const typename Tile::sums_type &sums, int filter, int band,
                            uint8_t *buffer, int warpgroup) const
     {
+        if constexpr (plain_band<Tile>::POSSIBLE)
+            if (a.codes.plain)
+                return plain_band<Tile>().finish(a, sums, filter, band, buffer, warpgroup,
+                                                 a.d_residual);
         code_band<Tile> results;
         results.scale(a, sums, filter, band);
         results.finish(a, buffer, warpgroup);

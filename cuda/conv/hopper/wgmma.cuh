@@ -144,6 +144,18 @@ CVD_DEFINE_MULTIPLY(64, 32, "%32", "%33", "%34", "%35", "%36")
 CVD_DEFINE_MULTIPLY(112, 56, "%56", "%57", "%58", "%59", "%60")
 CVD_DEFINE_MULTIPLY(128, 64, "%64", "%65", "%66", "%67", "%68")
 CVD_DEFINE_MULTIPLY(256, 128, "%128", "%129", "%130", "%131", "%132")
+
+/* As multiply in 8 bits, but the sums start from 0, whatever they held. */
+template <class T>
+CVD_INLINE void multiply_afresh(sum_of<T> (&sums)[32], const uint4 &a, uint64_t b)
+{
+    if constexpr (std::is_same_v<T, uint8_t>)
+        CVD_WGMMA("64k32.s32.u8.s8", "=r", 32, "{%32, %33, %34, %35}, %36, 0",
+                  "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
+    else
+        CVD_WGMMA("64k32.f32.e4m3.e4m3", "=f", 32, "{%32, %33, %34, %35}, %36, 0, 1, 1",
+                  "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
+}
 /* clang-format on */
 
 /* A warp's 16 rows of an A operand. Lane l gives the address of row l % 16, half l / 16. */

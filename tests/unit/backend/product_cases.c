@@ -76,14 +76,18 @@ static const product_case rows[] = {
     {"wide 5x2 head and a strided projection", {29, 31, 33}, {136}, {72, {5, 2}, SILU}, {72, RELU},
      {.k = 248}, {40, {2, 3}}, .keeps = true},
 
-    /* In 8 bits, filters come in sixteens, and the middle's in pairs of chunks. */
+    /* In 8 bits, each has a ReLU, filters come in sixteens, and the middle's in pairs of chunks. */
     {"a ragged pair of chunks that only the tail reads, over many tiles", {41, 37, 41}, {136},
-     .middle = {208, .residual = true, .then = {CVD_FN_CLIP, 0, 1}}, .tail = {112, .residual = true},
+     .middle = {208, .residual = true, RELU}, .tail = {112, .residual = true, RELU},
      .wide = true},
     {"ragged bottleneck in sixteens, over many tiles", {41, 37, 41}, {40}, {48, {3, 3}, RELU},
      {240, .residual = true, RELU}, {80, RELU}, .keeps = true, .wide = true},
     {"wide 3x2 head and a long projection, over many tiles", {29, 31, 33}, {136},
      {112, {3, 2}, RELU}, {256, RELU}, {80, RELU}, {264, {2, 1}}, .keeps = true},
+    {"wide head and widest tail, over many tiles", {29, 31, 33}, {72}, {96, {3, 3}, RELU},
+     {368, .residual = true, RELU}, {208, RELU}, .keeps = true},
+    {"bottleneck on maps of one column", {5, 70, 1}, {16}, {16, {3, 3}, RELU}, {128, RELU},
+     {16, RELU}},
 };
 /* clang-format on */
 
