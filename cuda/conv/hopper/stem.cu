@@ -98,9 +98,72 @@ CVD_INLINE void write_cell(uint4 *cell, const uint32_t (&values)[8])
     }
 }
 
+/* A cell's two pixels, of any channels and pitch. */
+template <class T>
+struct any_pixels {
+    const T *from;
+    int channels[2], pitch; /* no channels outside the image */
+    using held = uint32_t[8];
+
+    CVD_INLINE any_pixels(const cvd_conv &conv, const T *row, int w)
+        : from(row + int64_t(w) * conv.x_pitch), channels{unsigned(w) < unsigned(conv.w) ? conv.c
+                                                                                         : 0,
+                                                          unsigned(w + 1) < unsigned(conv.w)
+                                                              ? conv.c
+                                                              : 0},
+          pitch(conv.x_pitch)
+    {
+    }
+    CVD_INLINE void load(held &values, bool inside, int64_t row_pitch)
+    {
+#pragma unroll
+        for (int j = 0; j < 8; j++)
+            values[j] =
+                inside && j % 4 < channels[j / 4] ? load_bits(from + j / 4 * pitch + j % 4) : 0;
+        from += row_pitch;
+    }
+    template <int CELLS>
+    CVD_INLINE void write(uint4 *cell, const held &values) const
+    {
+        write_cell<T, CELLS>(cell, values);
+    }
+};
+
+/* The same in a fifth of the instructions, for three dense 16-bit channels and an even width. Two
+ * pixels then fill three words, so each lies in two words of its row. */
+struct rgb_pixels {
+    const uint32_t *from;
+    bool odd, present[2];
+    using held = uint32_t[4];
+
+    static CVD_INLINE bool suit(const cvd_conv &conv)
+    {
+        return conv.c == 3 && conv.x_pitch == 3 && conv.w % 2 == 0;
+    }
+    CVD_INLINE rgb_pixels(const cvd_conv &conv, const void *row, int w)
+        : from(static_cast<const uint32_t *>(row) + (int64_t(w) * 3 >> 1)),
+          odd(w & 1), present{unsigned(w) < unsigned(conv.w), unsigned(w + 1) < unsigned(conv.w)}
+    {
+    }
+    CVD_INLINE void load(held &words, bool inside, int64_t row_pitch)
+    {
+#pragma unroll
+        for (int j = 0; j < 4; j++)
+            words[j] = inside && present[j / 2] ? from[j / 2 * (1 + odd) + j % 2] : 0;
+        from += row_pitch / 2;
+    }
+    template <int>
+    CVD_INLINE void write(uint4 *cell, const held &words) const
+    {
+        const int first = odd ? 16 : 0, second = 16 - first; /* bits before each pixel */
+        *cell = {__funnelshift_r(words[0], words[1], first), words[1] >> first & 0xffff,
+                 __funnelshift_r(words[2], words[3], second), words[3] >> second & 0xffff};
+    }
+};
+
 /* Fills patch [rows][LINES][planes][CELLS], with zeros outside the image. A thread has one cell of
  * every row, and asks for several rows at once so that their latencies overlap. */
-template <class T, int CELLS, int LINES, int AT_ONCE>
+template <class T, class Pixels, int CELLS, int LINES, int AT_ONCE>
 CVD_INLINE void load_patch(uint4 *patch, const stem_args &a, const stem_tile &tile, int rows)
 {
     static_assert((LINES == 1 ? CELLS : LINES * (CELLS - CVD_STEM_SPARE_CELLS)) <= THREADS);
@@ -112,29 +175,21 @@ CVD_INLINE void load_patch(uint4 *patch, const stem_args &a, const stem_tile &ti
     const int w = (tile.first_conv_column + cell) * conv.stride_w + 2 * line - conv.pad_left;
     const int first_h = tile.conv_rows.begin * conv.stride_h - conv.pad_top;
     const int64_t row_pitch = int64_t(conv.w) * conv.x_pitch;
-    const T *from = static_cast<const T *>(a.d_x) +
-                    (int64_t(tile.image) * conv.h + first_h) * row_pitch +
-                    int64_t(w) * conv.x_pitch;
-    const int channels[] = {w >= 0 && w < conv.w ? conv.c : 0,
-                            w + 1 >= 0 && w + 1 < conv.w ? conv.c : 0};
+    const int64_t first_row = int64_t(tile.image) * conv.h + first_h;
+    Pixels pixels(conv, static_cast<const T *>(a.d_x) + first_row * row_pitch, w);
 
     for (int first = 0; first < rows; first += AT_ONCE) {
-        uint32_t values[AT_ONCE][8];
+        typename Pixels::held held[AT_ONCE];
 #pragma unroll
-        for (int i = 0; i < AT_ONCE; i++, from += row_pitch) {
-            const bool inside =
-                first + i < rows && unsigned(first_h + first + i) < unsigned(conv.h);
-#pragma unroll
-            for (int j = 0; j < 8; j++)
-                values[i][j] = inside && j % 4 < channels[j / 4]
-                                   ? load_bits(from + j / 4 * conv.x_pitch + j % 4)
-                                   : 0;
-        }
+        for (int i = 0; i < AT_ONCE; i++)
+            pixels.load(held[i],
+                        first + i < rows && unsigned(first_h + first + i) < unsigned(conv.h),
+                        row_pitch);
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++)
             if (first + i < rows)
-                write_cell<T, CELLS>(patch + ((first + i) * LINES + line) * PLANES * CELLS + cell,
-                                     values[i]);
+                pixels.template write<CELLS>(
+                    patch + ((first + i) * LINES + line) * PLANES * CELLS + cell, held[i]);
     }
 }
 
@@ -199,11 +254,12 @@ CVD_INLINE void store_row(const uint8_t *line, const stem_args &a, const stem_ti
                                  ? range{q, q + 1}
                                  : under({q, q + 1}, pool.s, pool.stride_w, pool.pad_left, conv.q);
         uint4 best = larger(pixel(window.begin), {floor, floor, floor, floor});
-        if (TWINS == 1 && pool.s > 1)
-#pragma unroll
-            for (int s = 1; s < 4; s++)
-                if (window.begin + s < window.end)
-                    best = larger(best, pixel(window.begin + s));
+        if (TWINS == 1 && pool.s > 1) { /* reading a pixel twice is quicker than asking */
+            const int last = window.end - 1;
+            best = larger(best, larger(pixel(min(window.begin + 1, last)), pixel(last)));
+            if (pool.s > 3)
+                best = larger(best, pixel(min(window.begin + 2, last)));
+        }
         if constexpr (CODED) {
             best = {capped(best.x), capped(best.y), capped(best.z), capped(best.w)};
             cvd_pack<T, PIECE> results;
@@ -282,11 +338,12 @@ __global__ void __launch_bounds__(THREADS, stem_blocks(sizeof(T), WIDTH, Form::R
     cvd_await_inputs();
 
     uint4 *patch = reinterpret_cast<uint4 *>(memory + a.plan.patch_offset);
-    load_patch<T, CELLS, Form::LINES,
-               ROWS == 3   ? 7
-               : ROWS <= 5 ? 9
-                           : 12>(
-        patch, a, tile, (tile.conv_rows.end - tile.conv_rows.begin - 1) * conv.stride_h + ROWS);
+    const int rows = (tile.conv_rows.end - tile.conv_rows.begin - 1) * conv.stride_h + ROWS;
+    constexpr int AT_ONCE = ROWS == 3 ? 7 : ROWS <= 5 ? 9 : 12;
+    if (sizeof(T) == 2 && rgb_pixels::suit(conv))
+        load_patch<T, rgb_pixels, CELLS, Form::LINES, AT_ONCE * 4 / 3>(patch, a, tile, rows);
+    else
+        load_patch<T, any_pixels<T>, CELLS, Form::LINES, AT_ONCE>(patch, a, tile, rows);
     uint4 weights[FRAGMENTS];
 #pragma unroll
     for (int i = 0; i < FRAGMENTS; i++)

@@ -214,6 +214,7 @@ const step_case step_cases[] = {
      .pool = {2, 2, 0}},
     {"7x7/2 + pool, 224x224", .in = {1, 3, 224, 224}, .k = 64, STEM(7, 2, 3), RELU,
      .pool = {3, 2, 1}},
+    {"7x7/2 + 4x4 pool", .in = {2, 3, 30, 46}, .k = 32, STEM(7, 2, 3), .pool = {4, 3, 1}},
     {"3x3/2 + pool", .in = {2, 3, 33, 47}, .k = 24, STEM(3, 2, 1), RELU, .pool = {3, 2, 1}},
     {"3x3/2 + 2x2 pool", .in = {2, 3, 32, 24}, .k = 32, STEM(3, 2, 1), RELU, .pool = {2, 2, 0}},
     {"6x6/2 + pool, 4 channels", .in = {2, 4, 32, 48}, .k = 32, STEM(6, 2, 2), .pool = {3, 2, 1}},
