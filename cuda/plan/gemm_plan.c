@@ -24,12 +24,15 @@ enum { WIDEST_TILE = CVD_COUNT(shapes) - 1 };
 typedef struct {
     double per_sum, per_operand_row; /* in each step */
     double pause;                    /* in each step, unless other blocks fill it */
-    double per_output, start;
+    double per_output;
     double latency; /* of each step's loads, shared among the blocks that run together */
+    /* A launch that starts beside the one before it fills some multiprocessors first. The busiest
+     * has this many times its share of the blocks, for a whole sum and for a split one. */
+    double crowding[2];
 } core_costs;
 
-static const core_costs fma_costs = {0.121, 2.05, 166, 0.08, 3000, 830};
-static const core_costs mma_costs = {0.024, 1.48, 166, 0.19, 0, 0};
+static const core_costs fma_costs = {0.137, 1.25, 166, 0.11, 190, {1.3, 2}};
+static const core_costs mma_costs = {0.024, 1.48, 166, 0.19, 0, {1, 1}};
 
 static const int splits[] = {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64};
 
@@ -113,11 +116,13 @@ static double compute_cycles(const cvd_gemm_plan *plan, const cvd_gpu *gpu)
         (plan->width > 1 ? 0 : per_single_copy * plan->tile_rows * plan->step_depth);
     const double steps = (double)cvd_ceil_div(plan->steps, plan->choice.split);
     const double busy = steps * step + costs->per_output * area;
-    const int64_t blocks = cvd_ceil_div(plan->grid, gpu->multiprocessors);
-    const double waves = (double)cvd_ceil_div(blocks, shapes[plan->choice.tile].blocks);
-    const double together = (double)blocks / waves;
-    return fmax((double)blocks * busy + costs->start + waves * steps * costs->latency / together,
-                waves * (busy + steps * costs->pause + costs->start));
+    const double share = (double)plan->grid / gpu->multiprocessors;
+    const double room = shapes[plan->choice.tile].blocks;
+    const double blocks =
+        ceil(fmax(share, fmin(room, share * costs->crowding[plan->choice.split > 1])));
+    const double waves = ceil(blocks / room), together = blocks / waves;
+    return fmax(blocks * busy + waves * steps * costs->latency / together,
+                waves * (busy + steps * costs->pause));
 }
 
 static double estimate_s(const cvd_gemm_plan *plan, const cvd_gpu *gpu)
