@@ -203,7 +203,7 @@ cvd_status run(const void *memory, cvd_stream *stream, cvd_error *err)
 
 const cvd_algorithm cvd_cuda_winograd = {
     .name = "winograd",
-    .revision = 2,
+    .revision = 3,
     .ops = 1U << CVD_OP_CONV,
     .in_place = true,
     .refusal = refusal,

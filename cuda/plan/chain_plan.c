@@ -269,7 +269,7 @@ static const char *code_refusal(const cvd_chain *chain)
     const cvd_conv *head = &chain->head.sources[0].conv;
     if (!chain->middle.codes.plain || !chain->tail.codes.plain ||
         (chain->has_head && !chain->head.codes.plain))
-        return "in 8 bits, needs unsigned or E4M3 codes throughout, and a ReLU after each layer";
+        return "in 8 bits, needs unsigned or E4M3 codes throughout, each ending as in a ReLU";
     if (chain->has_head && columns(&chain->head) == 64 && (head->r != 3 || head->s != 3))
         return "in 8 bits, a first layer of up to 64 filters must be a 3x3";
     if ((chain->middle.sources[0].conv.k | chain->tail.sources[0].conv.k) % 16 != 0 ||

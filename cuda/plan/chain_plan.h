@@ -31,7 +31,7 @@
     CVD_CHAIN_WIDE(X, 1)                                                                           \
     CVD_CHAIN_WIDE(X, 2)
 
-/* Those in 8 bits, for unsigned codes and for E4M3. Larger ones run out of registers. */
+/* Those in 8 bits, for unsigned codes and for E4M3. */
 #define CVD_CHAIN_CODE_TILES(X)                                                                    \
     X(3, 0, 64)                                                                                    \
     X(3, 64, 64)                                                                                   \

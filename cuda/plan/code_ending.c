@@ -18,7 +18,8 @@ cvd_code_ending cvd_code_ending_of(const cvd_step *step, const cvd_ending *endin
     if (cvd_dtype_is_code(y->type))
         range = cvd_function_codes(cvd_coding_rounding((cvd_coding){y->type, 1}).kind);
     codes.clamps = (codes.least > range.least && !codes.floors) || codes.most < range.most;
-    codes.plain = (input == CVD_U8 || input == CVD_F8) && y->type == input &&
-                  residual->type == input && !curved && ending->least == 0 && isinf(ending->most);
+    const bool as_relu = input == CVD_U8 ? ending->least <= 0 : input == CVD_F8 && codes.floors;
+    codes.plain =
+        as_relu && y->type == input && residual->type == input && !curved && isinf(ending->most);
     return codes;
 }

@@ -14,8 +14,8 @@ typedef struct {
     float least, most;
     bool clamps; /* false where the rounding saturates at those anyway */
     bool floors; /* in E4M3: the rounding is to make 0 of a negative number */
-    /* Input, residual and output are all unsigned or all E4M3 codes, and the activation is a ReLU.
-     * That does not depend on the scales, so it may decide what is offered. */
+    /* Input, residual and output are all unsigned or all E4M3 codes, and there is a ReLU or, in
+     * unsigned ones, no activation. No scale changes that, so it may decide what is offered. */
     bool plain;
 } cvd_code_ending;
 

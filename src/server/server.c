@@ -18,8 +18,7 @@ struct cvd_server {
     cvd_warden *warden;
 };
 
-/* The other cores are for the workers, the decoders and the kernel's side of the
- * network. */
+/* The other cores are for the workers, the decoders and the kernel's side of the network. */
 static int io_thread_count(const cvd_server_options *options)
 {
     return options->io_threads ? options->io_threads

@@ -63,7 +63,7 @@ template <bool TENSOR_CORES>
 constexpr cvd_algorithm algorithm(const char *name)
 {
     return {.name = name,
-            .revision = 2,
+            .revision = 3,
             .ops = 1U << CVD_OP_CONV,
             .in_place = true,
             .refusal = refusal<TENSOR_CORES>,

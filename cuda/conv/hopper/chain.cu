@@ -48,7 +48,7 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
 
 extern const cvd_algorithm cvd_cuda_hopper_chain = {
     .name = "hopper_chain",
-    .revision = 2,
+    .revision = 3,
     .ops = 1U << CVD_OP_CONV | 1U << CVD_OP_CONCAT,
     .takes = CVD_TAKES_BOTH,
     .in_place = true,

@@ -285,7 +285,7 @@ struct chain_multiplier {
             prefetch_to_l1(product.d_bias + i);
     }
 
-    /* As feed.aim_at, whose three divisions would be a twentieth of a coded tile's time. */
+    /* As feed.aim_at, without divisions, which a coded tile is too short to hide. */
     CVD_INLINE void aim_quickly(int tile)
     {
         halo_row &mine = feed.rows[0];

@@ -81,7 +81,7 @@ cvd_device_span weights(const void *state)
 
 const cvd_algorithm cvd_cuda_hopper_igemm = {
     .name = "hopper_igemm",
-    .revision = 4,
+    .revision = 5,
     .ops = 1U << CVD_OP_CONV | 1U << CVD_OP_CONCAT,
     .takes = CVD_TAKES_BOTH,
     .in_place = true,
@@ -95,7 +95,7 @@ const cvd_algorithm cvd_cuda_hopper_igemm = {
 
 const cvd_algorithm cvd_cuda_hopper_halo = {
     .name = "hopper_halo",
-    .revision = 4,
+    .revision = 5,
     .ops = 1U << CVD_OP_CONV,
     .takes = CVD_TAKES_BOTH,
     .in_place = true,

@@ -1,6 +1,5 @@
-/* plain_band.cuh: code_band.cuh for a plain ending (plan/code_ending.h). Finishing takes a coded
- * product longer than multiplying, and without the choices it needs fewer instructions, no jumps
- * and half the registers. The bits are the same. */
+/* plain_band.cuh: code_band.cuh for a plain ending (plan/code_ending.h), with the same bits. With
+ * no choices between its stages it can take four channels at a time, and so needs few registers. */
 #pragma once
 
 #include "conv/hopper/code_band.cuh"

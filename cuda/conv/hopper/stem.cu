@@ -129,7 +129,7 @@ struct any_pixels {
     }
 };
 
-/* The same in a fifth of the instructions, for three dense 16-bit channels and an even width. Two
+/* The same by whole words, for three dense 16-bit channels and an even width. Two
  * pixels then fill three words, so each lies in two words of its row. */
 struct rgb_pixels {
     const uint32_t *from;
@@ -458,7 +458,7 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
 
 const cvd_algorithm cvd_cuda_hopper_stem = {
     .name = "hopper_stem",
-    .revision = 2,
+    .revision = 3,
     .ops = 1U << CVD_OP_CONV,
     .takes = CVD_TAKES_BOTH,
     .refusal = refusal,

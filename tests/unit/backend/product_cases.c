@@ -9,6 +9,7 @@ typedef struct {
     int size[2], stride[2];
     bool residual, relu;
     cvd_function then;
+    bool skewed; /* dilated across, with all of the padding above and most of it on the right */
 } conv_case;
 
 typedef struct {
@@ -87,7 +88,15 @@ static const product_case rows[] = {
     {"wide head and widest tail, over many tiles", {29, 31, 33}, {72}, {96, {3, 3}, RELU},
      {368, .residual = true, RELU}, {208, RELU}, .keeps = true},
     {"bottleneck on maps of one column", {5, 70, 1}, {16}, {16, {3, 3}, RELU}, {128, RELU},
-     {16, RELU}},
+     .tail = {16, RELU}},
+    {"skewed head and a projection, over many tiles", {41, 37, 41}, {64},
+     {64, {3, 3}, RELU, .skewed = true}, {128, RELU}, {96, RELU}, {.c = 48}, .keeps = true},
+    {"skewed wide head, a projection and the widest tail", {3, 11, 13}, {144},
+     {128, {3, 3}, RELU, .skewed = true}, {256, RELU}, {256, RELU}, {144, {2, 2}}, .keeps = true},
+    {"a pair that only its codes would clamp, over many tiles", {41, 37, 41}, {48},
+     .middle = {128, .residual = true}, .tail = {.k = 48}, .keeps = true},
+    {"widest pair over many tiles", {29, 31, 33}, {80}, .middle = {256, .residual = true, RELU},
+     .tail = {240, RELU}, .keeps = true},
 };
 /* clang-format on */
 
@@ -156,9 +165,10 @@ static cvd_node conv_node(const builder *b, const conv_case *conv, int x,
     for (int axis = 0; axis < 2; axis++) {
         const int size = window->size[axis] = (int)cvd_max(conv->size[axis], 1);
         window->stride[axis] = (int)cvd_max(conv->stride[axis], 1);
-        window->dilation[axis] = 1;
-        window->pad_before[axis] = size / 2;
-        window->pad_after[axis] = (size - 1) / 2;
+        window->dilation[axis] = 1 + (conv->skewed && axis == 1);
+        const int padding = (size - 1) * window->dilation[axis];
+        window->pad_before[axis] = !conv->skewed ? size / 2 : axis ? 1 : padding;
+        window->pad_after[axis] = padding - window->pad_before[axis];
         dims[CVD_H + axis] = cvd_window_outputs(window, axis, in[CVD_H + axis]);
     }
     return node;

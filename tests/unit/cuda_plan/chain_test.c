@@ -8,6 +8,7 @@
 #include "runner.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static const cvd_gpu gpus[] = {{9, 0, 132}, {9, 0, 16}};
 
@@ -168,6 +169,35 @@ START_TEST(every_compiled_chain_is_tried_on_some_row)
 }
 END_TEST
 
+static cvd_step coded_bottleneck(int variant)
+{
+    size_t row = 0;
+    while (strcmp(product_case_why(row), "bottleneck") != 0)
+        row++;
+    cvd_step step = product_case_step(row, CVD_FP16);
+    ck_assert(code_step(&step, variant) && !cvd_chain_refusal(&step, gpus));
+    return step;
+}
+
+/* ONNX Runtime's quantiser removes each ReLU that unsigned codes make needless. */
+START_TEST(only_unsigned_codes_stand_in_for_a_relu)
+{
+    cvd_step step = coded_bottleneck(_i ? CODES_E4M3 : CODES_UNSIGNED);
+    step.nodes[1].operation.activation = CVD_ACTIVATION_NONE;
+    ck_assert_int_eq(cvd_chain_refusal(&step, gpus) != NULL, _i);
+}
+END_TEST
+
+START_TEST(a_narrow_head_in_8_bits_must_be_a_3x3)
+{
+    cvd_step step = coded_bottleneck(CODES_UNSIGNED);
+    cvd_window *window = &step.nodes[0].operation.window;
+    window->size[_i] = 5;
+    window->pad_before[_i] = window->pad_after[_i] = 2;
+    ck_assert_ptr_nonnull(strstr(cvd_chain_refusal(&step, gpus), "must be a 3x3"));
+}
+END_TEST
+
 int main(void)
 {
     TCase *cases = tcase_create("chain");
@@ -177,6 +207,8 @@ int main(void)
     tcase_add_test(cases, a_projections_bias_joins_the_other);
     tcase_add_loop_test(cases, every_row_has_sound_plans, 0, (int)product_case_count);
     tcase_add_loop_test(cases, every_compiled_chain_is_tried_on_some_row, 0, 2);
+    tcase_add_loop_test(cases, only_unsigned_codes_stand_in_for_a_relu, 0, 2);
+    tcase_add_loop_test(cases, a_narrow_head_in_8_bits_must_be_a_3x3, 0, 2);
     Suite *suite = suite_create("chain");
     suite_add_tcase(suite, cases);
     return run_suite(suite);

@@ -189,6 +189,19 @@ START_TEST(a_conversion_ends_a_product_in_fp16)
 }
 END_TEST
 
+/* Whether a clip is needless depends on the scale, which the cache's key leaves out. */
+START_TEST(a_clip_is_never_a_plain_ending)
+{
+    step_case row = {.in = {1, 32, 3, 3}, .k = 32, .relu = !_i};
+    if (_i)
+        row.then = (cvd_function){CVD_FN_CLIP, 0, 1e6F};
+    cvd_step step = case_step(&row, CVD_FP16);
+    cvd_product product;
+    ck_assert(code_step(&step, CODES_UNSIGNED) && cvd_step_product(&step, &product));
+    ck_assert(!product.codes.clamps && product.codes.plain == !_i);
+}
+END_TEST
+
 int main(void)
 {
     TCase *cases = tcase_create("codes");
@@ -197,6 +210,7 @@ int main(void)
     tcase_add_test(cases, a_projection_joins_the_sum_only_if_it_is_tied);
     tcase_add_test(cases, a_result_that_is_rounded_ends_the_product);
     tcase_add_test(cases, a_conversion_ends_a_product_in_fp16);
+    tcase_add_loop_test(cases, a_clip_is_never_a_plain_ending, 0, 2);
     Suite *suite = suite_create("codes");
     suite_add_tcase(suite, cases);
     return run_suite(suite);
