@@ -46,7 +46,7 @@ struct chain_band<Tile, true> : plain_band<Tile> {
     CVD_INLINE void send(const igemm_args &product, const typename Tile::sums_type &sums,
                          int filter, int band, uint8_t *buffer, int warpgroup)
     {
-        this->finish(product, sums, filter, band, buffer, warpgroup, product.d_residual);
+        this->finish(product, sums, filter, band, buffer, warpgroup);
     }
 };
 

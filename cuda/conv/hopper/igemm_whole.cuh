@@ -139,8 +139,7 @@ struct tile_finisher<Tile, true> {
     {
         if constexpr (plain_band<Tile>::POSSIBLE)
             if (a.codes.plain)
-                return plain_band<Tile>().finish(a, sums, filter, band, buffer, warpgroup,
-                                                 a.d_residual);
+                return plain_band<Tile>().finish(a, sums, filter, band, buffer, warpgroup);
         code_band<Tile> results;
         results.scale(a, sums, filter, band);
         results.finish(a, buffer, warpgroup);

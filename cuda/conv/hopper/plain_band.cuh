@@ -48,9 +48,9 @@ struct plain_band {
 
     /* Any residual waits in the buffer, and the results are left there for the copy engine. */
     CVD_INLINE void finish(const igemm_args &a, const typename Tile::sums_type &sums, int filter,
-                           int band, uint8_t *buffer, int warpgroup, bool residual)
+                           int band, uint8_t *buffer, int warpgroup)
     {
-        if (residual) {
+        if (a.d_residual) {
 #pragma unroll
             for (int run = 0; run < RUNS; run++) {
                 const uint4 piece = *layout::code_place(buffer, warpgroup, run);
