@@ -76,8 +76,11 @@ static const product_case rows[] = {
      {128, RELU}, .keeps = true},
     {"wide 5x2 head and a strided projection", {29, 31, 33}, {136}, {72, {5, 2}, SILU}, {72, RELU},
      {.k = 248}, {40, {2, 3}}, .keeps = true},
+    {"a clip after a residual that only the tail reads, over many tiles", {41, 37, 41}, {136},
+     .middle = {208, .residual = true, .then = {CVD_FN_CLIP, 0, 1}}, .tail = {112, .residual = true},
+     .wide = true},
 
-    /* In 8 bits, each has a ReLU, filters come in sixteens, and the middle's in pairs of chunks. */
+    /* In 8 bits, filters come in sixteens, and the middle's in pairs of chunks. */
     {"a ragged pair of chunks that only the tail reads, over many tiles", {41, 37, 41}, {136},
      .middle = {208, .residual = true, RELU}, .tail = {112, .residual = true, RELU},
      .wide = true},
