@@ -249,7 +249,7 @@ void cvd_encode_outputs(cvd_text *out, cvd_text *binary, const cvd_model *model,
     for (int i = 0; i < envelope->output_count; i++) {
         const cvd_wanted_output *wanted = &envelope->outputs[i];
         const cvd_port *port = &model->graph->outputs[wanted->port];
-        const cvd_shape *shape = cvd_port_shape(model->graph, port);
+        const cvd_shape *shape = &port->shape;
         const output_writer writer = {.model = model,
                                       .wanted = wanted,
                                       .values = outputs[wanted->port],

@@ -209,7 +209,8 @@ bool cvd_inference_reply_is_slow(const cvd_inference *inference, bool compressed
     int64_t cost = 0;
     for (int i = 0; i < envelope->output_count; i++) {
         const cvd_wanted_output *output = &envelope->outputs[i];
-        const int64_t bytes = cvd_wanted_output_bytes(output, envelope, model_of(inference)->graph);
+        const cvd_port *port = &model_of(inference)->graph->outputs[output->port];
+        const int64_t bytes = cvd_output_bytes(port, envelope->rows);
         if (output->classes > 0)
             cost += bytes * RANK + cvd_min(bytes, output->classes * envelope->rows) * 8 * PRINT;
         else if (output->place.region)
@@ -243,7 +244,7 @@ static cvd_status write_shared_outputs(const cvd_inference *inference, const flo
         const cvd_port *port = &graph->outputs[output->port];
         if (!output->place.region)
             continue;
-        const int64_t needed = cvd_wanted_output_bytes(output, envelope, graph);
+        const int64_t needed = cvd_output_bytes(port, envelope->rows);
         if (output->place.bytes < needed)
             return cvd_fail(err, CVD_EINVAL,
                             "output \"%s\": `shared_memory_byte_size` is %" PRId64

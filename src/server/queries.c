@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/escape.h"
 #include "server/encoder.h"
+#include "server/member.h"
 #include "server/metrics.h"
 #include "server/statistics.h"
 #include "server/status.h"
@@ -115,14 +116,11 @@ static void take_order(cvd_exchange *x, const cJSON *body)
 
 static cvd_status register_region(const cvd_exchange *x, const cJSON *body, cvd_error *err)
 {
-    const char *key = cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(body, "key"));
-    const cJSON *offset = cJSON_GetObjectItemCaseSensitive(body, "offset");
-    const cJSON *size = cJSON_GetObjectItemCaseSensitive(body, "byte_size");
-    if (!key || !size || !cvd_json_is_count(size) || (offset && !cvd_json_is_count(offset)))
-        return cvd_fail(err, CVD_EINVAL,
-                        "expected a `key`, a `byte_size` and optionally an `offset`, which are a "
-                        "string and two whole numbers");
-    return cvd_regions_register(x->service->regions, x->route.region, key,
+    const cJSON *key, *size, *offset;
+    CVD_TRY(cvd_member_required(body, "key", CVD_A_STRING, &key, err));
+    CVD_TRY(cvd_member_required(body, "byte_size", CVD_A_COUNT, &size, err));
+    CVD_TRY(cvd_member_optional(body, "offset", CVD_A_COUNT, &offset, err));
+    return cvd_regions_register(x->service->regions, x->route.region, key->valuestring,
                                 offset ? (int64_t)offset->valuedouble : 0,
                                 (int64_t)size->valuedouble, err);
 }

@@ -171,6 +171,8 @@ def test_mistakes_with_shared_memory_are_errors(client, memory):
         (lambda: infer_in(client, output_size=1009), "would end at 2033"),
         (lambda: register("r", f"/{memory.name}", 8), "already registered"),
         (lambda: register("s", f"/{memory.name}", 2049), "has 2048 bytes"),
+        (lambda: register("s", f"/{memory.name}", -8), "`byte_size` is -8, expected a whole"),
+        (lambda: register("s", None, 8), "`key` is missing"),
         (lambda: register("s", f"/{memory.name}-absent", 8), "No such file"),
         (lambda: (memory.write_bytes(b""), infer_in(client)), "has shrunk"),
     ]:
