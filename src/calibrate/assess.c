@@ -1,6 +1,6 @@
-/* assess.c: simulates 8 bits on the held-out samples: each layer alone, to rank them, and then all
- * together, less as few of the most sensitive as bring the error within its limit. Last, it
- * ties each projection to its sum where that costs next to nothing. */
+/* assess.c: simulates 8 bits on the held-out samples. First each layer alone, to rank them. Then it
+ * ties each projection to its sum where that costs next to nothing. Last, all layers together, less
+ * as few of the most sensitive as bring the error within its limit. */
 #include "calibrate/calibrate.h"
 
 #include "base/arith.h"
@@ -174,16 +174,16 @@ static cvd_status measure_rest(const assessor *a, cvd_byte_type type, const cvd_
     return measure(a, type, a->held_out_count, error, err);
 }
 
-/* By bisection. With every layer kept the error is 0, so there is an answer. */
+/* By bisection, for an error that is over the limit. With every layer kept it is 0, so there is an
+ * answer, and that keeps at least one more layer. */
 static cvd_status keep_sensitive_layers(const assessor *a, cvd_byte_type type, cvd_assessment *out,
                                         cvd_error *err)
 {
-    int enough = out->layer_count;
-    for (int too_few = -1, kept = 0; too_few + 1 < enough; kept = (too_few + enough) / 2) {
+    int too_few = 0, enough = out->layer_count;
+    while (too_few + 1 < enough) {
+        const int kept = (too_few + enough) / 2;
         double error = 0;
         CVD_TRY(measure_rest(a, type, out, kept, &error, err));
-        if (kept == 0)
-            out->error_all_8_bit = error;
         if (error > a->job->error_limit)
             too_few = kept;
         else
@@ -200,6 +200,20 @@ static cvd_status keep_sensitive_layers(const assessor *a, cvd_byte_type type, c
             cvd_byte_type_name(type), layer->error, out->error_all_8_bit, a->job->error_limit);
         if (!(*slot = strdup(reason)))
             return out_of_memory(err);
+    }
+    return CVD_OK;
+}
+
+/* Layers that are kept may cut off others, which then no longer pay, and that moves the error. */
+static cvd_status meet_limit(const assessor *a, cvd_byte_type type, cvd_assessment *out,
+                             cvd_error *err)
+{
+    CVD_TRY(measure_rest(a, type, out, 0, &out->error_all_8_bit, err));
+    out->error = out->error_all_8_bit;
+    for (int turn = 0; out->error > a->job->error_limit && turn < out->layer_count; turn++) {
+        CVD_TRY(keep_sensitive_layers(a, type, out, err));
+        CVD_TRY(cvd_spare_slower_layers(a->job->graph, a->scales, type, err));
+        CVD_TRY(measure_rest(a, type, out, 0, &out->error, err));
     }
     return CVD_OK;
 }
@@ -252,14 +266,11 @@ static cvd_status assess(assessor *a, cvd_assessment out[CVD_BYTE_TYPES], cvd_er
     for (cvd_byte_type type = 0; type < CVD_BYTE_TYPES; type++) {
         CVD_TRY(rank_layers(a, type, &out[type], err));
         CVD_TRY(cvd_spare_slower_layers(a->job->graph, a->scales, type, err));
-        CVD_TRY(keep_sensitive_layers(a, type, &out[type], err));
-        /* Those may have cut off others, which no longer pay. */
-        CVD_TRY(cvd_spare_slower_layers(a->job->graph, a->scales, type, err));
     }
     CVD_TRY(revise_ties(a, true, err));
     CVD_TRY(revise_ties(a, false, err));
     for (cvd_byte_type type = 0; type < CVD_BYTE_TYPES; type++)
-        CVD_TRY(measure_rest(a, type, &out[type], 0, &out[type].error, err));
+        CVD_TRY(meet_limit(a, type, &out[type], err));
     return CVD_OK;
 }
 

@@ -5,19 +5,20 @@
 #include "cli/output.h"
 #include "cli/repository.h"
 #include "cli/setup.h"
-#include "formats/sample_folder.h"
+#include "formats/sample_screen.h"
 #include "formats/scales_file.h"
 #include "server/prediction.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { FEW_SAMPLES = 32, LAYERS_SHOWN = 5 };
+enum { FEW_SAMPLES = 32, LAYERS_SHOWN = 5, LARGEST_HALF = 65504 };
 
 typedef struct {
     const cvd_settings *settings;
@@ -77,6 +78,7 @@ static cvd_status read_samples(job *j, cvd_error *err)
     const cvd_calibrate_settings *wanted = &j->settings->calibrate;
     CVD_TRY(
         cvd_sample_folder_read(&j->samples, wanted->folder, j->model->graph, wanted->samples, err));
+    CVD_TRY(cvd_sample_folder_screen(&j->samples, j->model->graph, err));
     const int count = j->samples.rows;
     if (count < 2)
         return cvd_fail(
@@ -94,6 +96,29 @@ static cvd_status read_samples(job *j, cvd_error *err)
     cvd_log_info("calibrating %s on %d samples, and holding out %d more", j->model->name,
                  count - cvd_held_out_count(count), cvd_held_out_count(count));
     return CVD_OK;
+}
+
+static bool warn_if_over_fp16(const cvd_tensor_scales *tensor, const char *kind, const char *name)
+{
+    const double largest = fmaxf(-tensor->least, tensor->most);
+    if (largest > LARGEST_HALF)
+        cvd_log_warning(
+            "%s %s reaches %.6g, and fp16 overflows past %d. What is not in 8 bits runs "
+            "in fp16, so check the samples' range, or use --precision bf16 or tf32",
+            kind, name, largest, LARGEST_HALF);
+    return largest > LARGEST_HALF;
+}
+
+/* Of the first only. The simulation is in fp32, so its errors do not show this. */
+static void warn_of_overflow(const cvd_graph *graph, const cvd_tensor_scales *tensors)
+{
+    for (int i = 0; i < graph->input_count; i++)
+        if (warn_if_over_fp16(&tensors[graph->inputs[i].tensor], "input", graph->inputs[i].name))
+            return;
+    for (int l = 0; l < graph->layer_count; l++)
+        if (warn_if_over_fp16(&tensors[graph->layers[l].outputs[0]], "layer",
+                              graph->layers[l].name))
+            return;
 }
 
 static void put_assessment(cJSON *row, const job *j, cvd_byte_type type)
@@ -185,6 +210,7 @@ static cvd_status calibrate(job *j, cvd_error *err)
         .error_limit = j->settings->calibrate.error_limit};
     CVD_TRY(cvd_scales_create(&j->scales, calibration.graph, err));
     CVD_TRY(cvd_fit_scales(&calibration, j->scales, err));
+    warn_of_overflow(calibration.graph, j->scales->tensors);
     CVD_TRY(cvd_fit_bias_shifts(&calibration, j->scales, err));
     CVD_TRY(cvd_assess_scales(&calibration, j->scales, j->assessments, err));
     CVD_TRY(cvd_scales_write(j->scales, calibration.graph, j->path.data, err));

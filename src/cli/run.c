@@ -1,6 +1,7 @@
 /* convd run: what the predict route does, from files and without a server. */
 #include "base/arith.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "cli/output.h"
 #include "cli/setup.h"
 #include "formats/npy.h"
@@ -26,6 +27,7 @@ typedef struct {
     cvd_instance *instance;
     cvd_text outputs[CVD_MAX_PORTS]; /* floats, for all rows so far */
     const float *values[CVD_MAX_PORTS];
+    bool non_finite;
 } job;
 
 static cvd_status out_of_memory(cvd_error *err)
@@ -110,6 +112,7 @@ static cvd_status run_rows(job *j, int first_row, int rows, cvd_error *err)
         if (j->outputs[i].failed)
             status = out_of_memory(err);
     }
+    j->non_finite |= status == CVD_OK && cvd_request_result(request)->non_finite;
     cvd_request_destroy(request);
     return status;
 }
@@ -135,6 +138,9 @@ static cvd_status compute(job *j, cvd_error *err)
                                 err));
     for (int row = 0; row < rows; row += options.max_batch)
         CVD_TRY(run_rows(j, row, (int)cvd_min(options.max_batch, rows - row), err));
+    if (j->non_finite)
+        cvd_log_warning("NaN or an infinity in the outputs; %s",
+                        cvd_non_finite_hint(options.precision));
     return CVD_OK;
 }
 

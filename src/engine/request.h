@@ -55,3 +55,6 @@ typedef struct {
 } cvd_result;
 
 const cvd_result *cvd_request_result(const cvd_request *request);
+
+/* What to tell the user of a result that is non_finite. */
+const char *cvd_non_finite_hint(cvd_precision precision);

@@ -83,7 +83,7 @@ typedef struct {
     listing files;
     int64_t *file_items; /* by file */
     int64_t items_per_row, item_elements, rows_offered;
-    cvd_text values;
+    cvd_text values, origins;
     bool has_pixels;
 } collection;
 
@@ -133,6 +133,13 @@ static cvd_status take_item(collection *all, const cvd_mapping *file, int64_t it
     return all->values.failed ? out_of_memory(err) : status;
 }
 
+static void note_origin(collection *all, const char *path, int64_t item, int64_t file_items)
+{
+    if (file_items > 1)
+        cvd_text_printf(&all->origins, "index %lld of ", (long long)item);
+    cvd_text_append(&all->origins, path, strlen(path) + 1);
+}
+
 /* Which rows are taken follows from their number alone, so the inputs' rows pair up however each is
  * split into files. */
 static cvd_status take_rows(collection *all, int64_t rows, cvd_error *err)
@@ -151,9 +158,11 @@ static cvd_status take_rows(collection *all, int64_t rows, cvd_error *err)
         if ((!file.bytes && cvd_file_map(&file, path, err)) ||
             take_item(all, &file, item - first, err))
             status = blame(path, err);
+        if (taken % each == 0)
+            note_origin(all, path, item - first, all->file_items[index]);
     }
     cvd_file_unmap(&file);
-    return status;
+    return status == CVD_OK && all->origins.failed ? out_of_memory(err) : status;
 }
 
 /* Without a whole row nothing would be read, and a file of the wrong shape would go unexplained. */
@@ -197,6 +206,7 @@ static cvd_status read_input(cvd_sample_folder *out, const char *folder, const c
     free(all.file_items);
     cvd_text_free(&path);
     out->inputs[input] = (float *)all.values.data;
+    out->origins[input] = all.origins;
     out->has_pixels |= all.has_pixels;
     return status;
 }
@@ -220,7 +230,9 @@ cvd_status cvd_sample_folder_read(cvd_sample_folder *out, const char *folder,
 
 void cvd_sample_folder_free(cvd_sample_folder *samples)
 {
-    for (size_t i = 0; i < CVD_COUNT(samples->inputs); i++)
+    for (size_t i = 0; i < CVD_COUNT(samples->inputs); i++) {
         free(samples->inputs[i]);
+        cvd_text_free(&samples->origins[i]);
+    }
     *samples = (cvd_sample_folder){0};
 }

@@ -2,10 +2,14 @@
  * For a graph of several inputs, each has a folder of its own name in it. */
 #pragma once
 
+#include "base/text.h"
 #include "graph/graph.h"
 
 typedef struct {
     float *inputs[CVD_MAX_PORTS]; /* by input: dense rows, one after another */
+    /* By input: where each row that was read starts, in words for a message. Each ends with a NUL.
+     */
+    cvd_text origins[CVD_MAX_PORTS];
     int rows;
     bool has_pixels; /* some file went through the preprocessing */
 } cvd_sample_folder;

@@ -77,6 +77,8 @@ static cvd_status read_entry(const target *to, const cJSON *entry, cvd_error *er
     static const char *const keys[] = {"least", "most", "never_negative", "int8", "fp8", NULL};
     if (!entry)
         return cvd_fail(err, CVD_EINVAL, "the file has no scales for it");
+    if (cvd_json_find(entry, "keep_fp16"))
+        return cvd_fail(err, CVD_EINVAL, "\"keep_fp16\" belongs inside \"int8\" or \"fp8\"");
     CVD_TRY(cvd_json_check_keys(entry, keys, err));
     for (int i = 0; keys[i]; i++)
         CVD_TRY(cvd_json_require(entry, keys[i], err));

@@ -4,13 +4,15 @@
 
 #include <stdlib.h>
 
-/* A general layer's weights are left out: they are often tables that follow the input's shape. */
+/* A general layer's weights are left out, as they are often tables that follow the input's shape.
+ * PRelu's slopes are trained. */
 static uint64_t hash_weights(const cvd_graph *graph)
 {
     uint64_t hash = CVD_HASH_START;
     for (int l = 0; l < graph->layer_count; l++) {
         const cvd_layer *layer = &graph->layers[l];
-        if (cvd_op_is_general(layer->operation.op))
+        if (cvd_op_is_general(layer->operation.op) &&
+            layer->operation.function.kind != CVD_FN_PRELU)
             continue;
         hash = cvd_hash_floats(hash, layer->weights, cvd_layer_weight_count(graph, layer));
         hash = cvd_hash_floats(hash, layer->bias, cvd_layer_bias_count(graph, layer));
@@ -23,8 +25,9 @@ static uint64_t hash_pixel_scaling(const cvd_graph *graph)
     uint64_t hash = CVD_HASH_START;
     for (const cvd_port *port = graph->inputs; port < graph->inputs + graph->input_count; port++) {
         const size_t channels = (size_t)graph->tensors[port->tensor].shape.dims[1];
-        hash = cvd_hash_floats(cvd_hash_floats(hash, port->pixel_gain, channels), port->pixel_bias,
-                               channels);
+        hash = cvd_hash_floats(hash, port->pixel_gain, channels);
+        for (size_t c = 0; c < channels; c++) /* the sum turns -0 into 0 */
+            hash = cvd_hash_floats(hash, &(float){port->pixel_bias[c] + 0.0F}, 1);
     }
     return hash;
 }

@@ -347,13 +347,10 @@ static void note_non_finite(const cvd_inference *inference)
     uint64_t leading = count;
     while (leading > 0 && leading % 10 == 0)
         leading /= 10;
-    const bool narrow = cvd_instance_describe(inference->instance)->options.precision == CVD_FP16;
+    const cvd_precision precision = cvd_instance_describe(inference->instance)->options.precision;
     if (leading == 1)
         cvd_log_warning("model %s: NaN or an infinity in a reply (%" PRIu64 " so far); %s",
-                        inference->entry->name, count,
-                        narrow ? "fp16 overflows past 65504, so check that the input is "
-                                 "normalised, or use --precision bf16 or tf32"
-                               : "check the input and the weights");
+                        inference->entry->name, count, cvd_non_finite_hint(precision));
 }
 
 cvd_status cvd_inference_reply(cvd_inference *inference, cvd_text *body, size_t *json_bytes,

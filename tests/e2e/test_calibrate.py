@@ -157,6 +157,33 @@ def test_a_sensitive_layer_stays_in_fp16(convd: Convd, tmp_path: Path) -> None:
         assert (found["layers_in_8_bits"], found["error"]) == (2, pytest.approx(error, 0.02))
 
 
+@pytest.mark.parametrize("index", [4, 5], ids=["fitted", "held out"])
+def test_a_wild_sample_is_named_and_changes_nothing(
+    convd: Convd, calibrated: Calibrated, tmp_path: Path, index: int
+) -> None:
+    samples, model = calibrated.tensors["x0"], calibrated.folder / "m.onnx"
+    save_samples(tmp_path / "samples", np.insert(samples, index, 100 * samples[0], axis=0))
+    done = convd.run("calibrate", model, "samples", "--json", "--error-limit", 1, cwd=tmp_path)
+    assert f"leaving out index {index} of samples/all.npy: it reaches" in done.stderr
+    assert json.loads(done.stdout) == calibrated.report
+    keep_none_in_fp16(json.loads((tmp_path / "m.scales.json").read_text()), tmp_path / "bare.json")
+    assert json.loads((tmp_path / "bare.json").read_text()) == calibrated.scales
+
+
+@pytest.mark.parametrize(
+    ("size", "warning"),
+    [(0, "input x0 is the same in every sample"), (1e5, "fp16 overflows past 65504"), (1, None)],
+)
+def test_samples_that_mislead_give_a_warning(
+    convd: Convd, tmp_path: Path, size: float, warning: str | None
+) -> None:
+    g = Sketch()
+    y = g.conv(g.conv(g.input("N", WIDE, 3, 3), WIDE, WIDE, pads=[1] * 4), WIDE, WIDE)
+    save_samples(tmp_path / "samples", size * np.abs(g.normal(32, WIDE, 3, 3)))
+    log = convd.run("calibrate", g.save(tmp_path / "m.onnx", y), "samples", cwd=tmp_path).stderr
+    assert warning in log if warning else "warning" not in log
+
+
 def test_layers_that_would_not_gain_stay_in_fp16(convd: Convd, tmp_path: Path) -> None:
     """The 1x1s are the same, but only one has a neighbour that pays for the conversion."""
     g = Sketch()
@@ -199,6 +226,30 @@ def test_a_projection_is_tied_only_where_that_is_harmless(
     assert np.allclose(own, side, rtol=1e-6, atol=0) == harmless
 
 
+def test_the_limit_holds_with_the_noise_of_a_tie(convd: Convd, tmp_path: Path) -> None:
+    g = Sketch()
+    x = g.input("N", WIDE, 3, 3)
+    inner = g.conv(g.conv(x, WIDE, WIDE, pads=[1] * 4), WIDE, WIDE, pads=[1] * 4)
+    model = g.save(tmp_path / "m.onnx", g.Add(inner, g.conv(x, WIDE, WIDE, 1)))
+    save_samples(tmp_path / "samples", g.normal(8, WIDE, 3, 3))
+    loose = calibrate(convd, model, tmp_path, "--error-limit", 1)[0]["types"]
+    assert all(found["error"] == found["error_all_8_bit"] for found in loose)
+    limit = 0.999 * loose[0]["error"]
+    report, _ = calibrate(convd, model, tmp_path, "--error-limit", limit, "--output", "tight.json")
+    assert all(found["error"] <= limit for found in report["types"])
+
+
+def test_other_slopes_are_other_weights(convd: Convd, tmp_path: Path) -> None:
+    for name, slope in ("m", 0.1), ("other", 0.8):
+        g = Sketch()
+        slopes = np.float32([slope, 0.2]).reshape(2, 1, 1)
+        g.save(tmp_path / f"{name}.onnx", g.PRelu(g.conv(g.input("N", 2, 3, 3), 2, 2), slopes))
+    save_samples(tmp_path / "samples", g.normal(4, 2, 3, 3))
+    calibrate(convd, tmp_path / "m.onnx", tmp_path)
+    command = ["tune", "other.onnx", "--scales", "m.scales.json", "--simulate", "int8"]
+    assert "it is for other weights" in convd.run(*command, cwd=tmp_path, status=1).stderr
+
+
 @pytest.mark.parametrize("kind", ["int8", "fp8"])
 def test_bias_shifts_take_back_the_mean_error(convd: Convd, tmp_path: Path, kind: str) -> None:
     g = Sketch()
@@ -223,10 +274,11 @@ def test_the_scales_suit_the_converted_model_but_no_other(
     options = ["--scales", calibrated.folder / "m.scales.json", "--simulate", "int8"]
     convd.run("convert", calibrated.folder / "m.onnx", tmp_path / "m.json")
     files = [tmp_path / "m.json", calibrated.folder / "samples" / "all.npy"]
-    convd.run("run", *files, "--top", 0, "--output", tmp_path, *QUICK, *options)
+    done = convd.run("run", *files, "--top", 0, "--output", tmp_path, *QUICK, *options)
+    assert "another --scale" not in done.stderr
     (output,) = tmp_path.glob("*.npy")
     assert_network_agrees({"y": np.load(output)}, {"y": run(convd, calibrated.folder, *options)})
-    for more, warns in ([], False), (["--scale", 0.5], True):
+    for more, warns in ([], False), (["--mean", 0], False), (["--scale", 0.5], True):
         log = convd.run("tune", calibrated.folder / "m.onnx", *QUICK, *options, *more).stderr
         assert ("another --scale, --mean or --std" in log) == warns
     assert "it is for other weights" in convd.run("tune", DIGITS, *options, status=1).stderr
