@@ -1,6 +1,9 @@
 /* cache_check.c: `convd cache check` plans each model exactly as a frozen start does. */
+#include "base/log.h"
 #include "cli/output.h"
 #include "cli/setup.h"
+
+#include <unistd.h>
 
 static const cvd_column columns[] = {
     {"model", "model", CVD_CELL_TEXT, 0},
@@ -50,6 +53,10 @@ static cvd_status check_all(const cvd_setup *setup, bool as_json, cvd_error *err
 
 cvd_exit cvd_command_cache_check(const cvd_settings *settings, cvd_error *err)
 {
+    /* Other commands create the last cache, so only this one misses it. */
+    const cvd_text_list *caches = &settings->caches;
+    if (caches->count > 0 && access(caches->items[caches->count - 1], F_OK) != 0)
+        cvd_log_warning("tuning cache %s does not exist", caches->items[caches->count - 1]);
     cvd_setup setup;
     cvd_exit outcome = cvd_setup_open_named(&setup, settings, err);
     if (outcome == CVD_EXIT_DONE)

@@ -152,9 +152,10 @@ static cvd_status choose_device(const census *c, cvd_device *out, cvd_error *err
     if (matches != 1)
         cvd_error_set(
             err, CVD_ENOENT,
-            "--gpu \"%s\" fits %s of the devices that convd %s has tuned into the cache %s: %s",
+            "--gpu \"%s\" fits %s of the devices that convd %s has tuned into the cache %s%s: %s",
             query->name, matches ? "several" : "none", CVD_VERSION,
             query->sm_limit ? "with this --sm-limit" : "without --sm-limit",
+            query->threads ? " and with these --threads" : "",
             keys.data ? keys.data : "there are none");
     cvd_text_free(&keys);
     return matches == 1 ? CVD_OK : CVD_ENOENT;

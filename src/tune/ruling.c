@@ -1,5 +1,6 @@
 #include "tune/ruling.h"
 
+#include "base/log.h"
 #include "tune/cache.h"
 #include "tune/rules.h"
 #include "tune/schema.h"
@@ -12,6 +13,7 @@ typedef struct {
     cvd_contests *table;
     cvd_contest **problems; /* those to rule on, each once */
     int problem_count;
+    uint64_t covered; /* a bit for each of the job's batches that has such a problem */
     int64_t count;
 } session;
 
@@ -36,10 +38,10 @@ static bool is_offered(const cvd_contest *problem, const cvd_candidate_name *nam
     return false;
 }
 
-static cvd_status consider(session *s, const cvd_group *group, int batch, cvd_error *err)
+static cvd_status consider(session *s, const cvd_group *group, int bucket, cvd_error *err)
 {
     const cvd_ruling *ruling = s->ruling;
-    const cvd_choice choice = cvd_plan_choice(ruling->job, batch, group);
+    const cvd_choice choice = cvd_plan_choice(ruling->job, ruling->job->batches[bucket], group);
     cvd_contest *problem;
     const cvd_step step = cvd_choice_step(&choice);
     CVD_TRY(cvd_contests_find(s->table, &step, &problem, err));
@@ -47,8 +49,10 @@ static cvd_status consider(session *s, const cvd_group *group, int batch, cvd_er
         return CVD_OK;
     problem->counted = true;
     CVD_TRY(cvd_contest_list(problem, ruling->device, err));
-    if (ruling->undo || is_offered(problem, &ruling->name))
+    if (ruling->undo || is_offered(problem, &ruling->name)) {
         s->problems[s->problem_count++] = problem;
+        s->covered |= UINT64_C(1) << bucket;
+    }
     return CVD_OK;
 }
 
@@ -59,6 +63,19 @@ static cvd_status refuse_layer(const cvd_graph *graph, const char *layer, cvd_er
         nearest = cvd_nearest_word(layer, (const char *[]){nearest, graph->layers[i].name}, 2);
     return cvd_fail(err, CVD_EINVAL, "`convd explain` shows no layer \"%s\"; did you mean %s?",
                     layer, nearest);
+}
+
+/* Configurations differ between batch sizes, so one that `explain` shows may cover only some. */
+static void warn_of_gaps(const session *s)
+{
+    const cvd_tuning_job *job = s->ruling->job;
+    cvd_text gaps = {0};
+    for (int b = 0; b < job->batch_count; b++)
+        if (!(s->covered & UINT64_C(1) << b))
+            cvd_text_printf(&gaps, "%s%d", gaps.length ? ", " : "", job->batches[b]);
+    if (gaps.data)
+        cvd_log_warning("it is no candidate at batch %s, so nothing is pinned there", gaps.data);
+    cvd_text_free(&gaps);
 }
 
 static cvd_status find_problems(session *s, const cvd_group *groups, int group_count,
@@ -75,10 +92,12 @@ static cvd_status find_problems(session *s, const cvd_group *groups, int group_c
             continue;
         has_layer = true;
         for (int b = 0; b < job->batch_count; b++)
-            CVD_TRY(consider(s, &groups[g], job->batches[b], err));
+            CVD_TRY(consider(s, &groups[g], b, err));
     }
     if (!has_layer)
         return refuse_layer(job->graph, ruling->layer, err);
+    if (s->problem_count > 0 && ruling->is_pin)
+        warn_of_gaps(s);
     if (s->problem_count > 0)
         return CVD_OK;
     return cvd_fail(err, CVD_EINVAL,

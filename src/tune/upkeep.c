@@ -135,7 +135,8 @@ cvd_status cvd_cache_export(const char *target, const char *const *sources, size
                             cvd_row_counts *added, cvd_error *err)
 {
     struct stat info;
-    if (lstat(target, &info) == 0 && !cvd_cache_is_export(target))
+    const bool replaces = lstat(target, &info) == 0;
+    if (replaces && !cvd_cache_is_export(target))
         return cvd_fail(err, CVD_EINVAL, "%s exists and is not an export, so it is left as it is",
                         target);
     char draft[PATH_MAX + 32];
@@ -147,6 +148,8 @@ cvd_status cvd_cache_export(const char *target, const char *const *sources, size
 
     merger m = {.sources = sources, .source_count = count, .exporting = true, .added = added};
     cvd_status status = merge(draft, &m, err);
+    if (status == CVD_OK && replaces && added->results + added->plans + added->rules == 0)
+        status = cvd_fail(err, CVD_EINVAL, "the cache is empty, so %s is left as it is", target);
     if (status == CVD_OK && (chmod(draft, 0444) != 0 || rename(draft, target) != 0))
         status = cvd_fail(err, CVD_EIO, "create %s: %s", target, strerror(errno));
     if (status != CVD_OK)

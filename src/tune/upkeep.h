@@ -19,7 +19,7 @@ cvd_status cvd_cache_merge(const char *target, const char *const *sources, size_
                            cvd_row_counts *added, cvd_error *err);
 
 /* Merges the sources into a new read-only file, which appears whole or not at all. It replaces an
- * earlier export, and no other file. */
+ * earlier export, though not with an empty one, and no other file. */
 cvd_status cvd_cache_export(const char *target, const char *const *sources, size_t count,
                             cvd_row_counts *added, cvd_error *err);
 

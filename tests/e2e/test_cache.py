@@ -88,6 +88,40 @@ def test_check_trusts_only_its_own_version_and_tune_vouches_for_that(convd, mode
     convd.run(*check)
 
 
+def test_check_names_an_absent_cache(convd, model, cache):
+    absent = cache.with_name("absent.db")
+    log = convd.run("cache", "check", model, "--cache", cache, "--cache", absent).stderr
+    assert f"{absent} does not exist" in log
+
+
+def test_an_empty_cache_does_not_replace_an_export(convd, cache, tmp_path):
+    export = tmp_path / "fleet.db"
+    convd.run("cache", "export", export, "--cache", cache)
+    before = export.read_bytes()
+    cache.write_bytes(b"")
+    log = convd.run("cache", "export", export, "--cache", cache, status=1).stderr
+    assert "the cache is empty" in log
+    assert export.read_bytes() == before
+
+
+def test_a_pin_names_the_batch_sizes_that_it_leaves_out(convd, tmp_path):
+    """A CPU's matrix products are cut into blocks by their rows."""
+    cpu = replace(convd, device="cpu")
+    options = [DIGITS, "--threads", 2, "--cache", tmp_path / "c.db"]
+    (plan,) = results(cpu, "explain", *options)
+    (step,) = (step for step in plan["layers"] if step["layer"] == "fc")
+    warned = False
+    for one in [step, *step["runners_up"]]:
+        pin = ["cache", "pin", f"{one['algorithm']} {one['config']}", *options, "--layer", "fc"]
+        done = cpu.run(*pin, "--json")
+        gaps = re.search(r"no candidate at batch ([\d, ]+), so", done.stderr)
+        left_out = gaps[1].split(", ") if gaps else []
+        assert "1" not in left_out
+        assert json.loads(done.stdout)[0]["rules"] + len(left_out) == 4
+        warned |= bool(left_out)
+    assert warned
+
+
 def test_pins_and_bans_travel_in_an_export_and_can_be_undone(convd, model, tuned, cache, tmp_path):
     before = first_layer(convd, model, cache)
     loser = next(r for r in before["runners_up"] if r["algorithm"] != before["algorithm"])
