@@ -2,6 +2,7 @@
  * statistics may be used from any thread. */
 #pragma once
 
+#include "server/crew.h"
 #include "server/links.h"
 #include "server/server.h"
 #include "server/stats.h"
@@ -20,6 +21,7 @@ typedef struct {
     _Atomic int64_t version; /* of what was published last */
     atomic_bool unloaded;
     atomic_int undecoded; /* requests whose bodies wait for a decoder */
+    cvd_lane decoder_lane;
     cvd_stats *stats;
     pthread_mutex_t lock;   /* guards the two below */
     cvd_instance *instance; /* NULL until it is published, and while it is unloaded */

@@ -6,9 +6,10 @@
 #include <string.h>
 
 struct cvd_crew {
-    pthread_mutex_t lock; /* guards the chores and the flag */
+    pthread_mutex_t lock; /* guards the chores, the turn and the flag */
     pthread_cond_t posted;
     STAILQ_HEAD(, cvd_chore) chores;
+    uint64_t turn; /* of the chore that started last */
     bool ending;
     int thread_count;
     pthread_t threads[];
@@ -20,8 +21,10 @@ static cvd_chore *take(cvd_crew *crew)
     while (STAILQ_EMPTY(&crew->chores) && !crew->ending)
         pthread_cond_wait(&crew->posted, &crew->lock);
     cvd_chore *chore = STAILQ_FIRST(&crew->chores);
-    if (chore)
+    if (chore) {
         STAILQ_REMOVE_HEAD(&crew->chores, link);
+        crew->turn = chore->turn;
+    }
     pthread_mutex_unlock(&crew->lock);
     return chore;
 }
@@ -72,6 +75,22 @@ void cvd_crew_post(cvd_crew *crew, cvd_chore *chore)
 {
     pthread_mutex_lock(&crew->lock);
     STAILQ_INSERT_TAIL(&crew->chores, chore, link);
+    pthread_cond_signal(&crew->posted);
+    pthread_mutex_unlock(&crew->lock);
+}
+
+void cvd_crew_post_in_lane(cvd_crew *crew, cvd_lane *lane, cvd_chore *chore)
+{
+    pthread_mutex_lock(&crew->lock);
+    chore->turn = lane->last_turn = lane->last_turn < crew->turn ? crew->turn : lane->last_turn + 1;
+    cvd_chore *before = NULL;
+    for (cvd_chore *at = STAILQ_FIRST(&crew->chores); at && at->turn <= chore->turn;
+         at = STAILQ_NEXT(at, link))
+        before = at;
+    if (before)
+        STAILQ_INSERT_AFTER(&crew->chores, before, chore, link);
+    else
+        STAILQ_INSERT_HEAD(&crew->chores, chore, link);
     pthread_cond_signal(&crew->posted);
     pthread_mutex_unlock(&crew->lock);
 }

@@ -190,16 +190,20 @@ static void hand_over(void *context)
     const cvd_submission submission = {.done = on_done, .has_left = has_left, .context = x};
     const cvd_status status = cvd_inference_end_body(x->inference, &x->error);
     cvd_exchange_hold_nothing(x); /* from here on the queue's length bounds it */
-    if (status != CVD_OK || cvd_inference_submit(x->inference, submission, &x->error)) {
+    if (status == CVD_OK && cvd_inference_submit(x->inference, submission, &x->error) == CVD_OK)
+        return;
+    if (status == CVD_EBUSY)
+        cvd_exchange_refuse(x, CVD_TIMED_OUT);
+    else
         cvd_exchange_refuse_by_status(x);
-        cvd_exchange_resume(x);
-    }
+    cvd_exchange_resume(x);
 }
 
 static void decode(void *context)
 {
     cvd_exchange *x = context;
     x->entry->undecoded--;
+    cvd_inference_note_turn(x->inference);
     if (has_left(x)) {
         cvd_error_set(&x->error, CVD_ECANCELED, "the caller left");
         cvd_exchange_refuse(x, CVD_DROPPED);
@@ -218,7 +222,7 @@ static void post_to_decoders(cvd_exchange *x)
     const int most = cvd_inference_max_queue(x->inference);
     if (++x->entry->undecoded <= most) {
         x->chore = (cvd_chore){.run = decode, .context = x};
-        cvd_crew_post(x->service->decoders, &x->chore);
+        cvd_crew_post_in_lane(x->service->decoders, &x->entry->decoder_lane, &x->chore);
         return;
     }
     x->entry->undecoded--;

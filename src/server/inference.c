@@ -14,6 +14,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 struct cvd_inference {
     cvd_entry *entry;
@@ -26,6 +27,7 @@ struct cvd_inference {
     cvd_request *request; /* from the end of the JSON until the reply is encoded */
     int64_t body_limit_bytes;
     int bucket;
+    int64_t waited_ns; /* for a decoder, which counts against the timeout */
     int64_t started_ns, duration_ns, stages_ns[CVD_STAGE_COUNT];
 };
 
@@ -169,6 +171,18 @@ int64_t cvd_inference_held_bytes(const cvd_inference *inference)
                                  : cvd_decoder_held_bytes(inference->decoder);
 }
 
+/* What a body that is no JSON is instead, if its first bytes tell. */
+static const char *name_mistake(const char *bytes, size_t count)
+{
+    if (cvd_sample_format(bytes, count))
+        return "a file, which only the model's /predict takes";
+    if (count >= 2 && memcmp(bytes, "\x1f\x8b", 2) == 0)
+        return "compressed, which needs the header Content-Encoding: gzip";
+    if (count >= 2 && (memcmp(bytes, "\xff\xfe", 2) == 0 || memcmp(bytes, "\xfe\xff", 2) == 0))
+        return "in UTF-16, and JSON must be in UTF-8";
+    return NULL;
+}
+
 cvd_status cvd_inference_feed(cvd_inference *inference, const char *bytes, size_t count,
                               cvd_error *err)
 {
@@ -179,8 +193,9 @@ cvd_status cvd_inference_feed(cvd_inference *inference, const char *bytes, size_
     const int64_t start_ns = cvd_now_ns();
     const bool is_first = cvd_decoder_pending_bytes(inference->decoder) == 0;
     const cvd_status status = cvd_decoder_feed(inference->decoder, bytes, count, err);
-    if (status == CVD_EINVAL && is_first && cvd_sample_format(bytes, count))
-        return cvd_wrap(err, "the body is a file, which only the model's /predict takes");
+    const char *mistake = status == CVD_EINVAL && is_first ? name_mistake(bytes, count) : NULL;
+    if (mistake)
+        return cvd_wrap(err, "the body is %s", mistake);
     CVD_TRY(status);
     inference->stages_ns[CVD_STAGE_DECODE] += cvd_now_ns() - start_ns;
     return CVD_OK;
@@ -279,9 +294,26 @@ static void order_colours(cvd_request *request, const cvd_port *port, const cvd_
     cvd_request_reverse_colours(request, input->port, step);
 }
 
+/* 0 for none. */
+static int64_t timeout_ns(const cvd_inference *inference)
+{
+    const int64_t own_us = envelope_of(inference)->timeout_us;
+    return own_us ? own_us * 1000 : cvd_instance_describe(inference->instance)->options.timeout_ns;
+}
+
+static cvd_status check_wait(const cvd_inference *inference, cvd_error *err)
+{
+    const int64_t limit_ns = timeout_ns(inference);
+    if (limit_ns == 0 || inference->waited_ns < limit_ns)
+        return CVD_OK;
+    return cvd_fail(err, CVD_EBUSY, "the timeout of %g ms passed in the wait for a decoder",
+                    (double)limit_ns / 1e6);
+}
+
 static cvd_status end_tensors(cvd_inference *inference, cvd_error *err)
 {
     CVD_TRY(cvd_decoder_finish(inference->decoder, err));
+    CVD_TRY(check_wait(inference, err));
     const cvd_envelope *envelope = envelope_of(inference);
     if (!inference->request)
         CVD_TRY(create_request(inference, cvd_file_tensor_choose_shape(envelope->model, envelope),
@@ -303,6 +335,7 @@ static cvd_status end_tensors(cvd_inference *inference, cvd_error *err)
 static cvd_status end_files(cvd_inference *inference, cvd_error *err)
 {
     cvd_prediction *prediction = inference->prediction;
+    CVD_TRY(check_wait(inference, err));
     CVD_TRY(cvd_prediction_add_body(prediction, inference->body.data, inference->body.length, err));
     cvd_text_free(&inference->body);
     CVD_TRY(cvd_prediction_finish(prediction, err));
@@ -319,6 +352,13 @@ void cvd_inference_note_arrival(cvd_inference *inference)
         cvd_now_ns() - inference->started_ns - stages_ns[CVD_STAGE_DECODE];
 }
 
+void cvd_inference_note_turn(cvd_inference *inference)
+{
+    const int64_t *stages_ns = inference->stages_ns;
+    inference->waited_ns = cvd_now_ns() - inference->started_ns - stages_ns[CVD_STAGE_RECEIVE] -
+                           stages_ns[CVD_STAGE_DECODE];
+}
+
 cvd_status cvd_inference_end_body(cvd_inference *inference, cvd_error *err)
 {
     int64_t *stages_ns = inference->stages_ns;
@@ -330,12 +370,9 @@ cvd_status cvd_inference_end_body(cvd_inference *inference, cvd_error *err)
 
 cvd_status cvd_inference_submit(cvd_inference *inference, cvd_submission submission, cvd_error *err)
 {
-    const cvd_envelope *envelope = envelope_of(inference);
-    const int64_t timeout_ns = envelope->timeout_us
-                                   ? envelope->timeout_us * 1000
-                                   : cvd_instance_describe(inference->instance)->options.timeout_ns;
-    submission.priority = (uint64_t)envelope->priority;
-    submission.deadline_ns = timeout_ns ? cvd_now_ns() + timeout_ns : 0;
+    const int64_t limit_ns = timeout_ns(inference);
+    submission.priority = (uint64_t)envelope_of(inference)->priority;
+    submission.deadline_ns = limit_ns ? cvd_now_ns() + limit_ns - inference->waited_ns : 0;
     return cvd_request_submit(inference->request, &submission, err);
 }
 

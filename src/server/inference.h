@@ -30,10 +30,13 @@ bool cvd_inference_reply_is_slow(const cvd_inference *inference, bool compressed
 
 /* The last byte has come. Until it is submitted, all time from here on counts as decoding. */
 void cvd_inference_note_arrival(cvd_inference *inference);
+/* A decoder has come to it. The time since its arrival counts against its timeout. */
+void cvd_inference_note_turn(cvd_inference *inference);
 
 /* Call these in order, feed any number of times, and stop at the first failure. */
 cvd_status cvd_inference_feed(cvd_inference *inference, const char *bytes, size_t count,
                               cvd_error *err);
+/* CVD_EBUSY if its timeout has passed. */
 cvd_status cvd_inference_end_body(cvd_inference *inference, cvd_error *err);
 /* As cvd_request_submit; the priority and the deadline are filled in here. */
 cvd_status cvd_inference_submit(cvd_inference *inference, cvd_submission submission,

@@ -167,6 +167,30 @@ def test_files_have_a_limit_of_their_own(server):
     assert (reply.status, "64 MiB" in reply.json()["error"]) == (400, True)
 
 
+def test_the_wait_for_a_decoder_counts_against_the_timeout(convd, folder):
+    """No thread takes up a request within a microsecond."""
+    with convd.serve(folder / "logits.json", *QUICKLY, "--queue-timeout", "1us") as server:
+        file_tensor = bytes_request("x", [1], element(FILES[0]))
+        for reply in (
+            predict(server, "logits", FILES[0]),
+            server.call("POST", infer_path("logits"), *file_tensor),
+        ):
+            assert (reply.status, "wait for a decoder" in reply.json()["error"]) == (503, True)
+        data = [base64.b64encode(FILES[0]).decode()]
+        tensor = {"name": "x", "datatype": "BYTES", "shape": [1], "data": data}
+        patient = json.dumps({"inputs": [tensor], "parameters": {"timeout": 10**8}}).encode()
+        headers = {"Content-Encoding": "gzip"}
+        reply = server.call("POST", infer_path("logits"), gzip.compress(patient), headers)
+        assert_close(decode(reply)["y"], scores([0]))
+
+
+def test_run_warns_of_outputs_that_are_not_finite(convd, folder, tmp_path):
+    np.save(tmp_path / "x.npy", np.full((1, 3, 8, 8), np.nan, np.float32))
+    for file, warns in (tmp_path / "x.npy", True), (folder / "0.png", False):
+        log = convd.run("run", folder / "logits.json", file, *QUICKLY).stderr
+        assert ("NaN or an infinity in the outputs" in log) == warns
+
+
 def test_predictions_run_side_by_side_and_are_counted(server):
     def answered():
         return server.metrics().total("convd_requests_total", model="logits", code="200")
