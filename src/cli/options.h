@@ -21,6 +21,7 @@ struct cvd_option {
     cvd_status (*parse)(void *field, const char *text, const cvd_option *option, cvd_error *err);
     size_t offset; /* of the field: in cvd_model_settings if per_model, else in cvd_settings */
     const char *choices; /* "text json", for completion and the schema; optional */
+    const char *needs;   /* a flag of text without which it does nothing; optional */
     cvd_option_form form;
     unsigned commands; /* a bit (1 << command) for each that takes it */
     int most;          /* for counts, which start at 1 */

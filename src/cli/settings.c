@@ -200,6 +200,20 @@ static cvd_status apply(const reader *r, cvd_settings *settings, cvd_model_setti
     return CVD_OK;
 }
 
+/* Of flags only, since one environment or configuration may serve many commands. */
+static cvd_status check_needs(const reader *r, cvd_error *err)
+{
+    for (size_t i = 0; i < r->assignment_count; i++) {
+        const cvd_option *option = r->assignments[i].option;
+        if (!option->needs || r->assignments[i].spelling != CVD_SPELL_FLAG)
+            continue;
+        const size_t offset = cvd_option_find(option->needs, CVD_SPELL_FLAG)->offset;
+        if (!*(const char *const *)((const char *)r->settings + offset))
+            return cvd_fail(err, CVD_EINVAL, "--%s needs %s", option->name, option->needs);
+    }
+    return CVD_OK;
+}
+
 static cvd_status set_initial_values(cvd_settings *settings, cvd_error *err)
 {
     settings->common = (cvd_model_settings){.version = 1,
@@ -372,6 +386,7 @@ static cvd_status read_all(reader *r, const char *const *arguments, cvd_error *e
         for (size_t i = 0; i < settings->model_count; i++)
             CVD_TRY(apply(r, NULL, &settings->models[i], err));
     }
+    CVD_TRY(check_needs(r, err));
     CVD_TRY(take_leading_operands(r, err));
     if (r->command == CVD_COMMAND_RUN)
         CVD_TRY(take_run_inputs(r, err));
