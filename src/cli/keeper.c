@@ -8,6 +8,7 @@
 #include "server/tokens.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -33,13 +34,25 @@ cvd_status cvd_token_file_read(cvd_text *out, const char *path, cvd_error *err)
     return failed ? cvd_wrap(err, "--token-file %s", path) : CVD_OK;
 }
 
+/* `label` ends the name of a PEM block that the file must have. */
+static cvd_status read_pem(cvd_text *out, const char *flag, const char *path, const char *label,
+                           cvd_error *err)
+{
+    if (!path)
+        return CVD_OK;
+    char ending[32];
+    snprintf(ending, sizeof ending, " %s-----", label);
+    if (cvd_file_read(out, path, MOST_PEM_BYTES, err))
+        return cvd_wrap(err, "%s %s", flag, path);
+    if (!out->data || !strstr(out->data, ending))
+        return cvd_fail(err, CVD_EINVAL, "%s %s holds no PEM block of a %s", flag, path, label);
+    return CVD_OK;
+}
+
 static cvd_status read_secrets(cvd_keeper *keeper, const cvd_serve_settings *serve, cvd_error *err)
 {
-    if (serve->tls_cert &&
-        cvd_file_read(&keeper->certificate, serve->tls_cert, MOST_PEM_BYTES, err))
-        return cvd_wrap(err, "--tls-cert %s", serve->tls_cert);
-    if (serve->tls_key && cvd_file_read(&keeper->key, serve->tls_key, MOST_PEM_BYTES, err))
-        return cvd_wrap(err, "--tls-key %s", serve->tls_key);
+    CVD_TRY(read_pem(&keeper->certificate, "--tls-cert", serve->tls_cert, "CERTIFICATE", err));
+    CVD_TRY(read_pem(&keeper->key, "--tls-key", serve->tls_key, "PRIVATE KEY", err));
     return cvd_token_file_read(&keeper->tokens, serve->token_file, err);
 }
 

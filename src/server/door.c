@@ -286,8 +286,8 @@ static cvd_status create_daemon(cvd_io_thread *io, cvd_error *err)
     /* clang-format on */
     if (!io->daemon && options->encrypted)
         return cvd_fail(err, CVD_EINVAL,
-                        "--tls-cert and --tls-key must be a PEM certificate and its key, without a "
-                        "passphrase");
+                        "--tls-key must be the key of the first certificate in --tls-cert, without "
+                        "a passphrase, and both must be whole");
     io->bell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     if (!io->daemon || io->bell < 0)
         return cvd_fail(err, CVD_EIO, "set up an I/O thread: %s", strerror(errno));

@@ -113,4 +113,7 @@ def test_tls(convd, digits, credentials):
 
     start = ["serve", DIGITS, "--listen", "127.0.0.1:0", "--tls-cert", certificate]
     assert "go together" in convd.run(*start, status=2).stderr
-    assert "PEM certificate" in convd.run(*start, "--tls-key", certificate, status=1).stderr
+    log = convd.run(*start, "--tls-key", certificate, status=1).stderr
+    assert f"--tls-key {certificate} holds no PEM block of a PRIVATE KEY" in log
+    log = convd.run(*start[:-1], key, "--tls-key", certificate, status=1).stderr
+    assert f"--tls-cert {key} holds no PEM block of a CERTIFICATE" in log
