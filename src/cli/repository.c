@@ -55,10 +55,13 @@ static int highest_version(const char *folder, int most)
     return highest;
 }
 
-/* *out stays NULL if the folder has none. */
+/* *out stays NULL if the folder has none, or an empty one. */
 static cvd_status read_config(const char *folder, cJSON **out, cvd_error *err)
 {
     const path file = join(folder, CONFIG_NAME);
+    struct stat facts;
+    if (stat(file.text, &facts) == 0 && facts.st_size == 0)
+        return CVD_OK;
     cvd_text text = {0};
     cvd_status status = cvd_text_file_read(&text, file.text, "a model's configuration", err);
     if (status == CVD_OK)
@@ -67,26 +70,42 @@ static cvd_status read_config(const char *folder, cJSON **out, cvd_error *err)
     return status == CVD_OK || status == CVD_ENOENT ? CVD_OK : cvd_wrap(err, "%s", file.text);
 }
 
-/* A version's folder without the file, such as one that is still being filled, is passed over. */
-static cvd_status find_model_file(const char *folder, const cJSON *config, int *version, path *out,
+/* CVD_ENOENT if the file is absent, and CVD_EIO if it is a link that leads nowhere. */
+static cvd_status find_in_version(const char *folder, const cJSON *config, int version, path *out,
                                   cvd_error *err)
 {
     const char *named = cvd_get_text(config, "default_model_filename");
     const char *const names[] = {*named ? named : "model.onnx", *named ? named : "model.json"};
-    const int highest = highest_version(folder, INT_MAX);
-    if (highest == 0)
-        return cvd_fail(err, CVD_ENOENT, "%s has no version's folder, such as 1", folder);
-    for (*version = highest; *version > 0; *version = highest_version(folder, *version - 1)) {
-        char digits[16];
-        snprintf(digits, sizeof digits, "%d", *version);
-        for (size_t i = 0; i < CVD_COUNT(names); i++) {
-            *out = join(join(folder, digits).text, names[i]);
-            if (access(out->text, F_OK) == 0)
-                return CVD_OK;
-        }
+    char digits[16];
+    snprintf(digits, sizeof digits, "%d", version);
+    cvd_error_set(err, CVD_ENOENT, "%s/%d holds no %s", folder, version,
+                  *named ? named : "model.onnx or model.json");
+    for (size_t i = 0; i < CVD_COUNT(names); i++) {
+        *out = join(join(folder, digits).text, names[i]);
+        if (access(out->text, F_OK) == 0)
+            return CVD_OK;
+        path target = {0};
+        if (readlink(out->text, target.text, sizeof target.text - 1) > 0)
+            cvd_error_set(err, CVD_EIO, "%s is a broken link to %s", out->text, target.text);
     }
-    return cvd_fail(err, CVD_ENOENT, "%s/%d holds no %s", folder, highest,
-                    *named ? named : "model.onnx or model.json");
+    return err->status;
+}
+
+/* A version's folder without the file, such as one that is still being filled, is passed over. *why
+ * says what is wrong with the highest, unless that is the one found. */
+static cvd_status find_model_file(const char *folder, const cJSON *config, int *version, path *out,
+                                  cvd_error *why)
+{
+    *version = highest_version(folder, INT_MAX);
+    if (*version < 1)
+        return cvd_fail(why, CVD_ENOENT, "%s has no version's folder, such as 1", folder);
+    cvd_error later;
+    for (cvd_error *err = why; *version > 0; err = &later) {
+        if (find_in_version(folder, config, *version, out, err) == CVD_OK)
+            return CVD_OK;
+        *version = highest_version(folder, *version - 1);
+    }
+    return why->status;
 }
 
 /* Folders named by numbers do not tell, since a repository's models may have such names too. */
@@ -96,7 +115,7 @@ static bool is_one_model(const char *folder)
     path file;
     cvd_error unused;
     return access(join(folder, CONFIG_NAME).text, F_OK) == 0 ||
-           find_model_file(folder, NULL, &version, &file, &unused) == CVD_OK;
+           find_model_file(folder, NULL, &version, &file, &unused) != CVD_ENOENT;
 }
 
 /* Other backends' models and ensembles may share the repository. A broken configuration is left to
@@ -286,6 +305,16 @@ static cvd_status add_input_shape(cvd_model_settings *model, const cJSON *input,
     return status;
 }
 
+static cvd_status add_labels(cvd_model_settings *model, const char *output, const char *file,
+                             cvd_settings *texts, cvd_error *err)
+{
+    cvd_text_list *outputs = &model->labelled_outputs, *files = &model->label_files;
+    if (files->count == CVD_MAX_LIST)
+        return cvd_fail(err, CVD_EINVAL, "it names more than %d label files", CVD_MAX_LIST);
+    CVD_TRY(cvd_settings_keep(texts, &outputs->items[outputs->count++], err, "%s", output));
+    return cvd_settings_keep(texts, &files->items[files->count++], err, "%s/%s", model->path, file);
+}
+
 /* Without a max_batch_size, `dims` starts with the batch axis, which only an ONNX file is sure to
  * let --input-shape leave out. */
 static cvd_status apply_config(cvd_model_settings *model, const cJSON *config, bool is_onnx,
@@ -309,7 +338,7 @@ static cvd_status apply_config(cvd_model_settings *model, const cJSON *config, b
             !has_shape(model, cvd_get_text(field, "name")))
             status = add_input_shape(model, field, max_batch == 0, texts, err);
         else if (strcmp(field->string, "output") == 0 && *labels && !model->labels)
-            status = cvd_settings_keep(texts, &model->labels, err, "%s/%s", model->path, labels);
+            status = add_labels(model, cvd_get_text(field, "name"), labels, texts, err);
         else if (strcmp(field->string, "parameters") == 0)
             cvd_put_parameter(parameters, cvd_get_text(field, "key"),
                               cvd_get_text(cvd_json_find(field, "value"), "string_value"));
@@ -327,10 +356,8 @@ cvd_status cvd_model_folder_read(cvd_model_settings *model, cvd_settings *texts,
     path file;
     CVD_TRY(read_config(folder, &config, err));
     cvd_status status = find_model_file(folder, config, &model->version, &file, err);
-    const int highest = highest_version(folder, INT_MAX);
-    if (status == CVD_OK && highest > model->version)
-        cvd_log_warning("%s/%d holds no model, so version %d is taken", folder, highest,
-                        model->version);
+    if (status == CVD_OK && highest_version(folder, INT_MAX) > model->version)
+        cvd_log_warning("%s, so version %d is taken", err->text, model->version);
     if (status == CVD_OK && config) {
         list_ignored_keys(folder, config);
         if (apply_config(model, config, cvd_onnx_is_model(file.text), texts, err))

@@ -54,6 +54,7 @@ typedef struct {
     const char *weights, *labels, *scales;
     const char *parameters; /* JSON, as the config route gives it */
     cvd_text_list input_shapes;
+    cvd_text_list labelled_outputs, label_files; /* pairs, from config.pbtxt */
     cvd_preprocessing_texts preprocessing;
     int precision; /* a cvd_precision, or CVD_DEVICE_PRECISION */
     int simulate;  /* a cvd_byte_type, or CVD_NO_SIMULATION */

@@ -6,6 +6,7 @@
 #include "cli/repository.h"
 #include "cpu/cpu.h"
 #include "engine/plan.h"
+#include "formats/labels.h"
 #include "formats/load.h"
 #include "tune/record.h"
 
@@ -66,6 +67,10 @@ static cvd_status load_file(cvd_model **out, const cvd_model_settings *wanted, c
         model->version = wanted->version;
         if (wanted->parameters && !(model->parameters = strdup(wanted->parameters)))
             return cvd_fail(err, CVD_ENOMEM, "load a model: out of host memory");
+        for (size_t i = 0; i < wanted->label_files.count; i++)
+            if (cvd_labels_load_for_output(model, wanted->labelled_outputs.items[i],
+                                           wanted->label_files.items[i], err))
+                return cvd_model_wrap(model, err);
         if (cvd_model_quantise(model, wanted, err))
             return cvd_model_wrap(model, err);
     } while ((model = model->next_shape));
@@ -80,6 +85,9 @@ cvd_status cvd_setup_load(cvd_loaded_model *out, const cvd_model_settings *wante
         cvd_is_folder(wanted->path) ? cvd_model_folder_read(&out->settings, &texts, err) : CVD_OK;
     if (status == CVD_OK)
         status = load_file(&out->model, &out->settings, err);
+    if (status != CVD_OK && out->settings.input_shapes.count > wanted->input_shapes.count &&
+        strstr(err->text, "--input-shape"))
+        cvd_wrap(err, "with the inputs of config.pbtxt as --input-shape");
     cvd_settings_free(&texts);
     return status;
 }
@@ -189,6 +197,10 @@ cvd_exit cvd_setup_fit(const cvd_setup *setup, cvd_loaded_model *loaded, cvd_err
         setup, &loaded->settings, loaded->model->graph->batched, &loaded->options, err);
     if (outcome != CVD_EXIT_DONE)
         cvd_wrap(err, "model %s", loaded->model->name);
+    else if (loaded->settings.max_batch > loaded->options.max_batch)
+        cvd_log_warning(
+            "model %s: its file fixes the batch, so a largest batch of %d has no effect",
+            loaded->model->name, loaded->settings.max_batch);
     return outcome;
 }
 

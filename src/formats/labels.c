@@ -45,61 +45,71 @@ static span next_line(const char **cursor)
     return line;
 }
 
-static cvd_status refuse_count(const cvd_graph *graph, int count, cvd_error *err)
+/* Where the labels go, and the outputs of which they must suit one. */
+typedef struct {
+    cvd_labels *labels;
+    const cvd_graph *graph;
+    const cvd_port *outputs;
+    int output_count;
+} target;
+
+static int64_t classes_of(const target *to, int output)
+{
+    return to->graph->tensors[to->outputs[output].tensor].shape.dims[1];
+}
+
+static cvd_status refuse_count(const target *to, int count, cvd_error *err)
 {
     cvd_text classes = {0};
-    for (int i = 0; i < graph->output_count; i++)
+    for (int i = 0; i < to->output_count; i++)
         cvd_text_printf(&classes, "%soutput %s has %" PRId64 " classes", i > 0 ? " and " : "",
-                        graph->outputs[i].name,
-                        graph->tensors[graph->outputs[i].tensor].shape.dims[1]);
+                        to->outputs[i].name, classes_of(to, i));
     cvd_error_set(err, CVD_EINVAL, "it has %d label%s, but %s", count, count == 1 ? "" : "s",
                   classes.failed ? "no output has as many classes" : classes.data);
     cvd_text_free(&classes);
     return CVD_EINVAL;
 }
 
-static cvd_status reserve_labels(cvd_model *model, int count, cvd_error *err)
+static cvd_status reserve_labels(const target *to, int count, cvd_error *err)
 {
-    const cvd_graph *graph = model->graph;
     bool suits = false;
-    for (int i = 0; i < graph->output_count; i++)
-        suits |= graph->tensors[graph->outputs[i].tensor].shape.dims[1] == count;
+    for (int i = 0; i < to->output_count; i++)
+        suits |= classes_of(to, i) == count;
     if (count == 0 || !suits)
-        return refuse_count(graph, count, err);
-    model->labels = calloc((size_t)count, sizeof *model->labels);
-    if (!model->labels)
+        return refuse_count(to, count, err);
+    to->labels->names = calloc((size_t)count, sizeof *to->labels->names);
+    if (!to->labels->names)
         return cvd_fail(err, CVD_ENOMEM, "out of memory for the labels");
-    model->label_count = count;
+    to->labels->count = count;
     return CVD_OK;
 }
 
-static cvd_status set_label(cvd_model *model, int index, span label, cvd_error *err)
+static cvd_status set_label(const target *to, int index, span label, cvd_error *err)
 {
-    model->labels[index] = strndup(label.start, label.length);
-    return model->labels[index] ? CVD_OK
-                                : cvd_fail(err, CVD_ENOMEM, "out of memory for the labels");
+    to->labels->names[index] = strndup(label.start, label.length);
+    return to->labels->names[index] ? CVD_OK
+                                    : cvd_fail(err, CVD_ENOMEM, "out of memory for the labels");
 }
 
-static cvd_status parse_lines(cvd_model *model, const char *text, cvd_error *err)
+static cvd_status parse_lines(const target *to, const char *text, cvd_error *err)
 {
     int count = 0;
     for (const char *cursor = text; next_line(&cursor).length > 0;)
         count++;
-    CVD_TRY(reserve_labels(model, count, err));
+    CVD_TRY(reserve_labels(to, count, err));
     for (int i = 0; i < count; i++)
-        CVD_TRY(set_label(model, i, next_line(&text), err));
+        CVD_TRY(set_label(to, i, next_line(&text), err));
     return CVD_OK;
 }
 
-static cvd_status parse_class_index(const cvd_model *model, const char *key, int *out,
-                                    cvd_error *err)
+static cvd_status parse_class_index(const target *to, const char *key, int *out, cvd_error *err)
 {
     char *end;
     const long index = strtol(key, &end, 10);
-    if (!isdigit((unsigned char)key[0]) || *end || index >= model->label_count)
+    if (!isdigit((unsigned char)key[0]) || *end || index >= to->labels->count)
         return cvd_fail(err, CVD_EINVAL, "key \"%.64s\" is not a class index from 0 to %d", key,
-                        model->label_count - 1);
-    if (model->labels[index])
+                        to->labels->count - 1);
+    if (to->labels->names[index])
         return cvd_fail(err, CVD_EINVAL, "class %ld is given twice", index);
     *out = (int)index;
     return CVD_OK;
@@ -116,23 +126,23 @@ static const cJSON *find_names(const cJSON *document)
     return names;
 }
 
-static cvd_status parse_document(cvd_model *model, const cJSON *document, cvd_error *err)
+static cvd_status parse_document(const target *to, const cJSON *document, cvd_error *err)
 {
     const cJSON *names = find_names(document);
     if (!names)
         return cvd_fail(err, CVD_EINVAL, "it has neither \"id2label\" nor \"label_names\"");
     if (!cJSON_IsArray(names) && !cJSON_IsObject(names))
         return cvd_json_mismatch(names, "a list or an object of class names", err);
-    CVD_TRY(reserve_labels(model, cJSON_GetArraySize(names), err));
+    CVD_TRY(reserve_labels(to, cJSON_GetArraySize(names), err));
     int index = 0;
     for (const cJSON *name = names->child; name; name = name->next, index++) {
         if (name->string)
-            CVD_TRY(parse_class_index(model, name->string, &index, err));
+            CVD_TRY(parse_class_index(to, name->string, &index, err));
         const bool is_pair = cJSON_IsArray(name) && cJSON_GetArraySize(name) == 2; /* id, name */
         const char *text = cJSON_GetStringValue(is_pair ? name->child->next : name);
         if (!text)
             return cvd_json_mismatch(name, "a class name", err);
-        CVD_TRY(set_label(model, index, trim((span){text, strlen(text)}), err));
+        CVD_TRY(set_label(to, index, trim((span){text, strlen(text)}), err));
     }
     return CVD_OK;
 }
@@ -173,7 +183,7 @@ static bool looks_like_python(const char *text)
     return *text == '{' && isdigit((unsigned char)*skip_space(text + 1)) && strchr(text, ':');
 }
 
-static cvd_status parse_python(cvd_model *model, const char *text, cvd_error *err)
+static cvd_status parse_python(const target *to, const char *text, cvd_error *err)
 {
     cJSON *names = cJSON_CreateObject();
     const char *at = skip_space(skip_space(text) + 1);
@@ -181,7 +191,7 @@ static cvd_status parse_python(cvd_model *model, const char *text, cvd_error *er
         at = skip_space(next + (*next == ','));
     cvd_status status = CVD_EINVAL;
     if (*at == '}' && !*skip_space(at + 1))
-        status = parse_document(model, names, err);
+        status = parse_document(to, names, err);
     else
         cvd_error_set(err, status, "expected an item such as 0: 'name', or the last }, at `%.40s`",
                       at);
@@ -196,26 +206,49 @@ static bool looks_like_json(const char *text)
     return (*text == '{' || *text == '[') && *skip_space(text + 1) == '"';
 }
 
-static cvd_status parse_json(cvd_model *model, const char *text, cvd_error *err)
+static cvd_status parse_json(const target *to, const char *text, cvd_error *err)
 {
     cJSON *document;
     CVD_TRY(cvd_json_parse(&document, text, err));
-    const cvd_status status = parse_document(model, document, err);
+    const cvd_status status = parse_document(to, document, err);
     cJSON_Delete(document);
     return status;
 }
 
-cvd_status cvd_labels_load(cvd_model *model, const char *path, cvd_error *err)
+static cvd_status load(const target *to, const char *path, cvd_error *err)
 {
     cvd_text text = {0};
     cvd_status status = cvd_text_file_read(&text, path, "labels", err);
     if (status == CVD_OK && looks_like_python(text.data))
-        status = parse_python(model, text.data, err);
+        status = parse_python(to, text.data, err);
     else if (status == CVD_OK &&
              (cvd_path_has_extension(path, ".json") || looks_like_json(text.data)))
-        status = parse_json(model, text.data, err);
+        status = parse_json(to, text.data, err);
     else if (status == CVD_OK)
-        status = parse_lines(model, text.data, err);
+        status = parse_lines(to, text.data, err);
     cvd_text_free(&text);
     return status == CVD_OK ? CVD_OK : cvd_wrap(err, "labels %s", path);
+}
+
+cvd_status cvd_labels_load(cvd_model *model, const char *path, cvd_error *err)
+{
+    const cvd_graph *graph = model->graph;
+    return load(&(target){&model->labels, graph, graph->outputs, graph->output_count}, path, err);
+}
+
+cvd_status cvd_labels_load_for_output(cvd_model *model, const char *output, const char *path,
+                                      cvd_error *err)
+{
+    const cvd_graph *graph = model->graph;
+    const char *names[CVD_MAX_PORTS];
+    for (int i = 0; i < graph->output_count; i++) {
+        names[i] = graph->outputs[i].name;
+        if (graph->output_count > 1 && strcmp(names[i], output) != 0)
+            continue;
+        if (model->output_labels[i].count > 0)
+            return cvd_fail(err, CVD_EINVAL, "output %s is given labels twice", names[i]);
+        return load(&(target){&model->output_labels[i], graph, &graph->outputs[i], 1}, path, err);
+    }
+    return cvd_fail(err, CVD_EINVAL, "labels %s: no output is named \"%.80s\"; did you mean %s?",
+                    path, output, cvd_nearest_word(output, names, (size_t)graph->output_count));
 }

@@ -6,3 +6,6 @@
 /* Sets the labels of a model that has a graph and none yet; they must suit one of its outputs.
  * After a failure the model can only be destroyed. */
 cvd_status cvd_labels_load(cvd_model *model, const char *path, cvd_error *err);
+/* Likewise, for the output of that name alone. A sole output answers to any name. */
+cvd_status cvd_labels_load_for_output(cvd_model *model, const char *output, const char *path,
+                                      cvd_error *err);

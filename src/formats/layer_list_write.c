@@ -349,10 +349,10 @@ static cvd_status write_file(writer *w, const char *path, const cvd_text *json, 
 
 static void put_labels(cvd_text *out, const cvd_model *model)
 {
-    for (int i = 0; i < model->label_count; i++) {
+    for (int i = 0; i < model->labels.count; i++) {
         cvd_text_printf(out, "%s\n  ", i ? "," : "[");
-        cvd_json_append_string(out, model->labels[i]);
-        cvd_text_printf(out, "%s", i + 1 == model->label_count ? "\n]\n" : "");
+        cvd_json_append_string(out, model->labels.names[i]);
+        cvd_text_printf(out, "%s", i + 1 == model->labels.count ? "\n]\n" : "");
     }
 }
 

@@ -2,19 +2,33 @@
 
 #include <stdlib.h>
 
+static void free_labels(cvd_labels *labels)
+{
+    for (int i = 0; i < labels->count; i++)
+        free(labels->names[i]);
+    free(labels->names);
+}
+
 void cvd_model_destroy(cvd_model *model)
 {
     for (cvd_model *next; model; model = next) {
         next = model->next_shape;
-        for (int i = 0; model->labels && i < model->label_count; i++)
-            free(model->labels[i]);
-        free(model->labels);
+        free_labels(&model->labels);
+        for (int i = 0; i < CVD_MAX_PORTS; i++)
+            free_labels(&model->output_labels[i]);
         cvd_graph_destroy(model->graph);
         free(model->shape_name);
         free(model->parameters);
         free(model->name);
         free(model);
     }
+}
+
+const char *cvd_model_label(const cvd_model *model, int output, int64_t row_elements, int64_t index)
+{
+    const cvd_labels *own = &model->output_labels[output];
+    const cvd_labels *labels = own->count > 0 ? own : &model->labels;
+    return labels->count == row_elements ? labels->names[index] : NULL;
 }
 
 void cvd_model_list_shapes(const cvd_model *model, cvd_text *out)

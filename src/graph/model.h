@@ -4,11 +4,16 @@
 #include "base/text.h"
 #include "graph/graph.h"
 
+typedef struct {
+    char **names; /* valid UTF-8, by class index */
+    int count;    /* 0 if there are none */
+} cvd_labels;
+
 typedef struct cvd_model {
     char *name;
     cvd_graph *graph;
-    char **labels; /* valid UTF-8, by class index; label_count may be 0 */
-    int label_count;
+    cvd_labels labels; /* for each output that has as many classes, and none of its own */
+    cvd_labels output_labels[CVD_MAX_PORTS];
     /* Set by whoever serves it. */
     int64_t version;
     char *parameters; /* a JSON object for clients to read, or NULL */
@@ -19,6 +24,10 @@ typedef struct cvd_model {
 } cvd_model;
 
 void cvd_model_destroy(cvd_model *model); /* accepts NULL and a half-built model */
+
+/* NULL unless the output has a label for each element of a row. */
+const char *cvd_model_label(const cvd_model *model, int output, int64_t row_elements,
+                            int64_t index);
 
 /* Appends the names of its shape and of those after it, with " or " between them. */
 void cvd_model_list_shapes(const cvd_model *model, cvd_text *out);

@@ -75,11 +75,11 @@ bool cvd_guess_classes(const cvd_model *model, const float *scores, cvd_guess *b
         total += exp(scores[i] - highest);
     for (int64_t i = 0; i < wanted; i++) {
         const float score = ranked[i].score;
-        best[i] = (cvd_guess){
-            .index = ranked[i].index,
-            .label = model->label_count == count ? model->labels[ranked[i].index] : NULL,
-            .score = score,
-            .probability = needs_softmax ? (float)(exp(score - highest) / total) : score};
+        best[i] = (cvd_guess){.index = ranked[i].index,
+                              .label = cvd_model_label(model, 0, count, ranked[i].index),
+                              .score = score,
+                              .probability =
+                                  needs_softmax ? (float)(exp(score - highest) / total) : score};
     }
     free(ranked);
     return true;

@@ -198,8 +198,9 @@ static void put_class(const output_writer *w, const cvd_class *best, bool first)
 {
     cvd_text text = {0};
     cvd_text_printf(&text, "%f:%" PRId64 ":", (double)best->score, best->index);
-    if (w->model->label_count == w->row_elements)
-        put(&text, w->model->labels[best->index]);
+    const char *label = cvd_model_label(w->model, w->wanted->port, w->row_elements, best->index);
+    if (label)
+        put(&text, label);
     else
         cvd_text_printf(&text, "%" PRId64, best->index);
     const uint32_t length = (uint32_t)text.length;

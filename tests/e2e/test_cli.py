@@ -69,6 +69,8 @@ def test_the_manual_has_the_real_options(convd, command):
         (["serve", DIGITS, "--device", "cuda:1,1"], "different N"),
         (["serve", DIGITS, f"digits={DIGITS}"], "both named digits"),
         (["serve", DIGITS, "--max-batch", 8, "--max-queue", 7], "7 is under --max-batch 8"),
+        (["bench", DIGITS, "--rate", 5], "--rate needs --url"),
+        (["bench", DIGITS, "--all-algorithms"], "--all-algorithms needs --layers"),
         (["bench", DIGITS, "--config", "absent.json"], "absent.json"),
     ],
 )
@@ -276,6 +278,7 @@ def test_a_fixed_model_has_one_batch_size(convd, tmp_path):
     fixed = Network("fixed", [port("x", 2, 4, 4, 4)], [conv("c", 4)], batched=False).save(tmp_path)
     assert results(convd, "bench", fixed)[0]["batch"] == 1
     assert "not batched" in convd.run("bench", fixed, "--batches", 2, status=1).stderr
+    assert "a largest batch of 8 has no effect" in convd.run("tune", fixed, "--max-batch", 8).stderr
 
 
 def test_bench_layers(convd, tmp_path):

@@ -90,7 +90,42 @@ def test_an_empty_version_is_passed_over_and_a_number_can_name_a_model(convd, fo
         (folder.parent / "2024" / "5").mkdir()
         assert server.reload() == 0
         check(server, networks["2024"], "2024/versions/2")
-    assert "net/3 holds no model, so version 2 is taken" in server.log
+    assert "net/3 holds no model.onnx or model.json, so version 2 is taken" in server.log
+
+
+def test_each_output_has_its_own_labels(convd, folder):
+    heads = [{"name": name, "op": "linear", "features": 2, "from": "x"} for name in "abc"]
+    network = Network("net", [port("x", 4)], heads, outputs=list("abc"))
+    (folder / "1").mkdir(parents=True)
+    network.save(folder / "1").rename(folder / "1" / "model.json")
+    (folder / "a.txt").write_text("red\ngreen\n")
+    (folder / "b.txt").write_text("small\nlarge\n")
+    config = 'output [{name: "b" label_filename: "b.txt"}, {name: "a" label_filename: "a.txt"}]'
+    (folder / "config.pbtxt").write_text(config)
+    best = [{"name": name, "parameters": {"classification": 2}} for name in "abc"]
+    with convd.serve(folder, *QUICK) as server:
+        request = encode(network.random_inputs(0), outputs=best)
+        outputs = server.call("POST", infer_path("net"), *request).json()["outputs"]
+    labels = [sorted(c.split(":", 1)[1] for c in output["data"]) for output in outputs]
+    assert labels == [["0:red", "1:green"], ["0:small", "1:large"], ["0:0", "1:1"]]
+    for name, cause in ("bb", '"bb"; did you mean b?'), ("a", "a is given labels twice"):
+        (folder / "config.pbtxt").write_text(config.replace('name: "b"', f'name: "{name}"'))
+        assert cause in convd.run("tune", folder, status=1).stderr
+
+
+def test_slips_in_a_models_folder_are_named(convd, folder):
+    add_version(folder, 1)
+    (folder / "config.pbtxt").write_text("")
+    (folder / "2").mkdir()
+    (folder / "2" / "model.onnx").symlink_to("gone.onnx")
+    broken = "net/2/model.onnx is a broken link to gone.onnx"
+    assert f"{broken}, so version 1 is taken" in convd.run("explain", folder, *QUICK).stderr
+    (folder / "config.pbtxt").write_text('max_batch_size: 2 input { name: "z" dims: [2, 6, 6] }')
+    assert "the inputs of config.pbtxt" in convd.run("explain", folder, status=1).stderr
+    (folder / "config.pbtxt").unlink()
+    shutil.rmtree(folder / "1")
+    for path, status in (folder, 1), (folder.parent, 2):
+        assert broken in convd.run("explain", path, status=status).stderr
 
 
 def test_options_beat_the_configuration(convd, folder):

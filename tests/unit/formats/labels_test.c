@@ -34,8 +34,8 @@ START_TEST(every_spelling_gives_the_same_labels)
     write_layers("{'op': 'global_avg_pool'}");
     write_bytes("labels", spellings[_i].file.bytes, spellings[_i].file.count);
     cvd_model *model = assert_loads(&options);
-    ck_assert_msg(model->label_count == 2 && strcmp(model->labels[0], "[a], b") == 0 &&
-                      strcmp(model->labels[1], CAFE) == 0,
+    ck_assert_msg(model->labels.count == 2 && strcmp(model->labels.names[0], "[a], b") == 0 &&
+                      strcmp(model->labels.names[1], CAFE) == 0,
                   "%s", spellings[_i].why);
     cvd_model_destroy(model);
 }

@@ -142,7 +142,7 @@ START_TEST(the_built_in_model_finds_its_files_from_any_folder)
     assert_shape(model->graph, &model->graph->inputs[0], "image", "[N, 1, 8, 8]");
     assert_shape(model->graph, &model->graph->outputs[0], "probabilities", "[N, 10]");
     ck_assert_int_eq(model->graph->layer_count, 6);
-    ck_assert_str_eq(model->labels[6], "six");
+    ck_assert_str_eq(model->labels.names[6], "six");
     cvd_model_destroy(model);
 }
 END_TEST

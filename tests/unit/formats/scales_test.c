@@ -104,6 +104,7 @@ static const struct {
     {"[5, 6]", "[5, -6]", "weight_scales[1]"},
     {"[7, 8]", "[null, 8]", "bias_shifts[0]"},
     {"'keep_fp16'", "'keep_f16'", "did you mean \"keep_fp16\"?"},
+    {"'least': 0,", "'least': 0, 'keep_fp16': 'why',", "belongs inside \"int8\" or \"fp8\""},
     {"false", "true", "input x: it is marked \"never_negative\", but may be negative"},
     {"12}}}}", "12}", "the JSON ends too soon"},
 };
