@@ -26,6 +26,7 @@ typedef struct {
     const cvd_model *model;
     cvd_text path;
     cvd_sample_folder samples;
+    int left_out;
     cvd_scales *scales;
     cvd_assessment assessments[CVD_BYTE_TYPES];
 } job;
@@ -78,8 +79,10 @@ static cvd_status read_samples(job *j, cvd_error *err)
     const cvd_calibrate_settings *wanted = &j->settings->calibrate;
     CVD_TRY(
         cvd_sample_folder_read(&j->samples, wanted->folder, j->model->graph, wanted->samples, err));
+    const int offered = j->samples.rows;
     CVD_TRY(cvd_sample_folder_screen(&j->samples, j->model->graph, err));
     const int count = j->samples.rows;
+    j->left_out = offered - count;
     if (count < 2)
         return cvd_fail(
             err, CVD_EINVAL,
@@ -182,6 +185,7 @@ static cvd_status print_report(const job *j, cvd_error *err)
     cvd_put_hash(report, "weights_hash", j->scales->weights_hash);
     cvd_put_count(report, "calibration_samples", (uint64_t)(j->samples.rows - held_out));
     cvd_put_count(report, "held_out_samples", (uint64_t)held_out);
+    cvd_put_count(report, "left_out_samples", (uint64_t)j->left_out);
     cvd_put_measure(report, "error_limit", j->settings->calibrate.error_limit);
     cJSON *types = cJSON_AddArrayToObject(report, "types");
     for (cvd_byte_type type = 0; type < CVD_BYTE_TYPES; type++)

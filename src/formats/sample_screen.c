@@ -1,12 +1,13 @@
 #include "formats/sample_screen.h"
 
+#include "base/arith.h"
 #include "base/log.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { WILD_FACTOR = 4, WILD_AT_MOST_ONE_IN = 10, MOST_NAMED = 5 };
+enum { WILD_FACTOR = 4, WILD_AT_MOST_ONE_IN = 10, SLIPS_AT_MOST_ONE_IN = 50, MOST_NAMED = 5 };
 
 typedef struct {
     cvd_sample_folder *samples;
@@ -56,8 +57,7 @@ static void mark_wild_rows(screen *s, int input)
             continue;
         s->wild[row] = true;
         if (s->wild_count++ < MOST_NAMED)
-            cvd_log_warning("leaving out %s: it reaches %.4g, and nine tenths of the samples only "
-                            "%.4g; inputs like it will saturate",
+            cvd_log_warning("%s is wild: it reaches %.4g, and nine tenths of the samples only %.4g",
                             origin, peak, usual);
     }
 }
@@ -73,8 +73,20 @@ static void drop_wild_rows(const screen *s)
         kept++;
     }
     s->samples->rows = kept;
-    if (s->wild_count > MOST_NAMED)
-        cvd_log_warning("leaving out %d more such samples", s->wild_count - MOST_NAMED);
+}
+
+static void settle_wild_rows(const screen *s)
+{
+    const int rows = s->samples->rows;
+    if (s->wild_count > cvd_max(rows / SLIPS_AT_MOST_ONE_IN, 1)) {
+        cvd_log_warning("keeping the wild samples, as %d of %d are too many for a slip; they "
+                        "coarsen the scales for the rest",
+                        s->wild_count, rows);
+    } else if (s->wild_count > 0) {
+        cvd_log_warning("leaving out the wild samples, %d of %d; inputs like them will saturate",
+                        s->wild_count, rows);
+        drop_wild_rows(s);
+    }
 }
 
 static void warn_if_constant(const screen *s, int input)
@@ -100,7 +112,7 @@ cvd_status cvd_sample_folder_screen(cvd_sample_folder *samples, const cvd_graph 
     if (sound) {
         for (int i = 0; i < graph->input_count; i++)
             mark_wild_rows(&s, i);
-        drop_wild_rows(&s);
+        settle_wild_rows(&s);
         for (int i = 0; i < graph->input_count; i++)
             warn_if_constant(&s, i);
     }

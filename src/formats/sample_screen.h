@@ -3,7 +3,8 @@
 
 #include "formats/sample_folder.h"
 
-/* Takes out each wild sample, with a warning that names it: one whose largest number is over four
- * times what nine tenths of the samples stay within. Also warns of an input that never varies. */
+/* A wild sample's largest number is over four times what nine tenths of the samples stay within.
+ * One, or up to a fiftieth of them, count as slips and are taken out; more are part of the data.
+ * Warnings name them either way, and any input that never varies. */
 cvd_status cvd_sample_folder_screen(cvd_sample_folder *samples, const cvd_graph *graph,
                                     cvd_error *err);

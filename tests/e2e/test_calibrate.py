@@ -164,10 +164,24 @@ def test_a_wild_sample_is_named_and_changes_nothing(
     samples, model = calibrated.tensors["x0"], calibrated.folder / "m.onnx"
     save_samples(tmp_path / "samples", np.insert(samples, index, 100 * samples[0], axis=0))
     done = convd.run("calibrate", model, "samples", "--json", "--error-limit", 1, cwd=tmp_path)
-    assert f"leaving out index {index} of samples/all.npy: it reaches" in done.stderr
-    assert json.loads(done.stdout) == calibrated.report
+    assert f"index {index} of samples/all.npy is wild" in done.stderr
+    assert "leaving out the wild samples, 1 of 41" in done.stderr
+    assert json.loads(done.stdout) == calibrated.report | {"left_out_samples": 1}
     keep_none_in_fp16(json.loads((tmp_path / "m.scales.json").read_text()), tmp_path / "bare.json")
     assert json.loads((tmp_path / "bare.json").read_text()) == calibrated.scales
+
+
+def test_several_loud_samples_are_part_of_the_data(
+    convd: Convd, calibrated: Calibrated, tmp_path: Path
+) -> None:
+    samples = calibrated.tensors["x0"].copy()
+    samples[2:5] *= 10
+    save_samples(tmp_path / "samples", samples)
+    done = convd.run("calibrate", calibrated.folder / "m.onnx", "samples", "--json", cwd=tmp_path)
+    assert "keeping the wild samples, as 3 of 40" in done.stderr
+    assert json.loads(done.stdout)["left_out_samples"] == 0
+    seen = json.loads((tmp_path / "m.scales.json").read_text())["inputs"]["x0"]
+    assert seen["most"] == pytest.approx(samples.max(), 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -227,16 +241,24 @@ def test_a_projection_is_tied_only_where_that_is_harmless(
 
 
 def test_the_limit_holds_with_the_noise_of_a_tie(convd: Convd, tmp_path: Path) -> None:
+    """Large weights make the first layer noisy, so that the tie is slight beside it, and stays."""
     g = Sketch()
     x = g.input("N", WIDE, 3, 3)
-    inner = g.conv(g.conv(x, WIDE, WIDE, pads=[1] * 4), WIDE, WIDE, pads=[1] * 4)
+    weights = g.normal(WIDE, WIDE, 3, 3, scale=0.03)
+    weights[:, 0] = 3
+    inner = g.conv(g.Conv(x, weights, pads=[1] * 4), WIDE, WIDE, pads=[1] * 4)
     model = g.save(tmp_path / "m.onnx", g.Add(inner, g.conv(x, WIDE, WIDE, 1)))
-    save_samples(tmp_path / "samples", g.normal(8, WIDE, 3, 3))
-    loose = calibrate(convd, model, tmp_path, "--error-limit", 1)[0]["types"]
-    assert all(found["error"] == found["error_all_8_bit"] for found in loose)
-    limit = 0.999 * loose[0]["error"]
+    save_samples(
+        tmp_path / "samples", g.normal(8, WIDE, 3, 3) * (np.arange(WIDE) > 0)[:, None, None]
+    )
+    limit = (1 - 2e-5) * calibrate(convd, model, tmp_path, "--error-limit", 1)[0]["types"][0][
+        "error"
+    ]
     report, _ = calibrate(convd, model, tmp_path, "--error-limit", limit, "--output", "tight.json")
-    assert all(found["error"] <= limit for found in report["types"])
+    for found in report["types"]:
+        assert found["error"] <= limit
+        if not any(layer["kept_for"] == "accuracy" for layer in found["layers"]):
+            assert found["error"] == found["error_all_8_bit"]
 
 
 def test_other_slopes_are_other_weights(convd: Convd, tmp_path: Path) -> None:
