@@ -167,7 +167,7 @@ const cvd_option cvd_options[] = {
      MODEL(workers), .form = CVD_FORM_SINGLE, .commands = ALL, .most = CVD_MAX_WORKERS},
     {"max-batch-delay", "TIME", "how long a request may wait for its batch to fill (default: 0)",
      NULL, cvd_parse_duration, MODEL(max_batch_delay_ns), .form = CVD_FORM_SINGLE, .commands = ALL},
-    {"queue-timeout", "TIME", "how long a request may wait for a worker; 0 for ever", "0",
+    {"queue-timeout", "TIME", "how long a request may wait for its turn; 0 for ever", "0",
      cvd_parse_duration, MODEL(timeout_ns), .form = CVD_FORM_SINGLE, .commands = ALL},
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/arith.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "formats/json.h"
 #include "formats/text_file.h"
 
@@ -45,7 +46,7 @@ static span next_line(const char **cursor)
     return line;
 }
 
-/* Where the labels go, and the outputs of which they must suit one. */
+/* Where the labels go, and the outputs of which they must suit one, if there are any. */
 typedef struct {
     cvd_labels *labels;
     const cvd_graph *graph;
@@ -65,14 +66,14 @@ static cvd_status refuse_count(const target *to, int count, cvd_error *err)
         cvd_text_printf(&classes, "%soutput %s has %" PRId64 " classes", i > 0 ? " and " : "",
                         to->outputs[i].name, classes_of(to, i));
     cvd_error_set(err, CVD_EINVAL, "it has %d label%s, but %s", count, count == 1 ? "" : "s",
-                  classes.failed ? "no output has as many classes" : classes.data);
+                  classes.failed || !classes.data ? "no output has as many classes" : classes.data);
     cvd_text_free(&classes);
     return CVD_EINVAL;
 }
 
 static cvd_status reserve_labels(const target *to, int count, cvd_error *err)
 {
-    bool suits = false;
+    bool suits = to->output_count == 0;
     for (int i = 0; i < to->output_count; i++)
         suits |= classes_of(to, i) == count;
     if (count == 0 || !suits)
@@ -236,6 +237,21 @@ cvd_status cvd_labels_load(cvd_model *model, const char *path, cvd_error *err)
     return load(&(target){&model->labels, graph, graph->outputs, graph->output_count}, path, err);
 }
 
+/* Triton takes any number of labels, so among several outputs a misfit fails only its own. */
+static cvd_status load_own(cvd_model *model, int output, const char *path, cvd_error *err)
+{
+    const cvd_graph *graph = model->graph;
+    const target to = {&model->output_labels[output], graph, &graph->outputs[output],
+                       graph->output_count == 1};
+    if (to.labels->count > 0)
+        return cvd_fail(err, CVD_EINVAL, "output %s is given labels twice", to.outputs->name);
+    CVD_TRY(load(&to, path, err));
+    if (to.labels->count != classes_of(&to, 0))
+        cvd_log_warning("labels %s: output %s has %" PRId64 " classes, not %d, so it gets none",
+                        path, to.outputs->name, classes_of(&to, 0), to.labels->count);
+    return CVD_OK;
+}
+
 cvd_status cvd_labels_load_for_output(cvd_model *model, const char *output, const char *path,
                                       cvd_error *err)
 {
@@ -245,9 +261,7 @@ cvd_status cvd_labels_load_for_output(cvd_model *model, const char *output, cons
         names[i] = graph->outputs[i].name;
         if (graph->output_count > 1 && strcmp(names[i], output) != 0)
             continue;
-        if (model->output_labels[i].count > 0)
-            return cvd_fail(err, CVD_EINVAL, "output %s is given labels twice", names[i]);
-        return load(&(target){&model->output_labels[i], graph, &graph->outputs[i], 1}, path, err);
+        return load_own(model, i, path, err);
     }
     return cvd_fail(err, CVD_EINVAL, "labels %s: no output is named \"%.80s\"; did you mean %s?",
                     path, output, cvd_nearest_word(output, names, (size_t)graph->output_count));

@@ -177,7 +177,7 @@ static const char *name_mistake(const char *bytes, size_t count)
     if (cvd_sample_format(bytes, count))
         return "a file, which only the model's /predict takes";
     if (count >= 2 && memcmp(bytes, "\x1f\x8b", 2) == 0)
-        return "compressed, which needs the header Content-Encoding: gzip";
+        return "still in gzip; compress it once, and send Content-Encoding: gzip";
     if (count >= 2 && (memcmp(bytes, "\xff\xfe", 2) == 0 || memcmp(bytes, "\xfe\xff", 2) == 0))
         return "in UTF-16, and JSON must be in UTF-8";
     return NULL;

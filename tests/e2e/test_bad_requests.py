@@ -38,7 +38,7 @@ def zeros(*shape, as_json=()):
 
 
 CASES = [
-    Case("needs the header Content-Encoding: gzip", gzip.compress(b"{}")),
+    Case("and send Content-Encoding: gzip", gzip.compress(b"{}")),
     Case("JSON must be in UTF-8", "{}".encode("utf-16")),
     Case("the body is empty"),
     Case("line 1, column 12: found '}'", b'{"inputs": }'),

@@ -108,6 +108,11 @@ def test_each_output_has_its_own_labels(convd, folder):
         outputs = server.call("POST", infer_path("net"), *request).json()["outputs"]
     labels = [sorted(c.split(":", 1)[1] for c in output["data"]) for output in outputs]
     assert labels == [["0:red", "1:green"], ["0:small", "1:large"], ["0:0", "1:1"]]
+    (folder / "b.txt").write_text("small\n")
+    assert (
+        "output b has 2 classes, not 1, so it gets none"
+        in convd.run("explain", folder, *QUICK).stderr
+    )
     for name, cause in ("bb", '"bb"; did you mean b?'), ("a", "a is given labels twice"):
         (folder / "config.pbtxt").write_text(config.replace('name: "b"', f'name: "{name}"'))
         assert cause in convd.run("tune", folder, status=1).stderr
