@@ -290,6 +290,27 @@ def test_convert_overwrites_nothing_and_leaves_nothing_half_done(convd, tmp_path
     assert "a layer list has one shape" in done.stderr
 
 
+@pytest.mark.parametrize(
+    "names", [("x0", "b"), ("a", "a#2"), ("x0", "x0@0"), ("output_1", "b")], ids="+".join
+)
+def test_a_node_may_have_a_name_that_convd_gives_to_something_else(convd, tmp_path, names):
+    g = Sketch()
+    x = g.input("N", 4, 3, 3)
+    doubled = g.ConvTranspose(x, g.normal(4, 4, 2, 2), strides=[2, 2], name=names[0])
+    y = g.conv(doubled, 4, 5, name=names[1])
+    case = g.case(tmp_path / "m.onnx", y, g.Transpose(x, perm=[0, 1, 3, 2]))
+    (plan,) = json.loads(convd.run("explain", case.path, *QUICKLY, "--json").stdout)
+    steps = [name for row in plan["layers"] for name in row["layer"].split("+")]
+    assert len({x, *steps}) == 1 + len(steps)
+
+    convd.run("convert", case.path, tmp_path / "m.json")
+    np.save(tmp_path / "x.npy", case.inputs[x])
+    options = [*QUICKLY, "--precision", "fp32", "--output", tmp_path]
+    convd.run("run", tmp_path / "m.json", tmp_path / "x.npy", *options)
+    for name, expected in case.expected.items():
+        np.testing.assert_allclose(np.load(tmp_path / f"{name}.npy"), expected, atol=1e-4)
+
+
 def test_convert_keeps_infinite_constants(convd, tmp_path):
     g = Sketch()
     x = g.input("N", 4)

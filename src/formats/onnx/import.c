@@ -6,6 +6,7 @@
 #include "formats/layer_list.h"
 #include "formats/onnx/inputs.h"
 #include "formats/onnx/screen.h"
+#include "graph/names.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -244,7 +245,9 @@ cvd_status cvd_onnx_load(cvd_graph **out, const char *path, const cvd_load_optio
     importer *im = calloc(1, sizeof *im);
     if (!im)
         return cvd_fail(err, CVD_ENOMEM, "out of memory for the model");
-    const cvd_status status = import(im, path, options, err);
+    cvd_status status = import(im, path, options, err);
+    if (status == CVD_OK)
+        status = cvd_graph_separate_names(im->builder.graph, err);
     if (status == CVD_OK) {
         *out = im->builder.graph;
         im->builder.graph = NULL;
