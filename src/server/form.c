@@ -18,6 +18,13 @@ static const char *find(const char *at, const char *end, const char *text)
     return memmem(at, (size_t)(end - at), text, strlen(text));
 }
 
+static const char *skip_spaces(const char *at, const char *end)
+{
+    while (at < end && *at == ' ')
+        at++;
+    return at;
+}
+
 /* Some clients start with an empty line. */
 static const char *first_line(const char *body, size_t length)
 {
@@ -61,8 +68,7 @@ static const char *read_value(const char *at, const char *end, char *out)
 static void read_disposition(cvd_form_part *out, const char *at, const char *end)
 {
     while ((at = find(at, end, ";"))) {
-        for (at++; at < end && *at == ' ';)
-            at++;
+        at = skip_spaces(at + 1, end);
         char *field = starts_with(at, end, "name=")       ? out->name
                       : starts_with(at, end, "filename=") ? out->filename
                                                           : NULL;
@@ -89,10 +95,14 @@ cvd_status cvd_form_next(cvd_form *form, cvd_form_part *out, cvd_error *err)
         const char *line_end = find(line, blank + 2, "\r\n");
         if (starts_with(line, line_end, "Content-Disposition:"))
             read_disposition(out, line, line_end);
+        else if (starts_with(line, line_end, "Content-Type:"))
+            out->is_form = starts_with(skip_spaces(line + strlen("Content-Type:"), line_end),
+                                       line_end, "multipart/");
         line = line_end + 2;
     }
     out->bytes = blank + 4;
     out->length = (size_t)(next - out->bytes);
+    out->is_form = out->is_form && cvd_is_form(out->bytes, out->length);
     form->at = next + strlen(form->delimiter);
     return CVD_OK;
 }

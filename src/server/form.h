@@ -18,6 +18,7 @@ typedef struct {
     char name[CVD_MAX_PART_NAME_BYTES + 1], filename[CVD_MAX_PART_NAME_BYTES + 1];
     const char *bytes; /* in the body; NULL after the last part */
     size_t length;
+    bool is_form; /* of several files for this field, as from `curl -F name=@a,b` */
 } cvd_form_part;
 
 /* Judged by the body, as clients often send the wrong Content-Type or lose its boundary. */

@@ -112,18 +112,42 @@ cvd_status cvd_prediction_add_file(cvd_prediction *p, int input, const char *nam
     return CVD_OK;
 }
 
-static cvd_status add_part(cvd_prediction *p, const cvd_form_part *part, cvd_error *err)
+/* Not a text field, a button, or a file that was not chosen. A file that convd cannot read counts,
+ * since passing over it would give its row to the next. */
+static bool is_file(const cvd_form_part *part)
+{
+    return part->filename[0] || cvd_sample_format(part->bytes, part->length) ||
+           memchr(part->bytes, '\0', part->length);
+}
+
+static cvd_status add_part(cvd_prediction *p, const char *field, const cvd_form_part *part,
+                           cvd_error *err)
 {
     const cvd_graph *graph = p->model->graph;
-    if (!part->filename[0] && !cvd_sample_format(part->bytes, part->length))
-        return CVD_OK; /* a text field, a button, or a file that was not chosen */
+    if (!is_file(part))
+        return CVD_OK;
     for (int input = 0; input < graph->input_count; input++)
-        if (graph->input_count == 1 || strcmp(part->name, graph->inputs[input].name) == 0)
+        if (graph->input_count == 1 || strcmp(field, graph->inputs[input].name) == 0)
             return cvd_prediction_add_file(p, input, part->filename, part->bytes, part->length,
                                            err);
     return cvd_fail(err, CVD_EINVAL,
-                    "the form has a field \"%s\", expected an input's name such as \"%s\"",
-                    part->name, graph->inputs[0].name);
+                    "the form has a field \"%s\", expected an input's name such as \"%s\"", field,
+                    graph->inputs[0].name);
+}
+
+static cvd_status add_field(cvd_prediction *p, const cvd_form_part *field, cvd_error *err)
+{
+    if (!field->is_form)
+        return add_part(p, field->name, field, err);
+    cvd_form form;
+    cvd_form_part part;
+    CVD_TRY(cvd_form_open(&form, field->bytes, field->length, err));
+    for (;;) {
+        CVD_TRY(cvd_form_next(&form, &part, err));
+        if (!part.bytes)
+            return CVD_OK;
+        CVD_TRY(add_part(p, field->name, &part, err));
+    }
 }
 
 /* `curl -d` drops line ends, and without an @ curl sends the file's name. */
@@ -157,7 +181,7 @@ cvd_status cvd_prediction_add_body(cvd_prediction *p, const char *body, size_t l
                             p->model->graph->inputs[0].name);
         if (!part.bytes)
             return CVD_OK;
-        CVD_TRY(add_part(p, &part, err));
+        CVD_TRY(add_field(p, &part, err));
     }
 }
 

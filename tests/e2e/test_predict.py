@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -122,6 +123,16 @@ def test_a_form_is_a_batch(server):
     assert described == [('a; "b".png', 1), ("two.npy", 2)]
 
 
+def test_a_field_may_hold_several_files(server, tmp_path):
+    for index in range(3):
+        (tmp_path / f"{index}.png").write_bytes(FILES[index])
+    url = f"http://{server.address}/v2/models/logits/predict"
+    command = ["curl", "--silent", "--noproxy", "*", "-F", "f=@2.png,0.png", "-F", "g=@1.png", url]
+    reply = json.loads(subprocess.check_output(command, cwd=tmp_path))
+    assert_ranks(reply["predictions"], softmax(scores([2, 0, 1])))
+    assert [entry["file"] for entry in reply["preprocessing"]] == ["2.png", "0.png", "1.png"]
+
+
 def test_fields_name_the_inputs(server):
     body = form(('name="z"', npy(OFFSETS)), ('name="x"', FILES[1]))
     expected = PAIR.evaluate({"x": BATCH[[1]], "z": OFFSETS[None]})
@@ -135,6 +146,7 @@ def test_a_compressed_body(server):
 
 
 ONE = ('name="x"; filename="a.png"', FILES[0])
+WEBP = saved(scene(8, 8), "WEBP")
 REFUSED = {
     "a cut form": ("logits", form(ONE)[:-30], "", "form is cut off"),
     "no boundary": ("logits", b"--abc", "", "does not start with a boundary"),
@@ -142,6 +154,7 @@ REFUSED = {
     "too many": ("logits", form(*[ONE] * 4), "", "at most 3 (--max-batch)"),
     "too many rows": ("logits", npy(BATCH), "", "room for 3"),
     "a bad second file": ("logits", form(ONE, ('filename="b.gif"', b"GIF89a")), "", "b.gif: this"),
+    "a bad file with no name": ("logits", form(("name=f", WEBP), ONE), "", "a WebP image"),
     "a bad top": ("logits", FILES[0], "?top=-1", "top"),
     "a bare body for two inputs": ("pair", FILES[0], "", "multipart form"),
     "a wrong field": ("pair", form(('name="w"', FILES[0])), "", 'field "w"'),
