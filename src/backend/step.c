@@ -226,6 +226,33 @@ double cvd_step_flops(const cvd_step *step)
     return flops;
 }
 
+/* At most this many of an operand's elements are read: fewer than its tensor has, for a slice. */
+static double walked_elements(const cvd_step *step, const cvd_node *node, const cvd_walk *walk)
+{
+    const cvd_nest *nest = &node->operation.nest;
+    double count = nest->per_image ? (double)cvd_node_output(step, node)->dims[CVD_N] : 1;
+    for (int axis = 0; axis < nest->rank; axis++)
+        if (walk->steps[axis].pixels || walk->steps[axis].channels)
+            count *= nest->sizes[axis];
+    return node->operation.op == CVD_OP_RESAMPLE ? count * node->operation.taps : count;
+}
+
+static double elements_read(const cvd_step *step, int value)
+{
+    const double all = (double)cvd_view_elements(&step->values[value].view);
+    double count = 0;
+    for (const cvd_node *node = step->nodes; node < step->nodes + step->node_count; node++) {
+        const cvd_nest *nest = &node->operation.nest;
+        for (int i = 0; nest->operand_count == 0 && i < node->input_count; i++)
+            if (node->inputs[i] == value)
+                return all;
+        for (int i = 0; i < nest->operand_count; i++)
+            if (!nest->operands[i].in_weights && node->inputs[cvd_nest_input(nest, i)] == value)
+                count += walked_elements(step, node, &nest->operands[i]);
+    }
+    return count < all ? count : all;
+}
+
 double cvd_step_bytes(const cvd_step *step)
 {
     double bytes = 0;
@@ -238,7 +265,9 @@ double cvd_step_bytes(const cvd_step *step)
     }
     for (int v = 0; v < step->value_count; v++) {
         const cvd_view *view = &step->values[v].view;
-        if (step->values[v].role != CVD_VALUE_INNER)
+        if (step->values[v].role == CVD_VALUE_INPUT)
+            bytes += elements_read(step, v) * (double)cvd_dtype_bytes(view->type);
+        else if (step->values[v].role == CVD_VALUE_OUTPUT)
             bytes += (double)cvd_view_elements(view) * (double)cvd_dtype_bytes(view->type);
     }
     return bytes;

@@ -125,7 +125,8 @@ bool cvd_step_residual(const cvd_step *step, int *residual, int *output);
 /* How many times the step's nodes read the value. */
 int cvd_step_reads(const cvd_step *step, int value);
 
-/* Twice the multiply-adds, and the bytes of inputs, weights and outputs: the roofline's terms. */
+/* The roofline's terms: twice the multiply-adds, and the bytes of inputs, weights and outputs. An
+ * input that is sliced counts as its slice. */
 double cvd_step_flops(const cvd_step *step);
 double cvd_step_bytes(const cvd_step *step);
 

@@ -11,7 +11,6 @@ enum { RUNNERS_UP_PRINTED = 3 };
 
 static const cvd_column columns[] = {
     {"layer", "layer", CVD_CELL_TEXT, 0},
-    {"shape", "shape", CVD_CELL_TEXT, 0},
     {"us", "us", CVD_CELL_FIXED, 2},
     {"floor_us", "floor us", CVD_CELL_FIXED, 2},
     {"bound", "bound by", CVD_CELL_TEXT, 0},
@@ -21,6 +20,7 @@ static const cvd_column columns[] = {
     {"error", "error", CVD_CELL_EXPONENT, 1},
     {"algorithm", "winner", CVD_CELL_TEXT, 0},
     {"config", "configuration", CVD_CELL_TEXT, 0},
+    {"shape", "shape", CVD_CELL_TEXT, 0}, /* last, as a fused step's is very long */
     {0},
 };
 
@@ -290,11 +290,12 @@ static void print_plan(const cJSON *plan)
     cvd_print_table(cJSON_GetObjectItemCaseSensitive(plan, "layers"), columns, print_notes);
     const double total_us = cvd_get_number(plan, "total_us");
     const double floor_us = cvd_get_number(plan, "total_floor_us");
-    if (!isnan(total_us) || !isnan(floor_us))
-        putchar('\n');
+    putchar('\n');
     if (!isnan(total_us))
         printf("The layers' times add up to %.2f us.\n", total_us);
-    if (!isnan(floor_us))
+    if (isnan(floor_us))
+        puts("The device's peak rates are unknown, so there are no floors.");
+    else
         printf("The layers' floors add up to %.2f us, at %.1f TFLOP/s and %.0f GB/s.\n", floor_us,
                cvd_get_number(plan, "peak_tflops"), cvd_get_number(plan, "peak_gb_per_s"));
     const double network_us = cvd_get_number(plan, "network_us");

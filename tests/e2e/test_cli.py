@@ -10,6 +10,7 @@ from dataclasses import replace
 import pytest
 from harness import DIGITS, ROOT, Server, confirm
 from networks import Network, conv, layer, port
+from onnx_models import Sketch
 
 COMMANDS = ["serve", "tune", "explain", "bench", "run"]
 MANUAL = (ROOT / "docs" / "commands.md").read_text()
@@ -244,8 +245,29 @@ def test_explain_shows_roofline_floors(gpu, tmp_path):
     assert "floors add up to 20.19 us, at 1.0 TFLOP/s and 100 GB/s" in table
 
 
+@pytest.mark.parametrize(
+    ("part", "read", "written"),
+    [
+        (lambda g, x: g.Sigmoid(g.Slice(x, [3], [4], [1])), 64, 64),
+        (lambda g, x: g.Mul(*g.Split(x, axis=1, num_outputs=2, outputs=2)), 1024, 512),
+        (lambda g, x: g.Mul(x, x), 1024, 1024),
+        (lambda g, x: g.Expand(g.Slice(x, [0], [1], [2]), [1, 16, 8, 8]), 128, 1024),
+        (lambda g, x: g.ReduceMax(g.Slice(x, [0], [4], [1]), [1]), 256, 64),
+    ],
+    ids=["a channel", "two halves", "read twice", "broadcast", "reduced"],
+)
+def test_explain_counts_only_the_bytes_of_a_slice(convd, tmp_path, part, read, written):
+    g = Sketch()
+    model = g.save(tmp_path / "m.onnx", part(g, g.input("N", 16, 8, 8)))
+    options = ["--tuning", "heuristic", "--precision", "fp32", "--batches", 3]
+    (plan,) = results(convd, "explain", model, *options)
+    assert plan["layers"][0]["bytes"] == 3 * 4 * (read + written)
+
+
 def test_explain_invents_no_floors(convd, tiny):
-    (plan,) = results(convd, "explain", tiny, "--tuning", "heuristic", "--device", "cpu")
+    options = [tiny, "--tuning", "heuristic", "--device", "cpu"]
+    assert "peak rates are unknown" in convd.run("explain", *options).stdout
+    (plan,) = results(convd, "explain", *options)
     assert (plan["total_floor_us"], plan["peak_tflops"]) == (None, None)
     assert all((row["floor_us"], row["bound"]) == (None, None) for row in plan["layers"])
 
