@@ -48,7 +48,8 @@ static int rename_repeats(cvd_graph *graph, holder *holders)
 
 cvd_status cvd_graph_separate_names(cvd_graph *graph, cvd_error *err)
 {
-    holder *holders = calloc((size_t)graph->input_count + graph->layer_count + 1, sizeof *holders);
+    holder *holders =
+        calloc((size_t)(graph->input_count + graph->layer_count) + 1, sizeof *holders);
     int renamed = holders ? 1 : -1;
     while (renamed > 0) /* a new name may be taken too */
         renamed = rename_repeats(graph, holders);
