@@ -237,6 +237,15 @@ static double walked_elements(const cvd_step *step, const cvd_node *node, const 
     return node->operation.op == CVD_OP_RESAMPLE ? count * node->operation.taps : count;
 }
 
+static bool reads_one_place_twice(const cvd_node *node)
+{
+    const cvd_nest *nest = &node->operation.nest;
+    const cvd_walk *a = &nest->operands[0], *b = &nest->operands[1];
+    return nest->operand_count == 2 && !a->in_weights && !b->in_weights &&
+           node->inputs[0] == node->inputs[1] && !memcmp(&a->start, &b->start, sizeof a->start) &&
+           !memcmp(a->steps, b->steps, (size_t)nest->rank * sizeof *a->steps);
+}
+
 static double elements_read(const cvd_step *step, int value)
 {
     const double all = (double)cvd_view_elements(&step->values[value].view);
@@ -246,7 +255,7 @@ static double elements_read(const cvd_step *step, int value)
         for (int i = 0; nest->operand_count == 0 && i < node->input_count; i++)
             if (node->inputs[i] == value)
                 return all;
-        for (int i = 0; i < nest->operand_count; i++)
+        for (int i = 0; i < nest->operand_count - reads_one_place_twice(node); i++)
             if (!nest->operands[i].in_weights && node->inputs[cvd_nest_input(nest, i)] == value)
                 count += walked_elements(step, node, &nest->operands[i]);
     }

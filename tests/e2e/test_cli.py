@@ -250,7 +250,7 @@ def test_explain_shows_roofline_floors(gpu, tmp_path):
     [
         (lambda g, x: g.Sigmoid(g.Slice(x, [3], [4], [1])), 64, 64),
         (lambda g, x: g.Mul(*g.Split(x, axis=1, num_outputs=2, outputs=2)), 1024, 512),
-        (lambda g, x: g.Mul(x, x), 1024, 1024),
+        (lambda g, x: g.Mul(*[g.Slice(x, [0], [4], [1])] * 2), 256, 256),
         (lambda g, x: g.Expand(g.Slice(x, [0], [1], [2]), [1, 16, 8, 8]), 128, 1024),
         (lambda g, x: g.ReduceMax(g.Slice(x, [0], [4], [1]), [1]), 256, 64),
     ],
