@@ -112,8 +112,8 @@ cvd_status cvd_prediction_add_file(cvd_prediction *p, int input, const char *nam
     return CVD_OK;
 }
 
-/* Not a text field, a button, or a file that was not chosen. A file that convd cannot read counts,
- * since passing over it would give its row to the next. */
+/* Not a text field, a button, or a file that was not chosen. Binary data that convd cannot read
+ * counts, since passing over it would give its row to the next file. */
 static bool is_file(const cvd_form_part *part)
 {
     return part->filename[0] || cvd_sample_format(part->bytes, part->length) ||
@@ -127,9 +127,11 @@ static cvd_status add_part(cvd_prediction *p, const char *field, const cvd_form_
     if (!is_file(part))
         return CVD_OK;
     for (int input = 0; input < graph->input_count; input++)
-        if (graph->input_count == 1 || strcmp(field, graph->inputs[input].name) == 0)
-            return cvd_prediction_add_file(p, input, part->filename, part->bytes, part->length,
-                                           err);
+        if (graph->input_count == 1 || strcmp(field, graph->inputs[input].name) == 0) {
+            const cvd_status status =
+                cvd_prediction_add_file(p, input, part->filename, part->bytes, part->length, err);
+            return status && !part->filename[0] ? cvd_wrap(err, "field \"%s\"", field) : status;
+        }
     return cvd_fail(err, CVD_EINVAL,
                     "the form has a field \"%s\", expected an input's name such as \"%s\"", field,
                     graph->inputs[0].name);

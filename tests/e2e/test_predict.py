@@ -154,7 +154,12 @@ REFUSED = {
     "too many": ("logits", form(*[ONE] * 4), "", "at most 3 (--max-batch)"),
     "too many rows": ("logits", npy(BATCH), "", "room for 3"),
     "a bad second file": ("logits", form(ONE, ('filename="b.gif"', b"GIF89a")), "", "b.gif: this"),
-    "a bad file with no name": ("logits", form(("name=f", WEBP), ONE), "", "a WebP image"),
+    "a bad file with no name": (
+        "logits",
+        form(("name=f", WEBP), ONE),
+        "",
+        'field "f": this is a WebP',
+    ),
     "a bad top": ("logits", FILES[0], "?top=-1", "top"),
     "a bare body for two inputs": ("pair", FILES[0], "", "multipart form"),
     "a wrong field": ("pair", form(('name="w"', FILES[0])), "", 'field "w"'),
