@@ -21,6 +21,15 @@ def refusal(convd, path, *options):
     return convd.run("tune", path, *options, status=1).stderr
 
 
+def assert_converted_model_agrees(convd, tmp_path, case, x, **tolerance):
+    convd.run("convert", case.path, tmp_path / "m.json")
+    np.save(tmp_path / "x.npy", case.inputs[x])
+    options = [*QUICKLY, "--precision", "fp32", "--output", tmp_path]
+    convd.run("run", tmp_path / "m.json", tmp_path / "x.npy", *options)
+    for name, expected in case.expected.items():
+        np.testing.assert_allclose(np.load(tmp_path / f"{name}.npy"), expected, **tolerance)
+
+
 def save_externally(model, path, **options):
     onnx.save(model, path, save_as_external_data=True, size_threshold=0, **options)
 
@@ -303,12 +312,7 @@ def test_a_node_may_have_a_name_that_convd_gives_to_something_else(convd, tmp_pa
     steps = [name for row in plan["layers"] for name in row["layer"].split("+")]
     assert len({x, *steps}) == 1 + len(steps)
 
-    convd.run("convert", case.path, tmp_path / "m.json")
-    np.save(tmp_path / "x.npy", case.inputs[x])
-    options = [*QUICKLY, "--precision", "fp32", "--output", tmp_path]
-    convd.run("run", tmp_path / "m.json", tmp_path / "x.npy", *options)
-    for name, expected in case.expected.items():
-        np.testing.assert_allclose(np.load(tmp_path / f"{name}.npy"), expected, atol=1e-4)
+    assert_converted_model_agrees(convd, tmp_path, case, x, atol=1e-4)
 
 
 def test_convert_keeps_infinite_constants(convd, tmp_path):
@@ -317,12 +321,7 @@ def test_convert_keeps_infinite_constants(convd, tmp_path):
     masked = g.Softmax(g.Add(x, [0, -np.inf, 0, -np.inf]))
     padded = g.Pad(x, [0, 1, 0, 1], -np.inf)
     case = g.case(tmp_path / "m.onnx", masked, padded, g.Where(g.Less(x, 0.0), np.inf, x))
-    convd.run("convert", case.path, tmp_path / "m.json")
-    np.save(tmp_path / "x.npy", case.inputs[x])
-    options = [*QUICKLY, "--precision", "fp32", "--output", tmp_path]
-    convd.run("run", tmp_path / "m.json", tmp_path / "x.npy", *options)
-    for name, expected in case.expected.items():
-        np.testing.assert_allclose(np.load(tmp_path / f"{name}.npy"), expected, rtol=1e-5)
+    assert_converted_model_agrees(convd, tmp_path, case, x, rtol=1e-5)
 
 
 @pytest.mark.parametrize("channels_last", [False, True])
