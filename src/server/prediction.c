@@ -120,21 +120,26 @@ static bool is_file(const cvd_form_part *part)
            memchr(part->bytes, '\0', part->length);
 }
 
-static cvd_status add_part(cvd_prediction *p, const char *field, const cvd_form_part *part,
-                           cvd_error *err)
+static cvd_status find_input(const cvd_graph *graph, const char *field, int *input, cvd_error *err)
 {
-    const cvd_graph *graph = p->model->graph;
-    if (!is_file(part))
-        return CVD_OK;
-    for (int input = 0; input < graph->input_count; input++)
-        if (graph->input_count == 1 || strcmp(field, graph->inputs[input].name) == 0) {
-            const cvd_status status =
-                cvd_prediction_add_file(p, input, part->filename, part->bytes, part->length, err);
-            return status && !part->filename[0] ? cvd_wrap(err, "field \"%s\"", field) : status;
-        }
+    for (*input = 0; *input < graph->input_count; ++*input)
+        if (graph->input_count == 1 || strcmp(field, graph->inputs[*input].name) == 0)
+            return CVD_OK;
     return cvd_fail(err, CVD_EINVAL,
                     "the form has a field \"%s\", expected an input's name such as \"%s\"", field,
                     graph->inputs[0].name);
+}
+
+static cvd_status add_part(cvd_prediction *p, const char *field, const cvd_form_part *part,
+                           cvd_error *err)
+{
+    if (!is_file(part))
+        return CVD_OK;
+    int input;
+    CVD_TRY(find_input(p->model->graph, field, &input, err));
+    const cvd_status status =
+        cvd_prediction_add_file(p, input, part->filename, part->bytes, part->length, err);
+    return status && !part->filename[0] ? cvd_wrap(err, "field \"%s\"", field) : status;
 }
 
 static cvd_status add_field(cvd_prediction *p, const cvd_form_part *field, cvd_error *err)
