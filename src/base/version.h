@@ -1,4 +1,4 @@
 /* version.h: the release that this source builds. */
 #pragma once
 
-#define CVD_VERSION "0.1.0"
+#define CVD_VERSION "0.2.0"

@@ -78,6 +78,13 @@ const cvd_option cvd_options[] = {
     {"allow-shared-memory", NULL, "let callers pass tensors in shared memory", NULL,
      cvd_parse_switch, PROCESS(serve.allow_shared_memory), .form = CVD_FORM_SWITCH,
      .commands = SERVE},
+    {"allow-origin", "ORIGIN", "a web page's origin that may call the server; * for any", NULL,
+     cvd_parse_item, PROCESS(serve.allowed_origins), .form = CVD_FORM_REPEATED, .commands = SERVE},
+    {"allow-host", "NAME", "a name by which a loopback port may be called; * for any", NULL,
+     cvd_parse_item, PROCESS(serve.allowed_hosts), .form = CVD_FORM_REPEATED, .commands = SERVE},
+    {"skip-broken-models", NULL, "serve the models that load, and list the rest as unavailable",
+     NULL, cvd_parse_switch, PROCESS(serve.skip_broken_models), .form = CVD_FORM_SWITCH,
+     .commands = SERVE},
     {"grace-period", "TIME", "how long to go on serving once readiness fails", "0",
      cvd_parse_duration, PROCESS(serve.grace_ns), .form = CVD_FORM_SINGLE, .commands = SERVE},
     {"drain-timeout", "TIME", "how long accepted requests then have to finish", "25s",
@@ -128,6 +135,9 @@ const cvd_option cvd_options[] = {
      .choices = "int8 fp8"},
     {"input-shape", "NAME=CxHxW", "an input's shape; repeat it to serve several", NULL,
      cvd_parse_item, MODEL(input_shapes), .form = CVD_FORM_REPEATED, .commands = LOADERS},
+    {"preprocess", "PRESET", "imagenet, unit, signed, raw, caffe, yolo or yolox", NULL,
+     cvd_parse_preprocessing, MODEL(preprocessing.preset), .form = CVD_FORM_SINGLE,
+     .commands = LOADERS, .choices = "imagenet unit signed raw caffe yolo yolox"},
     {"resize", "RULE", "fits a photograph by stretch (the default), crop, pad or none", NULL,
      cvd_parse_preprocessing, MODEL(preprocessing.resize), .form = CVD_FORM_SINGLE,
      .commands = LOADERS, .choices = "stretch crop pad none"},
@@ -137,14 +147,18 @@ const cvd_option cvd_options[] = {
     {"pad-value", "N", "the pixel value, 0 to 255, that pad fills with (default: 0)", NULL,
      cvd_parse_preprocessing, MODEL(preprocessing.pad_value), .form = CVD_FORM_SINGLE,
      .commands = LOADERS},
+    {"pad-align", "PLACE", "center (the default) or corner: where pad puts the picture", NULL,
+     cvd_parse_preprocessing, MODEL(preprocessing.pad_align), .form = CVD_FORM_SINGLE,
+     .commands = LOADERS, .choices = "center corner"},
     {"interpolation", "FILTER", "bilinear (the default), bicubic or lanczos", NULL,
      cvd_parse_preprocessing, MODEL(preprocessing.interpolation), .form = CVD_FORM_SINGLE,
      .commands = LOADERS, .choices = "bilinear bicubic lanczos"},
     {"channel-order", "ORDER", "rgb (the default) or bgr: what the network takes", NULL,
      cvd_parse_preprocessing, MODEL(preprocessing.channel_order), .form = CVD_FORM_SINGLE,
      .commands = LOADERS, .choices = "rgb bgr"},
-    {"scale", "X", "multiplies pixels (default: 1/255)", NULL, cvd_parse_preprocessing,
-     MODEL(preprocessing.scale), .form = CVD_FORM_SINGLE, .commands = LOADERS},
+    {"scale", "X", "multiplies pixels (default: the preset's, or 1/255)", NULL,
+     cvd_parse_preprocessing, MODEL(preprocessing.scale), .form = CVD_FORM_SINGLE,
+     .commands = LOADERS},
     {"mean", "X,Y,Z", "is then subtracted; one number, or one per channel", NULL,
      cvd_parse_preprocessing, MODEL(preprocessing.mean), .form = CVD_FORM_JOINED,
      .commands = LOADERS},
@@ -174,7 +188,7 @@ const cvd_option cvd_options[] = {
 const size_t cvd_option_count = CVD_COUNT(cvd_options);
 
 static_assert(CVD_COUNT(cvd_options) <= CVD_MAX_OPTIONS,
-              "cvd_option_target.seen has a bit for each");
+              "cvd_option_target.seen has a place for each");
 
 cvd_option_word cvd_option_spell(const cvd_option *option, cvd_spelling spelling)
 {
@@ -217,9 +231,9 @@ cvd_status cvd_option_set(cvd_option_target *target, const cvd_option *option, c
     if (!owner)
         return CVD_OK;
     void *field = owner + option->offset;
-    const uint64_t bit = UINT64_C(1) << (option - cvd_options);
-    if (option->form == CVD_FORM_REPEATED && !(target->seen & bit))
+    bool *seen = &target->seen[option - cvd_options];
+    if (option->form == CVD_FORM_REPEATED && !*seen)
         ((cvd_text_list *)field)->count = 0;
-    target->seen |= bit;
+    *seen = true;
     return option->parse(field, text, option, err);
 }

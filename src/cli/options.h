@@ -29,7 +29,7 @@ struct cvd_option {
     bool is_path; /* relative to the configuration file if it is given there */
 };
 
-enum { CVD_MAX_OPTIONS = 64 };
+enum { CVD_MAX_OPTIONS = 128 };
 
 extern const cvd_option cvd_options[];
 extern const size_t cvd_option_count;
@@ -53,9 +53,9 @@ cvd_option_word cvd_option_nearest(const char *typo, cvd_spelling spelling);
 
 /* Sets options from one source. The source's first value for a list replaces the list. */
 typedef struct {
-    cvd_settings *settings;    /* NULL to pass over the options that are not per model */
-    cvd_model_settings *model; /* takes those that are */
-    uint64_t seen;             /* a bit for each row of the table; starts as 0 */
+    cvd_settings *settings;     /* NULL to pass over the options that are not per model */
+    cvd_model_settings *model;  /* takes those that are */
+    bool seen[CVD_MAX_OPTIONS]; /* by row of the table; starts zeroed */
 } cvd_option_target;
 
 /* The text must outlive the settings. */

@@ -99,7 +99,8 @@ typedef struct {
     const char *metrics_listen, *token_file, *tls_cert, *tls_key;
     int64_t grace_ns, drain_ns, watchdog_ns, transfer_timeout_ns, slow_request_ns;
     int io_threads;
-    bool allow_model_control, allow_shared_memory, json_logs;
+    cvd_text_list allowed_origins, allowed_hosts;
+    bool allow_model_control, allow_shared_memory, skip_broken_models, json_logs;
 } cvd_serve_settings;
 
 typedef struct cvd_kept_text cvd_kept_text;

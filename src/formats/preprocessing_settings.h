@@ -5,8 +5,8 @@
 
 /* As typed; NULL for those that are not given. */
 typedef struct {
-    const char *scale, *mean, *std, *channel_order;
-    const char *resize, *crop_fraction, *pad_value, *interpolation;
+    const char *preset, *scale, *mean, *std, *channel_order;
+    const char *resize, *crop_fraction, *pad_value, *pad_align, *interpolation;
 } cvd_preprocessing_texts;
 
 /* Checks all that can be checked without a model. An error quotes the value and gives the rule. */

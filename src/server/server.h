@@ -26,6 +26,8 @@ typedef struct {
     int64_t retirement_ns; /* for which unfinished uploads may hold a replaced instance */
     int io_threads;        /* 0 for as many as suit the machine */
     bool allow_shared_memory;
+    const char *const *allowed_origins, *const *allowed_hosts; /* "*" stands for any */
+    size_t allowed_origin_count, allowed_host_count;
 
     /* For the repository's routes, which are off if it is NULL. It publishes or withdraws
      * models[index], on a thread of the server's, and may take its time. */

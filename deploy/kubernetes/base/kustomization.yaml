@@ -14,7 +14,7 @@ resources:
 images:
   - name: convd
     newName: registry.example.com/convd # yours, built with --target slim
-    newTag: 0.1.0-slim
+    newTag: 0.2.0-slim
 
 # The Job and the Deployment share these, so that what is tuned is what is served.
 configMapGenerator:

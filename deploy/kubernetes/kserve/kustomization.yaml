@@ -5,4 +5,4 @@ resources: [serving-runtime.yaml, inference-service.yaml]
 images:
   - name: convd
     newName: registry.example.com/convd # yours, built with --target slim
-    newTag: 0.1.0-slim
+    newTag: 0.2.0-slim
