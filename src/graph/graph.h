@@ -55,6 +55,10 @@ static inline bool cvd_port_reverses_bytes(const cvd_port *input)
     return input->preprocessing.order == CVD_ORDER_BGR && !input->integer;
 }
 
+/* Fails if the input must refuse photographs and UINT8 data, because nobody has said what numbers
+ * the network expects for them. The error lists the options that say so. */
+cvd_status cvd_port_check_pixels(const cvd_port *input, cvd_error *err);
+
 typedef struct {
     cvd_tensor *tensors;
     cvd_layer *layers; /* each comes after the layers that it reads */

@@ -2,6 +2,7 @@
 
 const char *const cvd_resize_names[] = {"stretch", "crop", "pad", "none"};
 const char *const cvd_interpolation_names[] = {"bilinear", "bicubic", "lanczos"};
+const char *const cvd_pad_align_names[] = {"center", "corner"};
 const char *const cvd_channel_order_names[] = {"rgb", "bgr"};
 
 const cvd_preprocessing cvd_default_preprocessing = {

@@ -18,11 +18,22 @@ typedef enum {
     CVD_INTERPOLATION_COUNT
 } cvd_interpolation;
 
+/* Where CVD_RESIZE_PAD puts the picture: in the middle, or in the top left corner. */
+typedef enum { CVD_ALIGN_CENTER, CVD_ALIGN_CORNER, CVD_PAD_ALIGN_COUNT } cvd_pad_align;
+
+/* Where an input's scale, mean and std come from. */
+typedef enum {
+    CVD_RANGE_DEFAULT, /* the model's format, or the input's type */
+    CVD_RANGE_GIVEN,   /* a preset, an option or a key */
+    CVD_RANGE_UNKNOWN  /* nowhere, so the input takes no pixels */
+} cvd_pixel_range;
+
 typedef enum { CVD_ORDER_RGB, CVD_ORDER_BGR, CVD_CHANNEL_ORDER_COUNT } cvd_channel_order;
 
 /* As settings and replies spell them. */
 extern const char *const cvd_resize_names[CVD_RESIZE_COUNT];
 extern const char *const cvd_interpolation_names[CVD_INTERPOLATION_COUNT];
+extern const char *const cvd_pad_align_names[CVD_PAD_ALIGN_COUNT];
 extern const char *const cvd_channel_order_names[CVD_CHANNEL_ORDER_COUNT];
 
 enum { CVD_COLOURS = 3 };
@@ -35,7 +46,9 @@ typedef struct {
     cvd_interpolation interpolation;
     double crop_fraction;
     int pad_value;
+    cvd_pad_align pad_align;
     cvd_channel_order order;
+    cvd_pixel_range range;
     double scale, mean[CVD_COLOURS], std[CVD_COLOURS]; /* in the network's channel order */
 } cvd_preprocessing;
 

@@ -38,8 +38,9 @@ const cvd_model *cvd_file_tensor_choose_shape(const cvd_model *first, const cvd_
     return chosen;
 }
 
-cvd_status cvd_file_tensor_write(cvd_request *request, const cvd_graph *graph, int input,
-                                 const cvd_text *elements, int64_t count, cvd_error *err)
+cvd_status cvd_file_tensor_decode(cvd_request *request, const cvd_graph *graph, int input,
+                                  const cvd_text *elements, int64_t count,
+                                  cvd_checkpoint checkpoint, cvd_error *err)
 {
     if (elements->failed)
         return cvd_fail(err, CVD_ENOMEM, "out of host memory");
@@ -48,6 +49,7 @@ cvd_status cvd_file_tensor_write(cvd_request *request, const cvd_graph *graph, i
         (size_t)(cvd_shape_elements(shape) / (graph->batched ? 1 : count)) * sizeof(float);
     size_t offset = 0;
     for (int64_t i = 0; i < count; i++) {
+        CVD_TRY(cvd_checkpoint_pass(checkpoint, err));
         uint32_t length;
         cvd_sample sample = {0};
         const bool failed = take_element(elements, &offset, &length, err) ||

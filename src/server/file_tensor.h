@@ -2,12 +2,22 @@
 #pragma once
 
 #include "engine/request.h"
+#include "server/checkpoint.h"
 #include "server/envelope.h"
 
 /* For an envelope whose inputs are all files: the shape that suits each one's first file best. */
 const cvd_model *cvd_file_tensor_choose_shape(const cvd_model *first, const cvd_envelope *envelope);
 
 /* Decodes the elements, each after its length in four little-endian bytes, into one input of a
- * request. There must be exactly `count`, each of one item. */
-cvd_status cvd_file_tensor_write(cvd_request *request, const cvd_graph *graph, int input,
-                                 const cvd_text *elements, int64_t count, cvd_error *err);
+ * request. There must be exactly `count`, each of one item. The checkpoint is passed before each.
+ */
+cvd_status cvd_file_tensor_decode(cvd_request *request, const cvd_graph *graph, int input,
+                                  const cvd_text *elements, int64_t count,
+                                  cvd_checkpoint checkpoint, cvd_error *err);
+
+static inline cvd_status cvd_file_tensor_write(cvd_request *request, const cvd_graph *graph,
+                                               int input, const cvd_text *elements, int64_t count,
+                                               cvd_error *err)
+{
+    return cvd_file_tensor_decode(request, graph, input, elements, count, (cvd_checkpoint){0}, err);
+}

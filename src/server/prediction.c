@@ -23,6 +23,7 @@ struct cvd_prediction {
     const cvd_model *first_shape, *model;
     int max_rows;
     int64_t top;
+    cvd_checkpoint checkpoint;
     file *files; /* in the order given */
     size_t file_count;
     cvd_envelope envelope;
@@ -60,6 +61,11 @@ void cvd_prediction_destroy(cvd_prediction *prediction)
     free(prediction);
 }
 
+void cvd_prediction_set_checkpoint(cvd_prediction *prediction, cvd_checkpoint checkpoint)
+{
+    prediction->checkpoint = checkpoint;
+}
+
 /* A row is one item of a batched input, and all the items of a fixed one. */
 static int64_t items_per_row(const cvd_port *input)
 {
@@ -90,6 +96,7 @@ static cvd_status refuse_file(const cvd_prediction *p, const file *f, cvd_error 
 cvd_status cvd_prediction_add_file(cvd_prediction *p, int input, const char *name,
                                    const void *bytes, size_t length, cvd_error *err)
 {
+    CVD_TRY(cvd_checkpoint_pass(p->checkpoint, err));
     choose_shape(p, input, bytes, length);
     const cvd_graph *graph = p->model->graph;
     const int64_t most_items = p->max_rows * items_per_row(&graph->inputs[input]);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "engine/request.h"
+#include "server/checkpoint.h"
 #include "server/envelope.h"
 
 typedef struct cvd_prediction cvd_prediction;
@@ -15,6 +16,9 @@ enum { CVD_DEFAULT_TOP = 5 };
 cvd_status cvd_prediction_create(cvd_prediction **out, const cvd_model *model, int max_rows,
                                  int64_t top, cvd_error *err);
 void cvd_prediction_destroy(cvd_prediction *prediction); /* accepts NULL */
+
+/* The checkpoint is passed before each file is decoded. */
+void cvd_prediction_set_checkpoint(cvd_prediction *prediction, cvd_checkpoint checkpoint);
 
 /* These two decode, and keep none of the bytes. A file's name may be empty. A body is one file or
  * a multipart form of them. After a failure the prediction can only be destroyed. */
