@@ -6,6 +6,7 @@
 #include "cli/values.h"
 #include "engine/plan.h"
 #include "formats/json.h"
+#include "formats/labels.h"
 #include "formats/onnx/onnx.h"
 #include "formats/pbtxt.h"
 #include "formats/text_file.h"
@@ -365,4 +366,13 @@ cvd_status cvd_model_folder_read(cvd_model_settings *model, cvd_settings *texts,
     }
     cJSON_Delete(config);
     return status ? status : cvd_settings_keep(texts, &model->path, err, "%s", file.text);
+}
+
+cvd_status cvd_model_folder_apply(cvd_model *model, const cvd_model_settings *wanted,
+                                  cvd_error *err)
+{
+    for (size_t i = 0; i < wanted->label_files.count; i++)
+        CVD_TRY(cvd_labels_load_for_output(model, wanted->labelled_outputs.items[i],
+                                           wanted->label_files.items[i], err));
+    return CVD_OK;
 }

@@ -27,8 +27,9 @@ void cvd_model_destroy(cvd_model *model)
 const char *cvd_model_label(const cvd_model *model, int output, int64_t row_elements, int64_t index)
 {
     const cvd_labels *own = &model->output_labels[output];
-    const cvd_labels *labels = own->count > 0 ? own : &model->labels;
-    return labels->count == row_elements ? labels->names[index] : NULL;
+    if (own->count > 0)
+        return index < own->count && *own->names[index] ? own->names[index] : NULL;
+    return model->labels.count == row_elements ? model->labels.names[index] : NULL;
 }
 
 void cvd_model_list_shapes(const cvd_model *model, cvd_text *out)

@@ -25,7 +25,8 @@ typedef struct cvd_model {
 
 void cvd_model_destroy(cvd_model *model); /* accepts NULL and a half-built model */
 
-/* NULL unless the output has a label for each element of a row. */
+/* NULL if there is none. An output's own labels may be of any number, with empty ones among them,
+ * while the model's count only if there is one for each element of a row. */
 const char *cvd_model_label(const cvd_model *model, int output, int64_t row_elements,
                             int64_t index);
 

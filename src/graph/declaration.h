@@ -1,0 +1,18 @@
+/* declaration.h: how a model's configuration presents an input or output to callers, where that
+ * differs from what the model's file says. Plain data; a zeroed one changes nothing. */
+#pragma once
+
+#include "graph/shape.h"
+
+typedef enum { CVD_FORMAT_UNSTATED, CVD_FORMAT_NHWC, CVD_FORMAT_NCHW } cvd_image_format;
+
+typedef struct {
+    /* Requests and replies have `shape`, which holds the port's elements in row-major order. At
+     * most one axis is CVD_BATCH, and without such an axis it holds one row. */
+    bool reshaped;
+    cvd_shape shape;
+    bool one_row; /* metadata shows 1 for the batch axis, which the file leaves open */
+    bool half;    /* FP16 in place of FP32 */
+    cvd_image_format format;
+    int position; /* in the configuration's list, from 1; 0 if it is not listed */
+} cvd_declaration;
