@@ -6,7 +6,6 @@
 #include "cli/repository.h"
 #include "cpu/cpu.h"
 #include "engine/plan.h"
-#include "formats/labels.h"
 #include "formats/load.h"
 #include "tune/record.h"
 
@@ -67,10 +66,8 @@ static cvd_status load_file(cvd_model **out, const cvd_model_settings *wanted, c
         model->version = wanted->version;
         if (wanted->parameters && !(model->parameters = strdup(wanted->parameters)))
             return cvd_fail(err, CVD_ENOMEM, "load a model: out of host memory");
-        for (size_t i = 0; i < wanted->label_files.count; i++)
-            if (cvd_labels_load_for_output(model, wanted->labelled_outputs.items[i],
-                                           wanted->label_files.items[i], err))
-                return cvd_model_wrap(model, err);
+        if (cvd_model_folder_apply(model, wanted, err))
+            return cvd_model_wrap(model, err);
         if (cvd_model_quantise(model, wanted, err))
             return cvd_model_wrap(model, err);
     } while ((model = model->next_shape));
