@@ -21,7 +21,9 @@ typedef struct {
     _Atomic int64_t version; /* of what was published last */
     atomic_bool unloaded;
     atomic_int undecoded; /* requests whose bodies wait for a decoder */
-    cvd_lane decoder_lane;
+    cvd_lane decoder_lane, helper_lane;
+    _Atomic int64_t held_bytes;      /* its requests' part of the transfer memory */
+    _Atomic int64_t unencoded_bytes; /* the part of that in results that wait for a helper */
     cvd_stats *stats;
     pthread_mutex_t lock;   /* guards the two below */
     cvd_instance *instance; /* NULL until it is published, and while it is unloaded */

@@ -46,7 +46,7 @@ static cvd_status open_service(cvd_service *service, const cvd_server_options *o
     cvd_keyring_replace(&service->keyring, options->tokens);
     cvd_links_init(&service->links, options->transfer_timeout_ns);
     CVD_TRY(cvd_catalog_fill(&service->catalog, options->models, options->model_count, err));
-    CVD_TRY(cvd_gate_create(&service->gate, CVD_MAX_TRANSFER_MEMORY_BYTES, err));
+    CVD_TRY(cvd_gate_create(&service->gate, options->transfer_memory_bytes, err));
     CVD_TRY(cvd_crew_create(&service->helpers, "convd-helper", io_thread_count(options), err));
     CVD_TRY(cvd_crew_create(&service->decoders, "convd-decoder",
                             (int)cvd_min(cvd_core_count(), CVD_MAX_DECODERS), err));

@@ -23,8 +23,9 @@ typedef struct {
     int device_count;
     cvd_tuner *tuner;
     int64_t transfer_timeout_ns, watchdog_ns, slow_request_ns; /* 0 turns each off */
-    int64_t retirement_ns; /* for which unfinished uploads may hold a replaced instance */
-    int io_threads;        /* 0 for as many as suit the machine */
+    int64_t retirement_ns;         /* for which unfinished uploads may hold a replaced instance */
+    int io_threads;                /* 0 for as many as suit the machine */
+    int64_t transfer_memory_bytes; /* for uploads, results and replies together */
     bool allow_shared_memory;
     const char *const *allowed_origins, *const *allowed_hosts; /* "*" stands for any */
     size_t allowed_origin_count, allowed_host_count;

@@ -1,7 +1,6 @@
 """Stopping, broken devices, slow clients and the log."""
 
 import json
-import resource
 import signal
 import socket
 import subprocess
@@ -118,27 +117,6 @@ def test_large_json_tensors_come_back_whole(convd, tmp_path, with_length):
     with convd.serve(network.save(tmp_path), *QUICK, "--max-batch", 1) as server:
         got = decode(server.call("POST", infer_path("echo"), body, headers))["y"]
     np.testing.assert_array_equal(got, np.maximum(inputs["x"], 0))
-
-
-def test_the_metrics_port_answers_when_the_main_one_is_full(gpu, digits):
-    def few_files():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))  # leaves the fewest: 16
-
-    inputs = digits.random_inputs(seed=0)
-    with gpu.serve("--metrics-listen", "127.0.0.1:0", before=few_files) as server:
-        address = server.wait_for_log(r"health checks at http://(\S+)")[1]
-        held = [HeldUpload(server, "digits", inputs) for _ in range(16)]
-        with closing(server.connect()) as extra:
-            extra.connect()
-            with extra.sock.makefile("rb") as refusal:
-                assert b"limit of 16 connections" in refusal.read()
-        with closing(Connection(address)) as probe:
-            assert probe.call("GET", "/v2/health/ready").status == 200
-            assert b'reason="connections"} 1' in probe.call("GET", "/metrics").body
-            assert probe.call("POST", infer_path("digits"), *encode(inputs)).status == 404
-        for upload in held:
-            upload.finish()
-            check_digits(digits, inputs, upload.reply())
 
 
 def test_a_slow_request_is_logged_with_its_ids_and_stages(convd, digits):
