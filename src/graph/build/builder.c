@@ -245,6 +245,8 @@ cvd_array *cvd_build_input(cvd_builder *b, const char *name, const cvd_shape *sh
     port->integer = uint8;
     if (uint8)
         port->preprocessing.scale = 1;
+    else
+        port->preprocessing.range = CVD_RANGE_UNKNOWN;
     for (int64_t c = 0; uint8 && c < place.tensor.dims[1]; c++)
         port->pixel_gain[c] = 1;
     return input;
