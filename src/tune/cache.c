@@ -2,29 +2,33 @@
  * from a read-only folder nor over a network file system. */
 #include "tune/cache.h"
 
+#include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "tune/damage.h"
 #include "tune/schema.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { LOCK_WAIT_MS = 5000 };
+enum { LOCK_WAIT_MS = 5000, MOST_MOVES = 8 };
+
+/* With less, a power cut could bring back the journal of a commit, and so undo it. */
+static const char WAIT_FOR_DISK[] = "PRAGMA synchronous = EXTRA";
 
 /* From SQLite's file format. */
 enum { USER_VERSION_OFFSET = 60, APPLICATION_ID_OFFSET = 68, HEADER_BYTES = 72 };
 
 struct cvd_cache {
     char *path;
-    sqlite3 *db; /* NULL until there is a file that may be opened */
+    sqlite3 *db;      /* NULL until there is a file that may be opened */
+    uint64_t version; /* of the file, when it was last looked at */
+    cvd_cache_trouble trouble;
     int wait_ms;
     bool writable;
     bool refused;       /* the file is not this version's to touch */
@@ -81,6 +85,19 @@ const char *cvd_cache_path(const cvd_cache *cache)
 bool cvd_cache_lost_rows(const cvd_cache *cache)
 {
     return cache->lost_rows;
+}
+
+cvd_cache_trouble cvd_cache_take_trouble(cvd_cache *cache)
+{
+    const cvd_cache_trouble trouble = cache->trouble;
+    cache->trouble = CVD_CACHE_READABLE;
+    return trouble;
+}
+
+static void note_trouble(cvd_cache *cache, cvd_cache_trouble trouble)
+{
+    if (trouble > cache->trouble)
+        cache->trouble = trouble;
 }
 
 static void warn(cvd_cache *cache, const char *trouble, const char *cause)
@@ -151,11 +168,15 @@ static bool make_folders(cvd_cache *cache)
 {
     for (char *slash = strchr(cache->path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
-        const bool there =
-            access(cache->path, F_OK) == 0 || mkdir(cache->path, 0777) == 0 || errno == EEXIST;
+        const bool made = access(cache->path, F_OK) != 0 && mkdir(cache->path, 0777) == 0;
+        const int cause = errno;
+        cvd_error ignored; /* a failing disk fails the commit too */
+        if (made)
+            cvd_file_sync_folder(cache->path, &ignored);
+        const bool there = access(cache->path, F_OK) == 0;
         *slash = '/';
         if (!there) {
-            warn(cache, "cannot be given a folder", strerror(errno));
+            warn(cache, "cannot be given a folder", strerror(cause));
             return false;
         }
     }
@@ -190,6 +211,8 @@ static bool connect(cvd_cache *cache, bool creating)
     }
     sqlite3_extended_result_codes(cache->db, 1);
     sqlite3_db_config(cache->db, SQLITE_DBCONFIG_DEFENSIVE, 1, NULL);
+    /* Some builds of SQLite map the file, and would get SIGBUS if it were copied over. */
+    sqlite3_file_control(cache->db, "main", SQLITE_FCNTL_MMAP_SIZE, &(sqlite3_int64){0});
     return true;
 }
 
@@ -200,39 +223,45 @@ static bool has_moved(const cvd_cache *cache)
     return moved;
 }
 
-static bool rename_damaged(const char *path)
+/* What was known of the file lapses when another program writes or replaces it. That includes the
+ * pages that SQLite holds, since it does not notice every file that is copied over this one. */
+static void forget_if_changed(cvd_cache *cache)
 {
-    char aside[PATH_MAX + 32];
-    snprintf(aside, sizeof aside, "%s.corrupt-XXXXXX", path);
-    const int placeholder = mkostemp(aside, O_CLOEXEC);
-    if (placeholder < 0)
-        return false;
-    close(placeholder);
-    if (rename(path, aside) != 0) {
-        unlink(aside);
-        return false;
-    }
-    cvd_log_info("the damaged tuning cache is now %s", aside);
-    return true;
+    const uint64_t version = cvd_file_version(cache->path);
+    if (version == cache->version)
+        return;
+    disconnect(cache);
+    cache->refused = cache->damaged = false;
+    cache->version = version;
 }
 
-/* The folder's lock keeps a second process that saw the damage from moving the new file too. */
+/* Connects to the file that has the name now, and gives a lock that keeps it from being set aside.
+ * The caller releases that after a success. */
+static bool connect_in_place(cvd_cache *cache, bool creating, int *folder_lock)
+{
+    for (int tries = 0; tries < MOST_MOVES; tries++) {
+        forget_if_changed(cache);
+        if (!connect(cache, creating))
+            return false;
+        *folder_lock = cache->exported ? CVD_NO_LOCK : cvd_folder_lock(cache->db, false);
+        if (!has_moved(cache))
+            return true;
+        cvd_folder_unlock(*folder_lock);
+        disconnect(cache);
+    }
+    warn(cache, "cannot be opened", "it is replaced again and again");
+    return false;
+}
+
+/* Another process that saw the damage may have got there first, and its new file must stay. */
 static void set_aside(cvd_cache *cache)
 {
-    const char *path = sqlite3_db_filename(cache->db, "main"); /* with links resolved */
-    char copy[PATH_MAX];
-    snprintf(copy, sizeof copy, "%s", path);
-    const int folder = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    for (int waited_ms = 0; folder >= 0 && waited_ms < LOCK_WAIT_MS; waited_ms += 10) {
-        if (flock(folder, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
-            break;
-        sqlite3_sleep(10);
-    }
-    cache->refused = !has_moved(cache) && !rename_damaged(path);
+    const int folder_lock = cvd_folder_lock(cache->db, true);
+    cache->refused =
+        !has_moved(cache) && !cvd_damage_set_aside(sqlite3_db_filename(cache->db, "main"));
     cache->warned = cache->refused; /* the new file's troubles are news */
     cache->damaged = false;
-    if (folder >= 0)
-        close(folder);
+    cvd_folder_unlock(folder_lock);
     disconnect(cache);
 }
 
@@ -267,6 +296,8 @@ static bool has_tables(cvd_cache *cache, cvd_sql *sql, bool creating)
 static void note_failure(cvd_cache *cache, const cvd_sql *sql, bool writing)
 {
     const int kind = sql->code & 0xff;
+    if (!writing)
+        note_trouble(cache, kind == SQLITE_BUSY ? CVD_CACHE_LOCKED : CVD_CACHE_UNREADABLE);
     /* SQLITE_ERROR: a table or column of this schema version is missing. */
     if (kind == SQLITE_CORRUPT || kind == SQLITE_NOTADB || kind == SQLITE_ERROR) {
         /* What was empty when it was opened may since have become anybody's file. */
@@ -280,14 +311,8 @@ static void note_failure(cvd_cache *cache, const cvd_sql *sql, bool writing)
     }
 }
 
-/* `settings` is NULL for reading. */
-static bool transact(cvd_cache *cache, const char *settings, cvd_transaction *body, void *context)
+static bool run_transaction(cvd_cache *cache, bool writing, cvd_transaction *body, void *context)
 {
-    const bool writing = settings != NULL;
-    if (cache->db && !cache->damaged && has_moved(cache))
-        disconnect(cache);
-    if (!connect(cache, writing))
-        return false;
     if (writing && cache->exported) {
         warn(cache, "cannot be written", "it is an export; give another --cache after it");
         return false;
@@ -295,10 +320,14 @@ static bool transact(cvd_cache *cache, const char *settings, cvd_transaction *bo
     cvd_sql sql = {.db = cache->db};
     sqlite3_busy_timeout(cache->db, cache->busy ? 0 : cache->wait_ms);
     if (writing)
-        cvd_sql_script(&sql, settings);
+        cvd_sql_script(&sql, WAIT_FOR_DISK);
     cvd_sql_script(&sql, writing ? "BEGIN IMMEDIATE" : "BEGIN");
     const bool ran = has_tables(cache, &sql, writing);
+    const uint64_t version = cvd_file_version(cache->path);
     const bool found = ran && body(&sql, context);
+    /* SQLite's locks keep other writers out, but not a program that copies over the file. */
+    if (ran && !writing && cvd_file_version(cache->path) != version && !has_moved(cache))
+        sql = (cvd_sql){cache->db, SQLITE_IOERR, "it changed while it was read"};
     if (ran)
         cvd_sql_script(&sql, "COMMIT");
     if (!sqlite3_get_autocommit(cache->db))
@@ -315,26 +344,52 @@ static bool transact(cvd_cache *cache, const char *settings, cvd_transaction *bo
     return writing ? ran : found;
 }
 
-bool cvd_cache_read(cvd_cache *cache, cvd_transaction *body, void *context)
+static bool transact(cvd_cache *cache, bool writing, cvd_transaction *body, void *context)
 {
-    return transact(cache, NULL, body, context);
+    int folder_lock;
+    if (!connect_in_place(cache, writing, &folder_lock)) {
+        if (!writing && cache->version != 0)
+            note_trouble(cache, CVD_CACHE_UNREADABLE);
+        return false;
+    }
+    const bool done = run_transaction(cache, writing, body, context);
+    if (done && writing)
+        cache->version = cvd_file_version(cache->path);
+    cvd_folder_unlock(folder_lock);
+    return done;
 }
 
-bool cvd_cache_write(cvd_cache *cache, bool durable, cvd_transaction *body, void *context)
+bool cvd_cache_read(cvd_cache *cache, cvd_transaction *body, void *context)
 {
-    const char *settings = durable ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = OFF";
-    if (transact(cache, settings, body, context))
+    return transact(cache, false, body, context);
+}
+
+void cvd_cache_salvage(cvd_cache *cache, cvd_transaction *body, void *context)
+{
+    if (!cache->damaged)
+        return;
+    const int folder_lock = cvd_folder_lock(cache->db, false);
+    cvd_sql sql = cvd_damage_open(cache->path);
+    body(&sql, context);
+    sqlite3_close(sql.db);
+    cvd_folder_unlock(folder_lock);
+}
+
+bool cvd_cache_write(cvd_cache *cache, cvd_transaction *body, void *context)
+{
+    if (transact(cache, true, body, context))
         return true;
     if (!cache->damaged || cache->exported)
         return false;
     set_aside(cache);
-    return transact(cache, settings, body, context);
+    return transact(cache, true, body, context);
 }
 
 static cvd_status open_strictly(cvd_cache **out, const char *path, cvd_error *err)
 {
     CVD_TRY(cvd_cache_create(out, path, true, err));
     (*out)->failure = err;
+    (*out)->version = cvd_file_version((*out)->path);
     return CVD_OK;
 }
 
@@ -351,8 +406,7 @@ cvd_status cvd_cache_use(const char *path, cvd_cache_access access, cvd_transact
     cvd_cache *cache;
     CVD_TRY(open_strictly(&cache, path, err));
     if (connect(cache, access == CVD_CACHE_CREATE))
-        transact(cache, access == CVD_CACHE_READ ? NULL : "PRAGMA synchronous = FULL", body,
-                 context);
+        transact(cache, access != CVD_CACHE_READ, body, context);
     return close_strictly(cache);
 }
 
@@ -363,6 +417,7 @@ cvd_status cvd_cache_compact(const char *path, cvd_error *err)
     if (connect(cache, false)) {
         cvd_sql sql = {.db = cache->db};
         sqlite3_busy_timeout(cache->db, LOCK_WAIT_MS);
+        cvd_sql_script(&sql, WAIT_FOR_DISK);
         cvd_sql_script(&sql, "VACUUM");
         if (sql.code != SQLITE_OK)
             warn(cache, "cannot be compacted", sql.message);

@@ -62,8 +62,10 @@ cvd_status cvd_contests_find(cvd_contests *problems, const cvd_step *step, cvd_c
         goto out_of_memory;
     problem->key = key.data;
     problem->step = *step;
-    for (int i = 0; i < step->node_count; i++)
-        problem->step.nodes[i].weights = problem->step.nodes[i].bias = NULL;
+    for (int i = 0; i < step->node_count; i++) {
+        cvd_node *node = &problem->step.nodes[i];
+        node->weights = node->bias = node->weight_scales = NULL;
+    }
     *out = *link = problem;
     return CVD_OK;
 

@@ -20,7 +20,8 @@ typedef struct cvd_contest {
     bool loaded;           /* the caches have been asked for its results */
     bool due;              /* a miss that the current job has found and not yet raced */
     bool counted;          /* as a race or as a cache hit */
-    struct cvd_contest *next;
+    bool queued;           /* it is among the problems that wait for the store's next commit */
+    struct cvd_contest *next, *next_queued;
 } cvd_contest;
 
 typedef struct cvd_contests cvd_contests;

@@ -11,6 +11,8 @@ typedef struct {
     size_t cache_count;
     bool renews; /* provisional results and plans count as absent */
     cvd_rules rules;
+    cvd_contest *queued;    /* the problems whose results wait for the next commit */
+    int64_t next_commit_ns; /* before then, results are queued */
 } cvd_store;
 
 cvd_status cvd_store_load_rules(cvd_store *store, cvd_error *err);
@@ -22,13 +24,17 @@ bool cvd_store_record_build(const cvd_store *store, int sm_limit);
 /* Lists the problem's candidates, and gives those without an outcome the stored one. */
 cvd_status cvd_store_load_results(const cvd_store *store, cvd_contest *problem, cvd_error *err);
 
-/* Writes the unsaved results in one transaction. False if there are some and they stay unsaved. */
-bool cvd_store_save_results(const cvd_store *store, cvd_contest *problem);
+/* Commits the unsaved results, or queues them if the disk is too slow for a commit per problem.
+ * A failed candidate is never kept waiting. False if a commit failed. */
+bool cvd_store_save_results(cvd_store *store, cvd_contest *problem);
+
+/* Commits the queued results, as every job must before it ends. False if that failed. */
+bool cvd_store_flush(cvd_store *store);
 
 /* The earliest locked plan that is still usable, a firm one if there is any. If true, the caller
  * owns *out. */
 bool cvd_store_load_plan(const cvd_store *store, const cvd_plan_key *key, cvd_schedule *out);
 
 /* Stores the schedule, unless another process has locked a plan first: then that replaces it.
- * False if the cache holds neither. */
-bool cvd_store_lock_plan(const cvd_store *store, const cvd_plan_key *key, cvd_schedule *schedule);
+ * False if the cache holds neither, or the queued results could not be committed before it. */
+bool cvd_store_lock_plan(cvd_store *store, const cvd_plan_key *key, cvd_schedule *schedule);

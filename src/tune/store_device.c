@@ -26,7 +26,8 @@ cvd_status cvd_store_load_rules(cvd_store *store, cvd_error *err)
 {
     cvd_rules_free(&store->rules);
     for (size_t i = store->cache_count; i-- > 0;)
-        cvd_cache_read(store->caches[i], read_rules, store);
+        if (!cvd_cache_read(store->caches[i], read_rules, store))
+            cvd_cache_salvage(store->caches[i], read_rules, store);
     if (store->rules.incomplete)
         return cvd_fail(err, CVD_ENOMEM, "read pins and bans: out of host memory");
     return CVD_OK;
@@ -102,5 +103,5 @@ bool cvd_store_record_build(const cvd_store *store, int sm_limit)
         if (cvd_cache_read(store->caches[i], has_build, &ours))
             return true;
     return store->cache_count > 0 &&
-           cvd_cache_write(store->caches[store->cache_count - 1], false, write_build, &ours);
+           cvd_cache_write(store->caches[store->cache_count - 1], write_build, &ours);
 }

@@ -26,8 +26,12 @@ typedef struct {
 
 enum { ID, HASH, SECONDS, FIRST_SECONDS, PROVISIONAL, RULES }; /* columns */
 
+/* A merge or another model's race may since have shown that one of a plan's candidates is faulty.
+ */
 static const char select_plans[] =
     "SELECT id, hash, seconds, first_seconds, provisional, rules " PLANS_OF_KEY
+    "AND NOT EXISTS (SELECT 1 FROM plan_steps JOIN results USING (problem, algorithm, revision, "
+    "config) WHERE plan = plans.id AND status IN ('wrong', 'crashed')) "
     "ORDER BY provisional, id";
 
 static const char delete_provisional_plans[] = "DELETE " PLANS_OF_KEY "AND provisional";
@@ -197,16 +201,17 @@ static bool adopt_or_write_plan(cvd_sql *sql, void *context)
     return true;
 }
 
-bool cvd_store_lock_plan(const cvd_store *store, const cvd_plan_key *key, cvd_schedule *schedule)
+bool cvd_store_lock_plan(cvd_store *store, const cvd_plan_key *key, cvd_schedule *schedule)
 {
     plan_job job = {.key = key, .proposed = schedule, .renews = store->renews};
+    const bool flushed = cvd_store_flush(store);
     const bool locked =
         store->cache_count > 0 &&
-        cvd_cache_write(store->caches[store->cache_count - 1], true, adopt_or_write_plan, &job);
+        cvd_cache_write(store->caches[store->cache_count - 1], adopt_or_write_plan, &job);
     if (job.found.choices) {
         job.found.source = schedule->source;
         cvd_schedule_free(schedule);
         *schedule = job.found;
     }
-    return locked;
+    return locked && flushed;
 }

@@ -1,11 +1,17 @@
 #include "tune/store.h"
 
+#include "base/clock.h"
 #include "tune/schema.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* Commits may take one part in this many of a job's time. They may run ahead of that by the credit,
+ * so short jobs commit every problem, and no result is queued for longer than the longest pause. */
+enum { TIME_PER_COMMIT_TIME = 100 };
+static const int64_t CREDIT_NS = 5000000000, LONGEST_PAUSE_NS = 10000000000;
 
 typedef struct {
     const cvd_device *device;
@@ -150,15 +156,14 @@ cvd_status cvd_store_load_results(const cvd_store *store, cvd_contest *problem, 
     return problem->loaded ? CVD_OK : cvd_fail(err, CVD_ENOMEM, "read results: out of host memory");
 }
 
-static bool write_results(cvd_sql *sql, void *context)
+static void write_results(cvd_sql *sql, const cvd_device *device, const cvd_contest *problem)
 {
-    const results_job *job = context;
-    const int64_t device_id = cvd_schema_device(sql, job->device);
-    const int64_t problem_id = cvd_schema_problem(sql, device_id, &job->problem->step);
-    for (int i = 0; i < job->problem->result_count; i++) {
-        if (!job->problem->results[i].unsaved)
+    const int64_t device_id = cvd_schema_device(sql, device);
+    const int64_t problem_id = cvd_schema_problem(sql, device_id, &problem->step);
+    for (int i = 0; i < problem->result_count; i++) {
+        if (!problem->results[i].unsaved)
             continue;
-        const cvd_entry *entry = &job->problem->results[i].entry;
+        const cvd_entry *entry = &problem->results[i].entry;
         const bool timed = cvd_outcome_is_timed(entry->outcome);
         const bool judged = entry->outcome == CVD_OUTCOME_OK || entry->outcome == CVD_OUTCOME_WRONG;
         const cvd_sql_value values[] = {
@@ -173,28 +178,54 @@ static bool write_results(cvd_sql *sql, void *context)
             CVD_SQL_BYTES(entry->candidate.config.workspace_bytes),
             CVD_SQL_REAL(judged ? entry->error : NAN),
             CVD_SQL_TEXT(entry->fault),
-            CVD_SQL_TEXT(job->device->driver),
+            CVD_SQL_TEXT(device->driver),
             CVD_SQL_INTEGER(entry->provisional),
             CVD_SQL_REAL(entry->candidate.config.estimate_s),
         };
         cvd_sql_run(sql, upsert_result, values, CVD_COUNT(values));
     }
+}
+
+static bool write_queued(cvd_sql *sql, void *context)
+{
+    const cvd_store *store = context;
+    for (const cvd_contest *problem = store->queued; problem; problem = problem->next_queued)
+        write_results(sql, store->device, problem);
     return true;
 }
 
-bool cvd_store_save_results(const cvd_store *store, cvd_contest *problem)
+bool cvd_store_flush(cvd_store *store)
 {
-    bool any = false;
-    for (int i = 0; i < problem->result_count; i++)
-        any |= problem->results[i].unsaved;
-    if (!any)
+    if (!store->queued)
         return true;
-    /* Waiting for the disk hundreds of times would outlast the races; the plan's commit does. */
-    results_job job = {.device = store->device, .problem = problem};
-    if (store->cache_count == 0 ||
-        !cvd_cache_write(store->caches[store->cache_count - 1], false, write_results, &job))
-        return false;
-    for (int i = 0; i < problem->result_count; i++)
-        problem->results[i].unsaved = false;
-    return true;
+    const int64_t start_ns = cvd_now_ns();
+    const bool written =
+        store->cache_count > 0 &&
+        cvd_cache_write(store->caches[store->cache_count - 1], write_queued, store);
+    const int64_t end_ns = cvd_now_ns();
+    store->next_commit_ns = cvd_min(cvd_max(store->next_commit_ns, start_ns - CREDIT_NS) +
+                                        TIME_PER_COMMIT_TIME * (end_ns - start_ns),
+                                    end_ns + LONGEST_PAUSE_NS);
+    for (; store->queued; store->queued = store->queued->next_queued) {
+        store->queued->queued = false;
+        for (int i = 0; written && i < store->queued->result_count; i++)
+            store->queued->results[i].unsaved = false;
+    }
+    return written;
+}
+
+bool cvd_store_save_results(cvd_store *store, cvd_contest *problem)
+{
+    bool any = false, failure = false;
+    for (int i = 0; i < problem->result_count; i++) {
+        const cvd_result *result = &problem->results[i];
+        any |= result->unsaved;
+        failure |= result->unsaved && cvd_outcome_is_failure(result->entry.outcome);
+    }
+    if (any && !problem->queued) {
+        problem->queued = true;
+        problem->next_queued = store->queued;
+        store->queued = problem;
+    }
+    return (!failure && cvd_now_ns() < store->next_commit_ns) || cvd_store_flush(store);
 }

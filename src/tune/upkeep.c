@@ -1,5 +1,6 @@
 #include "tune/upkeep.h"
 
+#include "base/file.h"
 #include "base/version.h"
 #include "tune/cache.h"
 #include "tune/schema.h"
@@ -154,6 +155,8 @@ cvd_status cvd_cache_export(const char *target, const char *const *sources, size
         status = cvd_fail(err, CVD_EIO, "create %s: %s", target, strerror(errno));
     if (status != CVD_OK)
         unlink(draft);
+    else if (cvd_file_sync_folder(target, err))
+        return cvd_wrap(err, "create %s", target);
     return status;
 }
 

@@ -2,6 +2,8 @@
 #include "rig.h"
 
 #include "base/arith.h"
+#include "base/file.h"
+#include "tune/cache.h"
 
 #include <fcntl.h>
 #include <glob.h>
@@ -9,6 +11,7 @@
 #include <signal.h>
 #include <sqlite3.h>
 #include <stdio.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -169,11 +172,115 @@ START_TEST(a_damaged_cache_is_set_aside_by_a_race_only)
 }
 END_TEST
 
+START_TEST(pins_and_bans_outlive_damage_to_the_rest_of_the_file)
+{
+    setup how = large;
+    how.script.algorithms[1].extra_configs = 30; /* so that the file ends in results */
+    tune_to(&how, "quick quick");
+    ck_assert_int_eq(rule(&how, "-quick", NULL), CVD_OK);
+    struct stat info;
+    ck_assert_int_eq(stat(CACHE, &info), 0);
+    if (_i)
+        ck_assert_int_eq(truncate(CACHE, info.st_size - 4097), 0);
+    else
+        query(CACHE, "DROP TABLE plans");
+
+    how.mode = CVD_TUNING_HEURISTIC;
+    assert_contains(tune_to(&how, "plain plain").log, "is damaged");
+    how.mode = CVD_TUNING_RACE;
+    tune_to(&how, "plain plain");
+    ck_assert_uint_eq(count_files("*.corrupt-*"), 1);
+    ck_assert_uint_eq(count_files("*"), 2);
+    ck_assert_int_eq(query(CACHE, "SELECT count(*) FROM rules WHERE algorithm = 'quick'"), 1);
+    ck_assert_str_eq(tune_to(&how, "plain plain").log, "");
+}
+END_TEST
+
+START_TEST(a_plan_lapses_when_one_of_its_candidates_proves_wrong)
+{
+    tune_to(&small, "quick");
+    query(CACHE, "UPDATE results SET status = 'wrong' WHERE algorithm = 'quick'");
+    tune_to(&small, "plain");
+}
+END_TEST
+
+static bool count_bans(cvd_sql *sql, void *count)
+{
+    *(int64_t *)count = cvd_sql_run(sql, "SELECT count(*) FROM rules WHERE kind = 'ban'", NULL, 0);
+    return true;
+}
+
+/* As cp does it: the file is emptied and keeps its inode. */
+static void copy_over(const char *to, const char *from, size_t most_bytes)
+{
+    cvd_text bytes = {0};
+    cvd_error err;
+    assert_ok(cvd_file_read(&bytes, from, most_bytes, &err), &err);
+    const int file = open(to, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    ck_assert_int_eq(write(file, bytes.data, bytes.length), bytes.length);
+    close(file);
+    cvd_text_free(&bytes);
+}
+
+static bool copy_over_meanwhile(cvd_sql *sql, void *count)
+{
+    copy_over(CACHE, "pinned.db", 8192);
+    return count_bans(sql, count);
+}
+
+START_TEST(a_cache_that_is_copied_over_is_read_anew)
+{
+    /* One commit each, so that their headers are the same. */
+    ck_assert_int_eq(rule(&(setup){{{PLAIN, QUICK}}, .caches = {"pinned.db"}}, "+quick", "*"),
+                     CVD_OK);
+    ck_assert_int_eq(rule(&(setup){.caches = {"banned.db"}}, "-quick", NULL), CVD_OK);
+    cvd_cache *cache;
+    cvd_error err;
+    int64_t bans = -1;
+    assert_ok(cvd_cache_create(&cache, CACHE, true, &err), &err);
+    copy_over(CACHE, "pinned.db", SIZE_MAX);
+    ck_assert(cvd_cache_read(cache, count_bans, &bans) && bans == 0);
+    copy_over(CACHE, "banned.db", SIZE_MAX);
+    ck_assert(cvd_cache_read(cache, count_bans, &bans) && bans == 1);
+
+    ck_assert(!cvd_cache_read(cache, copy_over_meanwhile, &bans));
+    ck_assert_int_eq(cvd_cache_take_trouble(cache), CVD_CACHE_UNREADABLE);
+    ck_assert(!cvd_cache_read(cache, count_bans, &bans));
+    copy_over(CACHE, "banned.db", SIZE_MAX);
+    ck_assert(cvd_cache_read(cache, count_bans, &bans) && bans == 1);
+    cvd_cache_destroy(cache);
+}
+END_TEST
+
+/* It also checks that nobody could set the file aside during the transaction. */
+static bool read_sync_level(cvd_sql *sql, void *level)
+{
+    *(int64_t *)level = cvd_sql_run(sql, "PRAGMA synchronous", NULL, 0);
+    const int folder = open(".", O_RDONLY);
+    ck_assert_int_ne(flock(folder, LOCK_EX | LOCK_NB), 0);
+    close(folder);
+    return true;
+}
+
+START_TEST(every_commit_waits_for_the_disk)
+{
+    enum { EXTRA = 3 };
+    cvd_cache *cache;
+    cvd_error err;
+    int64_t tuning = 0, command = 0;
+    assert_ok(cvd_cache_create(&cache, CACHE, true, &err), &err);
+    ck_assert(cvd_cache_write(cache, read_sync_level, &tuning));
+    cvd_cache_destroy(cache);
+    assert_ok(cvd_cache_use(CACHE, CVD_CACHE_CHANGE, read_sync_level, &command, &err), &err);
+    ck_assert(tuning == EXTRA && command == EXTRA);
+}
+END_TEST
+
 START_TEST(damage_found_late_means_that_not_all_is_stored)
 {
     setup how = {{{PLAIN, QUICK}}, "cd"};
     tune_to(&how, "quick quick");
-    query(CACHE, "DROP TABLE results");
+    query(CACHE, "ALTER TABLE results RENAME COLUMN spread TO lost");
     assert_serves_with_one_warning(&large, "is damaged"); /* batch 1's plan went with the file */
     ck_assert(tune_to(&large, "quick quick").counts.all_stored);
 }
@@ -279,6 +386,8 @@ START_TEST(tuners_that_share_a_file_agree)
         if (fork() == 0) {
             const outcome run = tune(&how);
             const uint64_t hash = run.counts.all_stored ? run.hash : 0;
+            if (!hash)
+                fputs(run.log, stderr);
             _exit(write(hashes[1], &hash, sizeof hash) != sizeof hash);
         }
     }
@@ -305,6 +414,10 @@ static void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_path_that_cannot_hold_a_cache_costs_a_warning, 0,
                         CVD_COUNT(dead_ends));
     tcase_add_loop_test(tests, a_damaged_cache_is_set_aside_by_a_race_only, 0, CVD_COUNT(damages));
+    tcase_add_loop_test(tests, pins_and_bans_outlive_damage_to_the_rest_of_the_file, 0, 2);
+    tcase_add_test(tests, a_plan_lapses_when_one_of_its_candidates_proves_wrong);
+    tcase_add_test(tests, a_cache_that_is_copied_over_is_read_anew);
+    tcase_add_test(tests, every_commit_waits_for_the_disk);
     tcase_add_test(tests, damage_found_late_means_that_not_all_is_stored);
     tcase_add_loop_test(tests, a_read_only_folder_is_read, 0, 2);
     tcase_add_test(tests, a_locked_cache_costs_a_warning);
