@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 typedef struct {
     const char *start;
@@ -34,16 +35,11 @@ static span trim(span text)
     return text;
 }
 
-/* The next line that is not blank; an empty span at the end. */
 static span next_line(const char **cursor)
 {
-    span line = {*cursor, 0};
-    while (line.length == 0 && **cursor) {
-        const size_t length = strcspn(*cursor, "\n");
-        line = trim((span){*cursor, length});
-        *cursor += length + ((*cursor)[length] == '\n');
-    }
-    return line;
+    const span line = {*cursor, strcspn(*cursor, "\n")};
+    *cursor += line.length + (line.start[line.length] == '\n');
+    return trim(line);
 }
 
 /* Where the labels go, and the outputs of which they must suit one, if there are any. */
@@ -52,6 +48,7 @@ typedef struct {
     const cvd_graph *graph;
     const cvd_port *outputs;
     int output_count;
+    bool keeps_blank_lines; /* each is a class without a name */
 } target;
 
 static int64_t classes_of(const target *to, int output)
@@ -76,9 +73,9 @@ static cvd_status reserve_labels(const target *to, int count, cvd_error *err)
     bool suits = to->output_count == 0;
     for (int i = 0; i < to->output_count; i++)
         suits |= classes_of(to, i) == count;
-    if (count == 0 || !suits)
+    if (!suits)
         return refuse_count(to, count, err);
-    to->labels->names = calloc((size_t)count, sizeof *to->labels->names);
+    to->labels->names = calloc((size_t)count + 1, sizeof *to->labels->names);
     if (!to->labels->names)
         return cvd_fail(err, CVD_ENOMEM, "out of memory for the labels");
     to->labels->count = count;
@@ -95,11 +92,14 @@ static cvd_status set_label(const target *to, int index, span label, cvd_error *
 static cvd_status parse_lines(const target *to, const char *text, cvd_error *err)
 {
     int count = 0;
-    for (const char *cursor = text; next_line(&cursor).length > 0;)
-        count++;
+    for (const char *cursor = text; *cursor;)
+        count += next_line(&cursor).length > 0 || to->keeps_blank_lines;
     CVD_TRY(reserve_labels(to, count, err));
-    for (int i = 0; i < count; i++)
-        CVD_TRY(set_label(to, i, next_line(&text), err));
+    for (int i = 0; i < count;) {
+        const span line = next_line(&text);
+        if (line.length > 0 || to->keeps_blank_lines)
+            CVD_TRY(set_label(to, i++, line, err));
+    }
     return CVD_OK;
 }
 
@@ -234,21 +234,29 @@ static cvd_status load(const target *to, const char *path, cvd_error *err)
 cvd_status cvd_labels_load(cvd_model *model, const char *path, cvd_error *err)
 {
     const cvd_graph *graph = model->graph;
-    return load(&(target){&model->labels, graph, graph->outputs, graph->output_count}, path, err);
+    return load(&(target){&model->labels, graph, graph->outputs, graph->output_count, false}, path,
+                err);
 }
 
-/* Triton takes any number of labels, so among several outputs a misfit fails only its own. */
+static bool is_empty(const char *path)
+{
+    struct stat file;
+    return stat(path, &file) == 0 && S_ISREG(file.st_mode) && file.st_size == 0;
+}
+
+/* As in Triton, line N names class N, and the file may have any number of lines. */
 static cvd_status load_own(cvd_model *model, int output, const char *path, cvd_error *err)
 {
     const cvd_graph *graph = model->graph;
-    const target to = {&model->output_labels[output], graph, &graph->outputs[output],
-                       graph->output_count == 1};
+    const target to = {&model->output_labels[output], graph, &graph->outputs[output], 0, true};
     if (to.labels->count > 0)
         return cvd_fail(err, CVD_EINVAL, "output %s is given labels twice", to.outputs->name);
-    CVD_TRY(load(&to, path, err));
+    if (!is_empty(path))
+        CVD_TRY(load(&to, path, err));
     if (to.labels->count != classes_of(&to, 0))
-        cvd_log_warning("labels %s: output %s has %" PRId64 " classes, not %d, so it gets none",
-                        path, to.outputs->name, classes_of(&to, 0), to.labels->count);
+        cvd_log_warning("labels %s: it has %d, but output %s has %" PRId64
+                        " classes; line N still names class N, from 0",
+                        path, to.labels->count, to.outputs->name, classes_of(&to, 0));
     return CVD_OK;
 }
 

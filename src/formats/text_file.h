@@ -1,4 +1,4 @@
-/* text_file.h: a text file as UTF-8, however an editor saved it. */
+/* text_file.h: a UTF-8 text file, with or without a byte-order mark and with any line ends. */
 #pragma once
 
 #include "base/text.h"

@@ -3,6 +3,7 @@
 
 #include "base/arith.h"
 #include "base/utf8.h"
+#include "formats/labels.h"
 #include "formats/text_file.h"
 
 #define CAFE "caf\xc3\xa9"
@@ -18,9 +19,6 @@ static const struct {
     {"byte-order mark and CRLF", BYTES("\xef\xbb\xbf[a], b\r\n" CAFE "\r\n")},
     {"CR alone, and the end mark of DOS", BYTES("[a], b\r" CAFE "\r\x1a")},
     {"blank lines and spaces", BYTES("\n \n  [a], b \t\n\r\n" CAFE "\xc2\xa0 \n\n")},
-    {"Windows-1252", BYTES("[a], b\ncaf\xe9\n")},
-    {"UTF-16LE", BYTES("\xff\xfe[\0a\0]\0,\0 \0b\0\r\0\n\0c\0a\0f\0\xe9\0")},
-    {"UTF-16BE without a mark", BYTES("\0[\0a\0]\0,\0 \0b\0\n\0c\0a\0f\0\xe9")},
     {"id2label out of order", BYTES("{\"id2label\": {\"1\": \"caf\\u00e9\", \"0\": \"[a], b\"}}")},
     {"label_names", BYTES("{\"num_classes\": 2, \"label_names\": [\"[a], b\", \"" CAFE "\"]}")},
     {"a bare list", BYTES("[\n\"[a], b\", \"" CAFE "\"]")},
@@ -47,10 +45,12 @@ static const struct {
 } broken[] = {
     {BYTES("a\nb\nc\n"), "labels labels: it has 3 labels, but output output has 2 classes"},
     {BYTES("\n\n"), "it has 0 labels"},
-    {BYTES("abc\0\nb"), "binary data"},
-    {BYTES("a\n\x81"), "line 2 is neither UTF-8 nor Windows-1252"},
-    {BYTES("\xef\xbb\xbfx\n\xe9"), "line 2 is not valid UTF-8"},
-    {BYTES("\xff\xfex\0\n\0y"), "line 2 is neither UTF-8 nor UTF-16LE"},
+    {BYTES("abc\0\nb"), "line 1 is not UTF-8"},
+    {BYTES("a\ncaf\xe9\n"), "`iconv -f ENCODING -t UTF-8 'labels' > NEW_FILE`"},
+    {BYTES("\xc3\xa8\n\xb9\xb7\n"), "line 2 is not UTF-8"}, /* GBK, whose first line passes */
+    {BYTES("\xef\xbb\xbfx\n\xe9"), "line 2 is not UTF-8"},
+    {BYTES("\xff\xfex\0\n\0y\0"), "iconv -f"},
+    {BYTES("\0x\0\n\0y"), "iconv -f"},
     {BYTES("{\"num_classes\": 2}"), "neither \"id2label\" nor \"label_names\""},
     {BYTES("{\"id2label\": 2}"), "a list or an object of class names, not 2"},
     {BYTES("{\"id2label\": {\"1\": \"a\", \"2\": \"b\"}}"),
@@ -68,6 +68,27 @@ START_TEST(broken_labels_are_explained)
     write_layers("{'op': 'global_avg_pool'}");
     write_bytes("labels", broken[_i].file.bytes, broken[_i].file.count);
     assert_refused(&options, broken[_i].message);
+}
+END_TEST
+
+static const struct {
+    const char *file, *first, *second; /* "-" for no label */
+} triton_files[] = {
+    {"a\nb\n", "a", "b"}, {"\nb\n", "-", "b"},       {"a\r\n\r\nc\r\n", "a", "-"},
+    {"a", "a", "-"},      {"a\nb\nc\n\n", "a", "b"}, {"", "-", "-"},
+};
+
+START_TEST(line_n_of_a_triton_file_is_class_n)
+{
+    write_layers("{'op': 'global_avg_pool'}");
+    write_bytes("labels", triton_files[_i].file, strlen(triton_files[_i].file));
+    cvd_model *model = assert_loads(NULL);
+    cvd_error err;
+    assert_ok(cvd_labels_load_for_output(model, "output", "labels", &err), &err);
+    const char *first = cvd_model_label(model, 0, 2, 0), *second = cvd_model_label(model, 0, 2, 1);
+    ck_assert_str_eq(first ? first : "-", triton_files[_i].first);
+    ck_assert_str_eq(second ? second : "-", triton_files[_i].second);
+    cvd_model_destroy(model);
 }
 END_TEST
 
@@ -108,6 +129,7 @@ int main(void)
     TCase *tests = files_tcase(suite);
     tcase_add_loop_test(tests, every_spelling_gives_the_same_labels, 0, CVD_COUNT(spellings));
     tcase_add_loop_test(tests, broken_labels_are_explained, 0, CVD_COUNT(broken));
+    tcase_add_loop_test(tests, line_n_of_a_triton_file_is_class_n, 0, CVD_COUNT(triton_files));
     tcase_add_test(tests, a_layer_list_from_windows_loads);
     tcase_add_loop_test(tests, only_sound_utf8_counts_as_valid, 0, CVD_COUNT(sequences));
     return run_suite(suite);
