@@ -107,10 +107,10 @@ static cvd_status set_input_shape(const cvd_layer_list *list, cvd_list_entry *in
 
 static cvd_status parse_input(cvd_layer_list *list, cvd_list_entry *input, cvd_error *err)
 {
-    static const char *const keys[] = {"name",      "shape",         "scale",     "mean",
-                                       "std",       "channel_order", "resize",    "crop_fraction",
-                                       "pad_value", "interpolation", "served_as", "integer",
-                                       NULL};
+    static const char *const keys[] = {
+        "name",          "shape",     "scale",         "mean",      "std",
+        "channel_order", "resize",    "crop_fraction", "pad_value", "pad_align",
+        "interpolation", "served_as", "integer",       NULL};
     CVD_TRY(parse_name(input, err));
     CVD_TRY(cvd_json_check_keys(input->source, keys, err));
     CVD_TRY(cvd_json_require(input->source, "name", err));

@@ -12,6 +12,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Reads "mean" or "std", as one number or as one per channel, into values. */
 static cvd_status get_per_channel(const cJSON *input, const char *key, double fallback,
@@ -39,6 +40,21 @@ static bool lists_values(const cJSON *input, const char *key, int count)
     return cJSON_IsArray(given) && cJSON_GetArraySize(given) == count;
 }
 
+/* "unknown" is what `convd convert` writes for an ONNX input whose range nobody gave. */
+static cvd_status read_scale(cvd_preprocessing *rule, const cJSON *input, double *scale,
+                             cvd_error *err)
+{
+    const cJSON *given = cvd_json_find(input, "scale");
+    const bool has_others = cvd_json_find(input, "mean") || cvd_json_find(input, "std");
+    if (!cJSON_IsString(given) || strcmp(given->valuestring, "unknown") != 0) {
+        rule->range = given || has_others ? CVD_RANGE_GIVEN : CVD_RANGE_DEFAULT;
+        return cvd_json_get_number(input, "scale", scale, err);
+    }
+    rule->range = CVD_RANGE_UNKNOWN;
+    return has_others ? cvd_json_mismatch(given, "a number where there is a mean or std", err)
+                      : CVD_OK;
+}
+
 /* planes is the size of the second axis. scratch holds two numbers for each, and for each colour.
  */
 static cvd_status set_pixel_rule(cvd_port *port, const cJSON *input, int planes, double *scratch,
@@ -51,7 +67,7 @@ static cvd_status set_pixel_rule(cvd_port *port, const cJSON *input, int planes,
         cvd_frame_of(&port->shape, &port->preprocessing, &frame) && frame.channels_last;
     const int channels = last ? frame.channels : planes;
     double scale = 1.0 / 255, *mean = scratch, *std = scratch + channels;
-    CVD_TRY(cvd_json_get_number(input, "scale", &scale, err));
+    CVD_TRY(read_scale(&port->preprocessing, input, &scale, err));
     if (scale == 0)
         return cvd_fail(err, CVD_EINVAL, "a \"scale\" of 0 would erase the pixels");
     CVD_TRY(get_per_channel(input, "mean", 0, mean, channels, err));

@@ -214,13 +214,18 @@ static void put_numbers(cvd_text *out, const char *key, const double *values, in
 static void put_preprocessing(cvd_text *out, const cvd_port *input)
 {
     const cvd_preprocessing *rule = &input->preprocessing;
-    cvd_frame frame;
-    if (rule->given || input->integer)
+    cvd_frame frame = {.channels = 1};
+    const bool is_picture = cvd_frame_of(&input->shape, rule, &frame);
+    if (rule->range == CVD_RANGE_UNKNOWN)
+        cvd_text_printf(out, ", \"scale\": \"unknown\"");
+    else
         put_numbers(out, "scale", &rule->scale, 1);
-    if (!rule->given || !cvd_frame_of(&input->shape, rule, &frame))
+    if (rule->range == CVD_RANGE_GIVEN) {
+        put_numbers(out, "mean", rule->mean, frame.channels);
+        put_numbers(out, "std", rule->std, frame.channels);
+    }
+    if (!rule->given || !is_picture)
         return;
-    put_numbers(out, "mean", rule->mean, frame.channels);
-    put_numbers(out, "std", rule->std, frame.channels);
     cvd_text_printf(out,
                     ", \"channel_order\": \"%s\", \"resize\": \"%s\", \"interpolation\": \"%s\"",
                     cvd_channel_order_names[rule->order], cvd_resize_names[rule->resize],
@@ -228,6 +233,8 @@ static void put_preprocessing(cvd_text *out, const cvd_port *input)
     if (rule->resize == CVD_RESIZE_CROP)
         put_numbers(out, "crop_fraction", &rule->crop_fraction, 1);
     put_count(out, "pad_value", rule->pad_value);
+    if (rule->pad_align != CVD_ALIGN_CENTER)
+        cvd_text_printf(out, ", \"pad_align\": \"%s\"", cvd_pad_align_names[rule->pad_align]);
 }
 
 static void put_port(writer *w, const cvd_port *port, bool is_input)

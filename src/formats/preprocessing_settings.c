@@ -1,5 +1,6 @@
 #include "formats/preprocessing_settings.h"
 
+#include "base/arith.h"
 #include "formats/json.h"
 
 #include <float.h>
@@ -8,6 +9,20 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+
+/* A preset is the options that it stands for. */
+#define PIXELS(order, by, less, over)                                                              \
+    .channel_order = (order), .scale = (by), .mean = (less), .std = (over)
+static const cvd_preprocessing_texts presets[] = {
+    {"imagenet", PIXELS("rgb", "1/255", "0.485,0.456,0.406", "0.229,0.224,0.225"),
+     .crop_fraction = "0.875"},
+    {"unit", PIXELS("rgb", "1/255", "0", "1"), .resize = "stretch"},
+    {"signed", PIXELS("rgb", "1/255", "0.5", "0.5"), .resize = "stretch"},
+    {"raw", PIXELS("rgb", "1", "0", "1"), .resize = "stretch"},
+    {"caffe", PIXELS("bgr", "1", "104,117,123", "1"), .crop_fraction = "0.875"},
+    {"yolo", PIXELS("rgb", "1/255", "0", "1"), .pad_value = "114", .pad_align = "center"},
+    {"yolox", PIXELS("bgr", "1", "0", "1"), .pad_value = "114", .pad_align = "corner"},
+};
 
 /* These parsers all leave *out as it is for a NULL text. */
 static cvd_status parse_word(const char *text, const char *what, const char *const *names,
@@ -23,6 +38,19 @@ static cvd_status parse_word(const char *text, const char *what, const char *con
         snprintf(choices + used, sizeof choices - used, "%s%s", used ? ", " : "", names[*out]);
     }
     return cvd_fail(err, CVD_EINVAL, "the %s \"%.40s\" is none of %s", what, text, choices);
+}
+
+static cvd_status parse_preset(const char *text, cvd_preprocessing_texts *out, cvd_error *err)
+{
+    if (!text)
+        return CVD_OK;
+    const char *names[CVD_COUNT(presets)];
+    for (size_t i = 0; i < CVD_COUNT(presets); i++)
+        names[i] = presets[i].preset;
+    int index = 0;
+    CVD_TRY(parse_word(text, "preset", names, CVD_COUNT(presets), &index, err));
+    *out = presets[index];
+    return CVD_OK;
 }
 
 /* A number or a fraction such as 1/255. Gives what follows it, or NULL if there is none. */
@@ -95,18 +123,22 @@ static cvd_status parse_geometry(cvd_preprocessing *rule, const cvd_preprocessin
                         texts->pad_value);
     rule->pad_value = (int)pad_value;
 
-    /* Either number would do nothing under another rule, so each implies its own. */
-    int resize = texts->crop_fraction ? CVD_RESIZE_CROP
-                 : texts->pad_value   ? CVD_RESIZE_PAD
-                                      : (int)rule->resize;
+    /* These would do nothing under another rule, so each implies its own. */
+    int resize = texts->crop_fraction                   ? CVD_RESIZE_CROP
+                 : texts->pad_value || texts->pad_align ? CVD_RESIZE_PAD
+                                                        : (int)rule->resize;
     int interpolation = (int)rule->interpolation, order = (int)rule->order;
+    int align = (int)rule->pad_align;
     CVD_TRY(
         parse_word(texts->resize, "resize rule", cvd_resize_names, CVD_RESIZE_COUNT, &resize, err));
     CVD_TRY(parse_word(texts->interpolation, "interpolation", cvd_interpolation_names,
                        CVD_INTERPOLATION_COUNT, &interpolation, err));
     CVD_TRY(parse_word(texts->channel_order, "channel order", cvd_channel_order_names,
                        CVD_CHANNEL_ORDER_COUNT, &order, err));
+    CVD_TRY(parse_word(texts->pad_align, "pad alignment", cvd_pad_align_names, CVD_PAD_ALIGN_COUNT,
+                       &align, err));
     rule->resize = (cvd_resize)resize;
+    rule->pad_align = (cvd_pad_align)align;
     rule->interpolation = (cvd_interpolation)interpolation;
     rule->order = (cvd_channel_order)order;
     return CVD_OK;
@@ -120,49 +152,98 @@ static bool sets_values(const cvd_preprocessing_texts *texts)
 static bool sets_geometry(const cvd_preprocessing_texts *texts)
 {
     return texts->channel_order || texts->resize || texts->crop_fraction || texts->pad_value ||
-           texts->interpolation;
+           texts->pad_align || texts->interpolation;
 }
 
 cvd_status cvd_preprocessing_check(const cvd_preprocessing_texts *texts, cvd_error *err)
 {
     cvd_preprocessing rule = cvd_default_preprocessing;
+    CVD_TRY(parse_preset(texts->preset, &(cvd_preprocessing_texts){0}, err));
     CVD_TRY(parse_values(&rule, texts, 0, err));
     return parse_geometry(&rule, texts, err);
 }
 
 /* UINT8 tensors are normalised on the device, along the second axis. If the channels are last,
  * that only works where they are all treated alike, and the server refuses the rest. */
-static void set_device_rule(cvd_port *port, const cvd_shape *tensor, const cvd_frame *frame)
+static void set_device_rule(cvd_port *port, const cvd_shape *tensor, bool by_channel)
 {
     const cvd_preprocessing *rule = &port->preprocessing;
     for (int64_t i = 0; i < tensor->dims[1]; i++) {
-        const int64_t c = frame->channels_last ? 0 : i;
+        const int64_t c = by_channel ? i : 0;
         port->pixel_gain[i] = (float)(rule->scale / rule->std[c]);
         port->pixel_bias[i] = (float)(-rule->mean[c] / rule->std[c]);
     }
 }
 
+/* frame is NULL for an input that is no picture, whose channels are all treated alike. */
+static cvd_status set_values(const cvd_graph *graph, cvd_port *port, const cvd_frame *frame,
+                             const cvd_preprocessing_texts *preset,
+                             const cvd_preprocessing_texts *options, cvd_error *err)
+{
+    const cvd_preprocessing_texts values = {.scale =
+                                                options->scale ? options->scale : preset->scale,
+                                            .mean = options->mean ? options->mean : preset->mean,
+                                            .std = options->std ? options->std : preset->std};
+    if (!sets_values(&values))
+        return CVD_OK;
+    if (parse_values(&port->preprocessing, &values, frame ? frame->channels : 1, err))
+        return preset->preset ? cvd_wrap(err, "with --preprocess %s", preset->preset) : err->status;
+    set_device_rule(port, &graph->tensors[port->tensor].shape, frame && !frame->channels_last);
+    port->preprocessing.range = CVD_RANGE_GIVEN;
+    port->preprocessing.given = true;
+    return CVD_OK;
+}
+
+static const cvd_preprocessing_texts no_texts = {0};
+
+/* An input that is declared as UINT8 takes 0 to 255, whatever a preset says of floats. */
+static cvd_status set_picture(const cvd_graph *graph, cvd_port *port, const cvd_frame *frame,
+                              const cvd_preprocessing_texts *preset,
+                              const cvd_preprocessing_texts *options, cvd_error *err)
+{
+    CVD_TRY(set_values(graph, port, frame, port->integer ? &no_texts : preset, options, err));
+    CVD_TRY(parse_geometry(&port->preprocessing, preset, err));
+    port->preprocessing.given = true;
+    return parse_geometry(&port->preprocessing, options, err);
+}
+
+static bool takes_pictures(const cvd_graph *graph)
+{
+    cvd_frame frame;
+    for (const cvd_port *port = graph->inputs; port < graph->inputs + graph->input_count; port++)
+        if (cvd_frame_of(&port->shape, &port->preprocessing, &frame))
+            return true;
+    return false;
+}
+
 cvd_status cvd_preprocessing_apply(cvd_graph *graph, const cvd_preprocessing_texts *texts,
                                    cvd_error *err)
 {
-    if (!sets_values(texts) && !sets_geometry(texts))
+    if (!texts->preset && !sets_values(texts) && !sets_geometry(texts))
         return CVD_OK;
-    bool applied = false;
-    for (cvd_port *port = graph->inputs; port < graph->inputs + graph->input_count; port++) {
-        cvd_frame frame;
-        if (!cvd_frame_of(&port->shape, &port->preprocessing, &frame))
-            continue;
-        if (parse_values(&port->preprocessing, texts, frame.channels, err) ||
-            parse_geometry(&port->preprocessing, texts, err))
-            return cvd_wrap(err, "input %s", port->name);
-        if (sets_values(texts))
-            set_device_rule(port, &graph->tensors[port->tensor].shape, &frame);
-        applied = port->preprocessing.given = true;
-    }
-    if (!applied)
+    cvd_preprocessing_texts preset = {0};
+    CVD_TRY(parse_preset(texts->preset, &preset, err));
+    /* Presets that neither crop nor pad are plain ranges, which suit any array of bytes. */
+    const bool is_range = preset.resize != NULL, has_pictures = takes_pictures(graph);
+    if (!has_pictures && (sets_geometry(texts) || (preset.preset && !is_range)))
         return cvd_fail(
             err, CVD_EINVAL,
             "preprocessing options are given, but no input is a grey or colour picture");
+    for (cvd_port *port = graph->inputs; port < graph->inputs + graph->input_count; port++) {
+        cvd_frame frame;
+        cvd_status status = CVD_OK;
+        if (cvd_frame_of(&port->shape, &port->preprocessing, &frame))
+            status = set_picture(graph, port, &frame, &preset, texts, err);
+        else if (port->preprocessing.range == CVD_RANGE_UNKNOWN)
+            status = set_values(graph, port, NULL, is_range ? &preset : &no_texts,
+                                has_pictures ? &no_texts : texts, err);
+        else if (!has_pictures && sets_values(texts))
+            status = cvd_fail(err, CVD_EINVAL,
+                              "--scale, --mean or --std is given, but it is no "
+                              "grey or colour picture, and has a range of its own");
+        if (status != CVD_OK)
+            return cvd_wrap(err, "input %s", port->name);
+    }
     return CVD_OK;
 }
 
@@ -186,10 +267,10 @@ cvd_status cvd_preprocessing_read_keys(cvd_preprocessing *rule, const cJSON *inp
     number_text fraction, pad_value;
     CVD_TRY(cvd_json_get_string(input, "channel_order", &texts.channel_order, err));
     CVD_TRY(cvd_json_get_string(input, "resize", &texts.resize, err));
+    CVD_TRY(cvd_json_get_string(input, "pad_align", &texts.pad_align, err));
     CVD_TRY(cvd_json_get_string(input, "interpolation", &texts.interpolation, err));
     CVD_TRY(get_number_text(input, "crop_fraction", &fraction, &texts.crop_fraction, err));
     CVD_TRY(get_number_text(input, "pad_value", &pad_value, &texts.pad_value, err));
-    rule->given = sets_geometry(&texts) || cvd_json_find(input, "scale") ||
-                  cvd_json_find(input, "mean") || cvd_json_find(input, "std");
+    rule->given = sets_geometry(&texts) || rule->range == CVD_RANGE_GIVEN;
     return parse_geometry(rule, &texts, err);
 }

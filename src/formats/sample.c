@@ -272,6 +272,8 @@ static bool holds_bytes(const cvd_npy *array)
 static cvd_status take_items(cvd_sample *out, const target *to, const cvd_shape *tensor,
                              const cvd_npy *array, cvd_error *err)
 {
+    if (holds_bytes(array))
+        CVD_TRY(cvd_port_check_pixels(to->port, err));
     CVD_TRY(reserve_items(out, to, cvd_max(array->shape.dims[0], 1), err));
     if (holds_bytes(array) && to->is_picture)
         return take_pixels(out, to, array, err);
@@ -288,8 +290,10 @@ static cvd_status read_array(cvd_sample *out, cvd_image *image, const target *to
     cvd_npy arranged;
     if (arrange(&arranged, array, to))
         return take_items(out, to, tensor, &arranged, err);
-    if (holds_bytes(array) && to->is_picture && arrange_picture(&arranged, array))
+    if (holds_bytes(array) && to->is_picture && arrange_picture(&arranged, array)) {
+        CVD_TRY(cvd_port_check_pixels(to->port, err));
         return copy_picture(image, &arranged, err);
+    }
     return cvd_fail(err, CVD_EINVAL, "the array's shape is %s, expected %s%s",
                     cvd_shape_format(&array->shape).text, cvd_shape_format(to->shape).text,
                     to->is_picture ? ", or one uint8 picture of any size" : "");
@@ -311,6 +315,7 @@ static cvd_status read_file(cvd_sample *out, cvd_image *image, const target *to,
         return cvd_fail(err, CVD_EINVAL,
                         "this is an image, but the input's shape %s is no grey or colour picture",
                         cvd_shape_format(to->shape).text);
+    CVD_TRY(cvd_port_check_pixels(to->port, err));
     return (strcmp(out->format, "jpeg") == 0 ? cvd_jpeg_read : cvd_png_read)(image, bytes, length,
                                                                              true, err);
 }

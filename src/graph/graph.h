@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "graph/coding.h"
+#include "graph/declaration.h"
 #include "graph/operation.h"
 #include "graph/preprocessing.h"
 #include "graph/shape.h"
@@ -46,6 +47,7 @@ typedef struct {
      */
     float *pixel_gain, *pixel_bias;
     cvd_preprocessing preprocessing; /* inputs only: for photographs */
+    cvd_declaration declared;        /* what a configuration tells callers instead */
 } cvd_port;
 
 /* Pixels arrive as RGB, so they are reversed for a network that takes BGR. A tensor or array of

@@ -16,10 +16,15 @@ static bool is_grey_or_colour(int64_t channels)
 bool cvd_frame_of(const cvd_shape *shape, const cvd_preprocessing *rule, cvd_frame *out)
 {
     const int64_t *dims = shape->dims;
-    const bool may_be_last = !rule->channels_first && is_grey_or_colour(dims[3]);
-    if (shape->rank != 4 || !(is_grey_or_colour(dims[1]) || may_be_last))
+    if (shape->rank != 4)
         return false;
-    *out = is_grey_or_colour(dims[1]) ? (cvd_frame){(int)dims[1], (int)dims[2], (int)dims[3], false}
-                                      : (cvd_frame){(int)dims[3], (int)dims[1], (int)dims[2], true};
+    const bool may_be_last =
+        (rule->channels_last || !rule->channels_first) && is_grey_or_colour(dims[3]);
+    if (!rule->channels_last && is_grey_or_colour(dims[1]))
+        *out = (cvd_frame){(int)dims[1], (int)dims[2], (int)dims[3], false};
+    else if (may_be_last)
+        *out = (cvd_frame){(int)dims[3], (int)dims[1], (int)dims[2], true};
+    else
+        return false;
     return true;
 }

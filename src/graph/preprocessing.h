@@ -39,9 +39,9 @@ extern const char *const cvd_channel_order_names[CVD_CHANNEL_ORDER_COUNT];
 enum { CVD_COLOURS = 3 };
 
 typedef struct {
-    bool given; /* some field comes from a setting, and not from the defaults */
-    bool
-        channels_first; /* a mean or std was given along the second axis, so that is the channels */
+    bool given;          /* some field comes from a setting, and not from the defaults */
+    bool channels_first; /* a mean or std was given along the second axis */
+    bool channels_last;  /* a configuration says so, whatever the second axis could be */
     cvd_resize resize;
     cvd_interpolation interpolation;
     double crop_fraction;

@@ -2,6 +2,7 @@
 
 #include "base/arith.h"
 #include "server/classify.h"
+#include "server/score_kind.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -20,45 +21,46 @@ int64_t cvd_class_count(const cvd_graph *graph)
     return 0;
 }
 
-static bool only_moves(const cvd_operation *operation)
+static cvd_score_kind kind_of(const cvd_graph *graph)
 {
-    return operation->op == CVD_OP_FLATTEN || operation->op == CVD_OP_IDENTITY ||
-           (operation->op == CVD_OP_MAP && operation->function.kind == CVD_FN_COPY);
+    return cvd_score_kind_of(graph, graph->outputs[0].tensor);
 }
 
-/* The last operation that computes something; NULL if there is none. */
-static const cvd_operation *last_operation(const cvd_graph *graph)
+bool cvd_is_classifier(const cvd_model *model)
 {
-    for (int tensor = graph->outputs[0].tensor; graph->tensors[tensor].producer != CVD_NO_LAYER;) {
-        const cvd_layer *layer = &graph->layers[graph->tensors[tensor].producer];
-        if (!only_moves(&layer->operation) || layer->input_count == 0)
-            return &layer->operation;
-        tensor = layer->inputs[0];
-    }
-    return NULL;
+    const int64_t classes = cvd_class_count(model->graph);
+    if (classes == 0)
+        return false;
+    return model->output_labels[0].count > 0 || model->labels.count == classes ||
+           kind_of(model->graph) != CVD_SCORES_UNKNOWN;
 }
 
-static bool sums_to_one(const float *scores, int64_t count)
+/* The sum of scores of which none is negative; NaN for any others. */
+static double positive_total(const float *scores, int64_t count)
+{
+    double total = 0;
+    for (int64_t i = 0; i < count; i++)
+        total += scores[i] < 0 ? NAN : scores[i];
+    return total;
+}
+
+/* What the scores must be divided by to be probabilities, or 0 if they need a softmax. Logits may
+ * sum to 1 by chance, so the values decide only where the graph does not. */
+static double find_divisor(const cvd_graph *graph, const float *scores, int64_t count,
+                           double highest)
 {
     const double bf16_slack = 0.01;
-    double total = 0;
-    for (int64_t i = 0; i < count; i++) {
-        if (scores[i] < 0)
-            return false;
-        total += scores[i];
-    }
+    const cvd_score_kind kind = kind_of(graph);
+    if (kind == CVD_SCORES_LOGITS)
+        return 0;
+    if (kind == CVD_SCORES_SOFTMAX)
+        return 1;
+    const double total = positive_total(scores, count);
+    if (kind == CVD_SCORES_SCALED_SOFTMAX && total > 0)
+        return total;
+    if (kind == CVD_SCORES_SIGMOID && total >= 0 && highest < 1 + bf16_slack)
+        return 1;
     return fabs(total - 1) < bf16_slack;
-}
-
-/* Logits may sum to 1 by chance, so the graph decides where it can. The values are left to judge
- * a softmax that was written out as a division, or averaged over places or ensemble members. */
-static bool are_probabilities(const cvd_graph *graph, const float *scores, int64_t count)
-{
-    const cvd_operation *last = last_operation(graph);
-    if (last && (last->op == CVD_OP_SOFTMAX ||
-                 (last->op == CVD_OP_MAP && last->function.kind == CVD_FN_SIGMOID)))
-        return true;
-    return !(last && last->op == CVD_OP_CONV) && sums_to_one(scores, count);
 }
 
 bool cvd_guess_classes(const cvd_model *model, const float *scores, cvd_guess *best, int64_t wanted)
@@ -68,18 +70,19 @@ bool cvd_guess_classes(const cvd_model *model, const float *scores, cvd_guess *b
     if (!ranked)
         return false;
     cvd_classify(scores, count, ranked, wanted);
-    const bool needs_softmax = !are_probabilities(model->graph, scores, count);
     const double highest = ranked[0].score;
+    const double divisor = find_divisor(model->graph, scores, count, highest);
+    const bool needs_softmax = divisor == 0;
     double total = 0;
     for (int64_t i = 0; needs_softmax && i < count; i++)
         total += exp(scores[i] - highest);
     for (int64_t i = 0; i < wanted; i++) {
         const float score = ranked[i].score;
-        best[i] = (cvd_guess){.index = ranked[i].index,
-                              .label = cvd_model_label(model, 0, count, ranked[i].index),
-                              .score = score,
-                              .probability =
-                                  needs_softmax ? (float)(exp(score - highest) / total) : score};
+        best[i] = (cvd_guess){
+            .index = ranked[i].index,
+            .label = cvd_model_label(model, 0, count, ranked[i].index),
+            .score = score,
+            .probability = (float)(needs_softmax ? exp(score - highest) / total : score / divisor)};
     }
     free(ranked);
     return true;

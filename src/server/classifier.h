@@ -7,6 +7,10 @@
  */
 int64_t cvd_class_count(const cvd_graph *graph);
 
+/* Whether those scores are classes even if no caller says so: they have labels, or they come from a
+ * linear layer, a softmax or a sigmoid. Others may be an embedding. */
+bool cvd_is_classifier(const cvd_model *model);
+
 typedef struct {
     int64_t index;
     const char *label; /* the model's; NULL if it has none */

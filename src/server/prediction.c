@@ -13,6 +13,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { USUAL_TOP = 5 };
+
 typedef struct {
     int input;
     char *name;
@@ -215,6 +217,8 @@ cvd_status cvd_prediction_finish(cvd_prediction *p, cvd_error *err)
     p->envelope.outputs = calloc((size_t)graph->output_count, sizeof *p->envelope.outputs);
     if (!p->envelope.outputs)
         return out_of_memory(err);
+    if (p->top == CVD_DEFAULT_TOP)
+        p->top = cvd_is_classifier(p->model) ? USUAL_TOP : 0;
     p->top = cvd_min(p->top, cvd_class_count(graph));
     p->envelope.model = p->model;
     p->envelope.rows = (int)rows;
@@ -311,7 +315,8 @@ static void put_fitting(cvd_text *out, const cvd_sample *sample, const cvd_prepr
     if (rule->resize == CVD_RESIZE_CROP)
         cvd_text_printf(out, ",\"crop_fraction\":%.9g", rule->crop_fraction);
     if (rule->resize == CVD_RESIZE_PAD)
-        cvd_text_printf(out, ",\"pad_value\":%d", rule->pad_value);
+        cvd_text_printf(out, ",\"pad_value\":%d,\"pad_align\":\"%s\"", rule->pad_value,
+                        cvd_pad_align_names[rule->pad_align]);
     cvd_text_printf(out,
                     ",\"interpolation\":\"%s\",\"resized\":[%" PRId64 ",%" PRId64
                     "],\"offset\":[%" PRId64 ",%" PRId64 "]",
@@ -379,12 +384,13 @@ void cvd_warn_of_default_preprocessing(const cvd_model *model)
             cvd_log_warning("model %s: the mean of input %s is %g, but its pixels are scaled to at "
                             "most %g first; a mean in pixel values needs --scale 1",
                             model->name, input->name, rule->mean[0], rule->scale * UINT8_MAX);
-        if (!rule->given)
+        cvd_error refusal;
+        if (cvd_port_check_pixels(input, &refusal))
+            cvd_log_warning("model %s: input %s: %s", model->name, input->name, refusal.text);
+        else if (rule->range == CVD_RANGE_DEFAULT && !input->integer)
             cvd_log_warning("model %s: a photograph for input %s gets only the default "
-                            "preprocessing (stretched to %d x %d, %s, from 0 to %g); give what it "
-                            "was trained with by --resize, --scale, --mean, --std and "
-                            "--channel-order",
-                            model->name, input->name, frame.width, frame.height,
-                            frame.channels == 1 ? "grey" : "RGB", rule->scale * UINT8_MAX);
+                            "preprocessing of its pixels, from 0 to 1; give what it was trained "
+                            "with by --preprocess, or by --scale, --mean and --std",
+                            model->name, input->name);
     }
 }

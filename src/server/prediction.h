@@ -9,10 +9,11 @@
 
 typedef struct cvd_prediction cvd_prediction;
 
-enum { CVD_DEFAULT_TOP = 5 };
+enum { CVD_DEFAULT_TOP = -1 };
 
-/* top is how many classes to name, or 0 for the tensors. The model must outlive *out. Of its
- * shapes, each input's first file chooses. */
+/* top is how many classes to name, 0 for the tensors, or CVD_DEFAULT_TOP for a few classes if the
+ * model is a classifier and else the tensors. The model must outlive *out. Of its shapes, each
+ * input's first file chooses. */
 cvd_status cvd_prediction_create(cvd_prediction **out, const cvd_model *model, int max_rows,
                                  int64_t top, cvd_error *err);
 void cvd_prediction_destroy(cvd_prediction *prediction); /* accepts NULL */
@@ -48,6 +49,6 @@ void cvd_prediction_fill(cvd_prediction *prediction, cvd_request *request, int f
 void cvd_prediction_encode(const cvd_prediction *prediction, cvd_text *out,
                            const float *const *outputs);
 
-/* Warns of each input that would give a photograph only the default preprocessing, or whose mean is
- * far above every pixel. */
+/* Warns of each picture input whose pixel range nobody gave, or whose mean is far above every
+ * pixel. */
 void cvd_warn_of_default_preprocessing(const cvd_model *model);

@@ -35,11 +35,14 @@ static cvd_fitting fit_by_cropping(int width, int height, const cvd_frame *frame
     return fitting;
 }
 
-static cvd_fitting fit_by_padding(int width, int height, const cvd_frame *frame)
+static cvd_fitting fit_by_padding(int width, int height, const cvd_frame *frame,
+                                  cvd_pad_align align)
 {
     const double gain = fmin(frame->width / (double)width, frame->height / (double)height);
     cvd_fitting fitting = {.width = cvd_max(llrint(width * gain), 1),
                            .height = cvd_max(llrint(height * gain), 1)};
+    if (align == CVD_ALIGN_CORNER)
+        return fitting;
     fitting.left = (frame->width - fitting.width) / 2;
     fitting.top = (frame->height - fitting.height) / 2;
     return fitting;
@@ -55,7 +58,7 @@ cvd_status cvd_fitting_choose(cvd_fitting *out, int width, int height, const cvd
     if (rule->resize == CVD_RESIZE_CROP)
         *out = fit_by_cropping(width, height, frame, rule->crop_fraction);
     else if (rule->resize == CVD_RESIZE_PAD)
-        *out = fit_by_padding(width, height, frame);
+        *out = fit_by_padding(width, height, frame, rule->pad_align);
     else
         *out = (cvd_fitting){.width = frame->width, .height = frame->height};
     return CVD_OK;
