@@ -58,7 +58,9 @@ function painted(node, algorithm) {
 async function ask(path, options = {signal: AbortSignal.timeout(PATIENCE_MS)}) {
   // A header holds bytes, and the token file's are UTF-8.
   const bytes = String.fromCharCode(...new TextEncoder().encode(token ?? ""));
-  const headers = token ? {Authorization: `Bearer ${bytes}`} : {};
+  // Another site cannot send X-Convd-Page, so it shows that the call is the page's own where a
+  // proxy has rewritten Host.
+  const headers = {"X-Convd-Page": "1", ...token && {Authorization: `Bearer ${bytes}`}};
   const reply = await fetch(path, {...options, headers, cache: "no-store"});
   // convd writes NaN and Infinity as bare words, which JSON.parse refuses.
   const text = (await reply.text()).replace(/"(?:[^"\\]|\\.)*"|NaN|-?Infinity/g,
@@ -241,7 +243,8 @@ function draw() {
   drawServer();
   drawModels(model);
   drawTraffic(model);
-  warn("reload-failure", model.reload_failure && `The last reload failed: ${model.reload_failure}`);
+  warn("reload-failure", model.reason ? `It cannot be loaded: ${model.reason}` :
+       model.reload_failure && `The last reload failed: ${model.reload_failure}`);
   for (const part of document.querySelectorAll(".when-ready")) part.hidden = model.state !== "ready";
   if (model.state !== "ready") return;
   const plan = JSON.stringify([model.name, model.version, model.plan_hash, model.source, status.races]);
