@@ -92,10 +92,14 @@ static const void *bytes_of(const cvd_mapping *file)
     return file->bytes ? file->bytes : (const void *)"";
 }
 
-static cvd_status blame(const char *path, cvd_error *err)
+/* A sample needs no mending if memory ran out, or if the input takes no pixels at all. */
+static cvd_status blame(const collection *all, const char *path, cvd_error *err)
 {
-    return err->status == CVD_ENOMEM ? cvd_wrap(err, "%s", path)
-                                     : cvd_wrap(err, "mend or remove the sample %s", path);
+    cvd_error refusal;
+    const bool is_sound = err->status == CVD_ENOMEM ||
+                          (cvd_port_check_pixels(&all->graph->inputs[all->input], &refusal) &&
+                           strcmp(refusal.text, err->text) == 0);
+    return cvd_wrap(err, "%s%s", is_sound ? "" : "mend or remove the sample ", path);
 }
 
 static cvd_status count_items(collection *all, cvd_error *err)
@@ -108,7 +112,7 @@ static cvd_status count_items(collection *all, cvd_error *err)
     for (int64_t i = 0; i < all->files.count; i++, path += strlen(path) + 1) {
         cvd_mapping file = {0};
         if (cvd_path_has_extension(path, ".npy") && cvd_file_map(&file, path, err))
-            return blame(path, err);
+            return blame(all, path, err);
         all->file_items[i] =
             cvd_sample_count_items(&all->graph->inputs[all->input], bytes_of(&file), file.length);
         items += all->file_items[i];
@@ -157,7 +161,7 @@ static cvd_status take_rows(collection *all, int64_t rows, cvd_error *err)
         }
         if ((!file.bytes && cvd_file_map(&file, path, err)) ||
             take_item(all, &file, item - first, err))
-            status = blame(path, err);
+            status = blame(all, path, err);
         if (taken % each == 0)
             note_origin(all, path, item - first, all->file_items[index]);
     }
@@ -172,7 +176,7 @@ static cvd_status check_first_file(collection *all, cvd_error *err)
     cvd_mapping file = {0};
     const bool failed = cvd_file_map(&file, path, err) || take_item(all, &file, 0, err);
     cvd_file_unmap(&file);
-    return failed ? blame(path, err) : CVD_OK;
+    return failed ? blame(all, path, err) : CVD_OK;
 }
 
 /* The first input sets *rows_offered, and the others must match it. */
