@@ -71,7 +71,7 @@ endfunction()
 
 add_room(base m Threads::Threads)
 add_room(graph base)
-add_room(formats graph onnx_messages PkgConfig::CJSON PkgConfig::IMAGES)
+add_room(formats graph onnx_messages PkgConfig::CJSON PkgConfig::IMAGES PkgConfig::ZLIB)
 add_room(backend graph ${CMAKE_DL_LIBS})
 add_room(cpu backend)
 add_room(tune backend PkgConfig::SQLITE)

@@ -17,7 +17,7 @@ typedef struct {
 
 /* Both fill a zeroed image, which the caller frees, after a failure too. Alpha is dropped, and
  * colour profiles and gamma are ignored, as in the loaders that networks are trained with.
- * Without with_pixels they read only the size and orientation that precede those. */
+ * Without with_pixels they read only the size and orientation. */
 cvd_status cvd_jpeg_read(cvd_image *out, const uint8_t *bytes, size_t length, bool with_pixels,
                          cvd_error *err);
 cvd_status cvd_png_read(cvd_image *out, const uint8_t *bytes, size_t length, bool with_pixels,
@@ -27,9 +27,6 @@ cvd_status cvd_png_read(cvd_image *out, const uint8_t *bytes, size_t length, boo
 cvd_status cvd_image_begin(cvd_image *image, int64_t width, int64_t height, bool with_pixels,
                            cvd_error *err);
 void cvd_image_free(cvd_image *image); /* accepts a zeroed one */
-
-/* The orientation in an EXIF block, which starts with a TIFF header; 1 if it has no valid one. */
-int cvd_exif_orientation(const uint8_t *tiff, size_t length);
 
 /* An image the right way up: pixel (x, y) is at origin + x * right + y * down. */
 typedef struct {

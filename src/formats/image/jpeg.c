@@ -1,10 +1,10 @@
 #include "formats/image/image.h"
 
+#include "formats/image/orientation.h"
 #include "graph/preprocessing.h"
 
 #include <setjmp.h>
 #include <stdio.h> /* jpeglib.h needs FILE */
-#include <string.h>
 
 #include <jpeglib.h>
 
@@ -19,7 +19,9 @@ typedef struct {
     struct jpeg_progress_mgr progress;
     jmp_buf escape;
     bool with_pixels;
-    bool ran_out; /* of bytes, after which libjpeg makes up an end marker */
+    bool ran_out;  /* of bytes, after which libjpeg makes up an end marker */
+    cvd_text exif; /* its segments, joined */
+    cvd_byte_span xmp;
     cvd_error *err;
 } jpeg_reader;
 
@@ -71,14 +73,28 @@ static void on_progress(j_common_ptr common)
     longjmp(reader->escape, 1);
 }
 
-static int find_orientation(const struct jpeg_decompress_struct *jpeg)
+/* Reads an APP1 segment in place, as the whole file is in memory. jpeg_save_markers would walk its
+ * list of all earlier segments for each one. */
+static boolean on_metadata(j_decompress_ptr jpeg)
 {
-    static const char mark[] = "Exif\0";
-    for (jpeg_saved_marker_ptr marker = jpeg->marker_list; marker; marker = marker->next)
-        if (marker->data_length > sizeof mark && memcmp(marker->data, mark, sizeof mark) == 0)
-            return cvd_exif_orientation(marker->data + sizeof mark,
-                                        marker->data_length - sizeof mark);
-    return 1;
+    static const char exif_mark[] = "Exif\0", xmp_mark[] = "http://ns.adobe.com/xap/1.0/";
+    enum { LENGTH_BYTES = 2 }; /* which count themselves */
+    jpeg_reader *reader = (jpeg_reader *)jpeg;
+    const uint8_t *start = jpeg->src->next_input_byte;
+    const size_t left = jpeg->src->bytes_in_buffer;
+    const size_t stated = left < LENGTH_BYTES ? 0 : (size_t)start[0] << 8 | start[1];
+    const size_t length = stated < LENGTH_BYTES ? LENGTH_BYTES : stated;
+    if (length > left) {
+        cut_off(reader->err);
+        longjmp(reader->escape, 1);
+    }
+    cvd_byte_span segment = {start + LENGTH_BYTES, length - LENGTH_BYTES};
+    if (cvd_span_skip(&segment, exif_mark, sizeof exif_mark))
+        cvd_text_append(&reader->exif, segment.data, segment.length);
+    else if (cvd_span_skip(&segment, xmp_mark, sizeof xmp_mark))
+        reader->xmp = segment;
+    jpeg->src->skip_input_data(jpeg, (long)length);
+    return TRUE;
 }
 
 /* Files follow Photoshop, in which 255 means no ink. */
@@ -110,11 +126,13 @@ static cvd_status decode(jpeg_reader *reader, cvd_image *out, const uint8_t *byt
     jpeg_create_decompress(jpeg);
     jpeg->progress = &reader->progress;
     jpeg_mem_src(jpeg, bytes, length);
-    jpeg_save_markers(jpeg, JPEG_APP0 + 1, UINT16_MAX);
+    jpeg_set_marker_processor(jpeg, JPEG_APP0 + 1, on_metadata);
     jpeg_read_header(jpeg, TRUE);
     CVD_TRY(cvd_image_begin(out, jpeg->image_width, jpeg->image_height, reader->with_pixels,
                             reader->err));
-    out->orientation = find_orientation(jpeg);
+    if (reader->exif.failed)
+        return cvd_fail(reader->err, CVD_ENOMEM, "out of host memory for the image");
+    out->orientation = cvd_find_orientation(cvd_span_of_text(&reader->exif), reader->xmp);
     if (!reader->with_pixels)
         return CVD_OK;
     jpeg->out_color_space = jpeg->num_components == 4 ? JCS_CMYK : JCS_RGB;
@@ -135,5 +153,6 @@ cvd_status cvd_jpeg_read(cvd_image *out, const uint8_t *bytes, size_t length, bo
     reader.errors.emit_message = on_message;
     const cvd_status status = decode(&reader, out, bytes, length);
     jpeg_destroy_decompress(&reader.jpeg);
+    cvd_text_free(&reader.exif);
     return status;
 }

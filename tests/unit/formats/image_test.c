@@ -2,6 +2,7 @@
  * are compared with Pillow in tests/e2e/test_photographs.py. */
 #include "base/arith.h"
 #include "files.h"
+#include "formats/image/orientation.h"
 #include "formats/image/resize.h"
 
 #include <string.h>
@@ -50,7 +51,8 @@ static const struct {
 START_TEST(exif_gives_the_orientation)
 {
     const byte_string *tiff = &exif_blocks[_i].tiff;
-    const int found = cvd_exif_orientation((const uint8_t *)tiff->bytes, tiff->count);
+    const int found = cvd_find_orientation(
+        (cvd_byte_span){(const uint8_t *)tiff->bytes, tiff->count}, (cvd_byte_span){0});
     ck_assert_msg(found == exif_blocks[_i].orientation, "%s: %d", exif_blocks[_i].why, found);
 }
 END_TEST
