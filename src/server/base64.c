@@ -1,5 +1,7 @@
 #include "server/base64.h"
 
+#include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
 void cvd_base64_open(cvd_base64_reader *reader)
@@ -20,21 +22,41 @@ static int digit_value(char c)
     return c == '+' || c == '-' ? 62 : c == '/' || c == '_' ? 63 : -1;
 }
 
-/* JSON writers may escape a slash, and MIME's base64 has line breaks. */
-static bool take_character(cvd_base64_reader *reader, char c)
+static bool take_digit(cvd_base64_reader *reader, char c)
 {
-    const bool escaped = reader->escaped;
-    reader->escaped = !escaped && c == '\\';
-    if (escaped && c != '/')
-        return c == 'n' || c == 'r';
-    reader->padded |= c == '=';
-    if (reader->escaped || c == '=')
-        return true;
-    if (digit_value(c) < 0 || reader->padded)
-        return false;
-    reader->bits = reader->bits << 6 | (uint32_t)digit_value(c);
+    const int value = digit_value(c);
+    if (value < 0 || reader->padded) {
+        reader->padded = true;
+        return c == '=';
+    }
+    reader->bits = reader->bits << 6 | (uint32_t)value;
     reader->bit_count += 6;
     return true;
+}
+
+/* A JSON writer may escape any character, and many do so with "/", "+" or "=". MIME's base64 has
+ * line breaks, which JSON can hold only as escapes. */
+static bool take_escaped(cvd_base64_reader *reader, char c)
+{
+    reader->escape[reader->escape_length++] = c;
+    reader->escape[reader->escape_length] = '\0';
+    const char kind = reader->escape[1], *digits = reader->escape + 2;
+    if (reader->escape_length == 1)
+        return true;
+    if (kind == 'u' && reader->escape_length > 2 && !isxdigit((unsigned char)c))
+        return false;
+    if (kind == 'u' && reader->escape_length < sizeof reader->escape - 1)
+        return true;
+    reader->escape_length = 0;
+    if (kind != 'u')
+        return kind == 'n' || kind == 'r' || (kind == '/' && take_digit(reader, kind));
+    const long code = strtol(digits, NULL, 16);
+    return code == '\n' || code == '\r' || (code < 0x80 && take_digit(reader, (char)code));
+}
+
+static bool take_character(cvd_base64_reader *reader, char c)
+{
+    return reader->escape_length > 0 || c == '\\' ? take_escaped(reader, c) : take_digit(reader, c);
 }
 
 cvd_status cvd_base64_read(cvd_base64_reader *reader, const char *text, size_t count, size_t *taken,
@@ -44,7 +66,7 @@ cvd_status cvd_base64_read(cvd_base64_reader *reader, const char *text, size_t c
     size_t filled = 0;
     *closed = false;
     for (*taken = 0; *taken < count && filled < sizeof block && !*closed; ++*taken) {
-        *closed = text[*taken] == '"' && !reader->escaped;
+        *closed = text[*taken] == '"' && reader->escape_length == 0;
         if (!*closed && !take_character(reader, text[*taken]))
             return cvd_fail(err, CVD_EINVAL,
                             "found a string in `data` that is not plain base64, expected a number "
