@@ -63,22 +63,27 @@ void cvd_text_free(cvd_text *text)
 }
 
 /* Levenshtein distance between the first COMPARED_BYTES of each. */
+/* An edit adds, drops or changes a byte, or exchanges two neighbours. */
 static int64_t edit_distance(const char *a, const char *b)
 {
     enum { COMPARED_BYTES = 64 };
     const size_t a_length = strnlen(a, COMPARED_BYTES), b_length = strnlen(b, COMPARED_BYTES);
-    int64_t row[COMPARED_BYTES + 1];
-    for (size_t j = 0; j <= COMPARED_BYTES; j++)
-        row[j] = (int64_t)j;
-    for (size_t i = 0; i < a_length; i++) {
-        int64_t diagonal = row[0]++;
-        for (size_t j = 0; j < b_length; j++) {
-            const int64_t replaced = diagonal + (a[i] != b[j]);
-            diagonal = row[j + 1];
-            row[j + 1] = cvd_min(replaced, cvd_min(row[j], row[j + 1]) + 1);
+    int64_t rows[3][COMPARED_BYTES + 1] = {{0}};
+    for (size_t i = 0; i <= a_length; i++) {
+        int64_t *row = rows[i % 3];
+        const int64_t *above = rows[(i + 2) % 3], *two_above = rows[(i + 1) % 3];
+        for (size_t j = 0; j <= b_length; j++) {
+            if (i == 0 || j == 0) {
+                row[j] = (int64_t)(i + j);
+                continue;
+            }
+            row[j] =
+                cvd_min(above[j - 1] + (a[i - 1] != b[j - 1]), cvd_min(above[j], row[j - 1]) + 1);
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                row[j] = cvd_min(row[j], two_above[j - 2] + 1);
         }
     }
-    return row[b_length];
+    return rows[a_length % 3][b_length];
 }
 
 const char *cvd_nearest_word(const char *typo, const char *const *words, size_t count)
@@ -88,4 +93,13 @@ const char *cvd_nearest_word(const char *typo, const char *const *words, size_t 
         if (edit_distance(typo, words[i]) < edit_distance(typo, nearest))
             nearest = words[i];
     return nearest;
+}
+
+const char *cvd_near_word(const char *typo, const char *const *words, size_t count)
+{
+    if (count == 0)
+        return NULL;
+    const char *nearest = cvd_nearest_word(typo, words, count);
+    const int64_t allowed = cvd_max(1, (int64_t)strlen(nearest) / 4);
+    return edit_distance(typo, nearest) <= allowed ? nearest : NULL;
 }

@@ -19,3 +19,5 @@ void cvd_text_free(cvd_text *text);
 
 /* The word that is the fewest edits away from typo, for "did you mean". count is at least 1. */
 const char *cvd_nearest_word(const char *typo, const char *const *words, size_t count);
+/* The same, but NULL unless a slip could explain it: one edit, or one for every four bytes. */
+const char *cvd_near_word(const char *typo, const char *const *words, size_t count);

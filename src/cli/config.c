@@ -1,12 +1,11 @@
 #include "cli/config.h"
 
 #include "base/file.h"
-#include "cli/options.h"
+#include "cli/suggest.h"
 #include "formats/json.h"
 #include "formats/text_file.h"
 #include "server/server.h"
 
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,23 +16,42 @@ typedef struct {
     const char *path;
 } config_file;
 
+/* One file may serve every command, so any command's option may be offered. */
+static cvd_status refuse_key(const char *key, const char *const *own, size_t own_count,
+                             bool per_model, cvd_error *err)
+{
+    const char *near = cvd_near_word(key, own, own_count);
+    if (near)
+        return cvd_fail(err, CVD_EINVAL, "unknown key \"%s\"; did you mean \"%s\"?", key, near);
+    return cvd_fail(
+        err, CVD_EINVAL, "unknown key \"%.80s\"%s", key,
+        cvd_suggest_option(key, (cvd_option_place){CVD_SPELL_KEY, ~0U, per_model}).text);
+}
+
 /* The keys are the options' and those in `own`, which ends with NULL. */
-static cvd_status check_keys(cJSON *object, const char *const *own, cvd_error *err)
+static cvd_status check_keys(cJSON *object, const char *const *own, bool per_model, cvd_error *err)
 {
     cvd_option_word words[CVD_MAX_OPTIONS];
     const char *keys[MOST_OWN_KEYS + CVD_MAX_OPTIONS + 1] = {0};
     size_t count = 0;
     while (*own)
         keys[count++] = *own++;
+    const size_t own_count = count;
     for (size_t i = 0; i < cvd_option_count; i++) {
         words[i] = cvd_option_spell(&cvd_options[i], CVD_SPELL_KEY);
         keys[count++] = words[i].text;
     }
-    /* People copy keys from flags, hyphens and all. */
     for (cJSON *member = cJSON_IsObject(object) ? object->child : NULL; member;
-         member = member->next)
+         member = member->next) {
+        /* People copy keys from flags, hyphens and all. */
         for (char *at = member->string; (at = strchr(at, '-'));)
             *at = '_';
+        size_t index = 0;
+        while (index < count && strcmp(keys[index], member->string) != 0)
+            index++;
+        if (index == count)
+            return refuse_key(member->string, keys, own_count, per_model, err);
+    }
     return cvd_json_check_keys(object, keys, err);
 }
 
@@ -155,7 +173,7 @@ static cvd_status read_model(const config_file *file, cJSON *entry, cvd_model_se
         return keep_text(file, entry->valuestring, true, &model->path, err);
 
     const char *name = NULL, *path = NULL;
-    CVD_TRY(check_keys(entry, own, err));
+    CVD_TRY(check_keys(entry, own, true, err));
     CVD_TRY(cvd_json_require(entry, "path", err));
     CVD_TRY(cvd_json_get_string(entry, "path", &path, err));
     CVD_TRY(keep_text(file, path, true, &model->path, err));
@@ -164,7 +182,10 @@ static cvd_status read_model(const config_file *file, cJSON *entry, cvd_model_se
         CVD_TRY(cvd_server_check_name(name, err));
         CVD_TRY(keep_text(file, name, false, &model->name, err));
     }
-    CVD_TRY(cvd_json_get_int(entry, "version", 1, INT_MAX, &model->version, err));
+    const cJSON *version = cvd_json_find(entry, "version");
+    model->version_given = version != NULL;
+    if (version && !cvd_json_to_integer(version, 1, INT64_MAX, &model->version))
+        return cvd_json_mismatch(version, "a whole number from 1", err);
     if (cvd_json_find(entry, "parameters"))
         CVD_TRY(read_parameters(file, cvd_json_find(entry, "parameters"), model, err));
     return set_options(file, &(cvd_option_target){.model = model}, entry, err);
@@ -173,7 +194,7 @@ static cvd_status read_model(const config_file *file, cJSON *entry, cvd_model_se
 static cvd_status read_root(const config_file *file, cJSON *root, cvd_error *err)
 {
     cvd_settings *settings = file->settings;
-    CVD_TRY(check_keys(root, (const char *[]){"models", NULL}, err));
+    CVD_TRY(check_keys(root, (const char *[]){"models", NULL}, false, err));
     CVD_TRY(set_options(
         file, &(cvd_option_target){.settings = settings, .model = &settings->common}, root, err));
 

@@ -78,7 +78,7 @@ static void print_help(int command)
     if (strstr(operands, "CANDIDATE"))
         puts("CANDIDATE is an algorithm, or \"ALGORITHM CONFIGURATION\" as explain shows them.");
     if (takes_model)
-        puts("MODEL is a layer list or an ONNX file: PATH, or NAME=PATH to name it.");
+        puts("MODEL is a layer list, an ONNX file or a Triton repository: PATH, or NAME=PATH.");
     puts("\nOptions:");
     print_options(command, false);
     if (takes_model)
@@ -98,8 +98,10 @@ static cvd_status find_command(const char *word, int *out, cvd_error *err)
     }
     if (word[0] == '-')
         return cvd_fail(err, CVD_EINVAL, "a command must come before %s; see `convd --help`", word);
-    return cvd_fail(err, CVD_EINVAL, "unknown command \"%s\"; did you mean %s? See `convd --help`",
-                    word, cvd_nearest_word(word, names, CVD_COMMAND_COUNT));
+    const char *near = cvd_near_word(word, names, CVD_COMMAND_COUNT);
+    if (near)
+        return cvd_fail(err, CVD_EINVAL, "unknown command \"%s\"; did you mean %s?", word, near);
+    return cvd_fail(err, CVD_EINVAL, "unknown command \"%s\"; see `convd --help`", word);
 }
 
 static cvd_exit run_command(int command, const char *const *arguments, cvd_error *err)
@@ -154,6 +156,11 @@ static cvd_exit dispatch(int count, const char *const *words, cvd_error *err)
                        wants_help ? (const char *[]){"--help", NULL} : words + 1 + in_group, err);
 }
 
+static void end_on_signal(int number)
+{
+    _exit(128 + number);
+}
+
 int main(int argc, char **argv)
 {
     if (argc < 2) {
@@ -162,6 +169,11 @@ int main(int argc, char **argv)
     }
     signal(SIGXFSZ, SIG_IGN); /* a cache that may not grow is only a failed write */
     signal(SIGPIPE, SIG_IGN); /* a client, a racer or a reader of our output may go at any time */
+    /* The first process of a container gets only the signals that it has handlers for. */
+    if (getpid() == 1) {
+        signal(SIGTERM, end_on_signal);
+        signal(SIGINT, end_on_signal);
+    }
 
     cvd_error err;
     const cvd_exit outcome = dispatch(argc - 1, (const char *const *)argv + 1, &err);

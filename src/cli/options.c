@@ -49,8 +49,9 @@ const cvd_option cvd_options[] = {
     {"datatype", "TYPE", "FP32, FP16 or UINT8: what --url sends", "FP32", cvd_parse_datatype,
      PROCESS(load.datatype), .needs = "--url", .form = CVD_FORM_SINGLE, .commands = BENCH,
      .choices = "FP32 FP16 UINT8"},
-    {"top", "N", "classes to name for each image; 0 for the tensors", "5", cvd_parse_top,
-     PROCESS(run.top), .form = CVD_FORM_SINGLE, .commands = RUN},
+    {"top", "N",
+     "classes to name for each image, or 0 for the tensors (default: 5 for a classifier)", NULL,
+     cvd_parse_top, PROCESS(run.top), .form = CVD_FORM_SINGLE, .commands = RUN},
     {"output", "PATH", "run: a folder for each output's NAME.npy; calibrate: the scales file", NULL,
      cvd_parse_text, PROCESS(output), .form = CVD_FORM_SINGLE, .commands = RUN | CALIBRATE,
      .is_path = true},
@@ -89,7 +90,7 @@ const cvd_option cvd_options[] = {
      cvd_parse_duration, PROCESS(serve.grace_ns), .form = CVD_FORM_SINGLE, .commands = SERVE},
     {"drain-timeout", "TIME", "how long accepted requests then have to finish", "25s",
      cvd_parse_duration, PROCESS(serve.drain_ns), .form = CVD_FORM_SINGLE, .commands = SERVE},
-    {"watchdog", "TIME", "a batch that runs this long is fatal; 0 for never", "30s",
+    {"watchdog", "TIME", "a batch without progress for this long is fatal; 0 for never", "30s",
      cvd_parse_duration, PROCESS(serve.watchdog_ns), .form = CVD_FORM_SINGLE, .commands = SERVE},
     {"transfer-timeout", "TIME", "for a whole body, and a whole reply; 0 for none", "5m",
      cvd_parse_duration, PROCESS(serve.transfer_timeout_ns), .form = CVD_FORM_SINGLE,
@@ -211,17 +212,6 @@ const cvd_option *cvd_option_find(const char *word, cvd_spelling spelling)
         if (strcmp(word, cvd_option_spell(option, spelling).text) == 0)
             return option;
     return NULL;
-}
-
-cvd_option_word cvd_option_nearest(const char *typo, cvd_spelling spelling)
-{
-    cvd_option_word nearest = cvd_option_spell(&cvd_options[0], spelling);
-    for (size_t i = 1; i < cvd_option_count; i++) {
-        const cvd_option_word word = cvd_option_spell(&cvd_options[i], spelling);
-        if (cvd_nearest_word(typo, (const char *[]){nearest.text, word.text}, 2) == word.text)
-            nearest = word;
-    }
-    return nearest;
 }
 
 cvd_status cvd_option_set(cvd_option_target *target, const cvd_option *option, const char *text,

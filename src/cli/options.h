@@ -49,8 +49,6 @@ cvd_option_word cvd_option_spell(const cvd_option *option, cvd_spelling spelling
 /* NULL if there is none. */
 const cvd_option *cvd_option_find(const char *word, cvd_spelling spelling);
 
-cvd_option_word cvd_option_nearest(const char *typo, cvd_spelling spelling);
-
 /* Sets options from one source. The source's first value for a list replaces the list. */
 typedef struct {
     cvd_settings *settings;     /* NULL to pass over the options that are not per model */

@@ -7,7 +7,9 @@
 #include "cli/options.h"
 #include "cli/output.h"
 #include "cli/repository.h"
+#include "cli/suggest.h"
 #include "cpu/cpu.h"
+#include "server/prediction.h"
 #include "server/server.h"
 #include "tune/upkeep.h"
 
@@ -121,11 +123,14 @@ static cvd_status read_flag(reader *r, const char *const **at, cvd_error *err)
     const size_t length = strcspn(argument, "=");
     CVD_TRY(keep_part(r, argument, length, &flag, err));
     const cvd_option *option = cvd_option_find(flag, CVD_SPELL_FLAG);
-    if (!option)
-        return cvd_fail(err, CVD_EINVAL, "unknown option %s; did you mean %s? --help lists them",
-                        flag, cvd_option_nearest(flag, CVD_SPELL_FLAG).text);
-    if (!(option->commands & 1U << r->command))
-        return cvd_fail(err, CVD_EINVAL, "%s is not an option of this command", flag);
+    if (!option || !(option->commands & 1U << r->command)) {
+        const cvd_suggestion suggestion =
+            cvd_suggest_option(flag, (cvd_option_place){CVD_SPELL_FLAG, 1U << r->command, false});
+        const char *ending = *suggestion.text ? suggestion.text : "; --help lists the options";
+        if (option)
+            return cvd_fail(err, CVD_EINVAL, "%s is not an option of this command%s", flag, ending);
+        return cvd_fail(err, CVD_EINVAL, "unknown option %s%s", flag, ending);
+    }
 
     const char *value, *next = (*at)[1];
     if (argument[length] == '=')
@@ -153,14 +158,22 @@ static cvd_status read_arguments(reader *r, const char *const *arguments, cvd_er
     return CVD_OK;
 }
 
-/* An unknown variable is no error, as the environment is not convd's alone. Kubernetes, for one,
- * sets CONVD_PORT and CONVD_SERVICE_HOST for a service named convd. */
-static void warn_of_variable(const char *name)
+/* For a service named convd, Kubernetes sets CONVD_SERVICE_HOST, CONVD_PORT=tcp://..., and more
+ * that start with CONVD_PORT_. A CONVD_PORT that is just a number comes from a person. */
+static bool is_from_kubernetes(const char *name, const char *value)
 {
-    if (!strstr(name, "_PORT") && !strstr(name, "_SERVICE_") && !starts_with(name, "CONVD_TEST_") &&
+    return strstr(name, "_SERVICE_") || strstr(name, "_PORT_") ||
+           (strstr(name, "_PORT") && strstr(value, "://"));
+}
+
+/* An unknown variable is no error, as the environment is not convd's alone. */
+static void warn_of_variable(const reader *r, const char *name, const char *value)
+{
+    const cvd_option_place place = {CVD_SPELL_VARIABLE, 1U << r->command, false};
+    if (!is_from_kubernetes(name, value) && !starts_with(name, "CONVD_TEST_") &&
         strcmp(name, CVD_CPU_ISA_VARIABLE) != 0)
-        cvd_log_warning("ignoring unknown variable %s; did you mean %s?", name,
-                        cvd_option_nearest(name, CVD_SPELL_VARIABLE).text);
+        cvd_log_warning("ignoring unknown variable %s%s", name,
+                        cvd_suggest_option(name, place).text);
 }
 
 static cvd_status read_variable(reader *r, const char *variable, cvd_error *err)
@@ -171,7 +184,7 @@ static cvd_status read_variable(reader *r, const char *variable, cvd_error *err)
     CVD_TRY(keep_part(r, variable, (size_t)(value++ - variable), &name, err));
     const cvd_option *option = cvd_option_find(name, CVD_SPELL_VARIABLE);
     if (!option) {
-        warn_of_variable(name);
+        warn_of_variable(r, name, value);
         return CVD_OK;
     }
     const char *separator = option->form != CVD_FORM_REPEATED ? "" : option->is_path ? ":" : ",";
@@ -220,6 +233,7 @@ static cvd_status set_initial_values(cvd_settings *settings, cvd_error *err)
                                             .precision = CVD_DEVICE_PRECISION,
                                             .simulate = CVD_NO_SIMULATION,
                                             .max_batch_delay_ns = CVD_NO_DELAY_GIVEN};
+    settings->run.top = CVD_DEFAULT_TOP;
     settings->cache.older_than_days = CVD_ANY_AGE;
     cvd_option_target target = {.settings = settings, .model = &settings->common};
     for (size_t i = 0; i < cvd_option_count; i++)

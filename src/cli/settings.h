@@ -50,11 +50,13 @@ enum { CVD_DEVICE_PRECISION = -1, CVD_NO_DELAY_GIVEN = -1, CVD_NO_SIMULATION = -
 /* A NULL text and a zero count are left to the model's file or to the device. */
 typedef struct {
     const char *name, *path;
-    int version;
+    int64_t version;
+    bool version_given; /* so that it picks among the versions in a model's folder */
     const char *weights, *labels, *scales;
     const char *parameters; /* JSON, as the config route gives it */
     cvd_text_list input_shapes;
-    cvd_text_list labelled_outputs, label_files; /* pairs, from config.pbtxt */
+    /* For a model in a folder, once that is read: the folder, and any config.pbtxt's text. */
+    const char *folder, *triton_config;
     cvd_preprocessing_texts preprocessing;
     int precision; /* a cvd_precision, or CVD_DEVICE_PRECISION */
     int simulate;  /* a cvd_byte_type, or CVD_NO_SIMULATION */

@@ -24,6 +24,15 @@ void cvd_model_destroy(cvd_model *model)
     }
 }
 
+void cvd_ports_in_order(const cvd_port *ports, int count, int *order)
+{
+    int next = 0;
+    for (int i = 0; i < count; i++)
+        next += ports[i].declared.position > 0;
+    for (int i = 0; i < count; i++)
+        order[ports[i].declared.position > 0 ? ports[i].declared.position - 1 : next++] = i;
+}
+
 const char *cvd_model_label(const cvd_model *model, int output, int64_t row_elements, int64_t index)
 {
     const cvd_labels *own = &model->output_labels[output];

@@ -9,6 +9,13 @@ typedef struct {
     int count;    /* 0 if there are none */
 } cvd_labels;
 
+/* Whether callers are told that the first axis is a batch. */
+typedef enum {
+    CVD_BATCH_AXIS_AS_GRAPH,
+    CVD_BATCH_AXIS_HIDDEN,
+    CVD_BATCH_AXIS_SHOWN
+} cvd_batch_axis;
+
 typedef struct cvd_model {
     char *name;
     cvd_graph *graph;
@@ -16,6 +23,7 @@ typedef struct cvd_model {
     cvd_labels output_labels[CVD_MAX_PORTS];
     /* Set by whoever serves it. */
     int64_t version;
+    cvd_batch_axis batch_axis;
     char *parameters; /* a JSON object for clients to read, or NULL */
     /* A model that takes several sets of input shapes is a list, which the first owns. All have the
      * same ports, ranks, first axes of inputs, and batching. */
@@ -24,6 +32,22 @@ typedef struct cvd_model {
 } cvd_model;
 
 void cvd_model_destroy(cvd_model *model); /* accepts NULL and a half-built model */
+
+static inline bool cvd_model_shows_batch(const cvd_model *model)
+{
+    return model->batch_axis == CVD_BATCH_AXIS_AS_GRAPH ? model->graph->batched
+                                                        : model->batch_axis == CVD_BATCH_AXIS_SHOWN;
+}
+
+/* The shape that the port has in requests and replies. */
+static inline const cvd_shape *cvd_port_shape(const cvd_port *port)
+{
+    return port->declared.reshaped ? &port->declared.shape : &port->shape;
+}
+
+/* Fills order[0 .. count) with the ports' indices as callers see them listed: first those that the
+ * configuration lists, in its order, and then the rest. */
+void cvd_ports_in_order(const cvd_port *ports, int count, int *order);
 
 /* NULL if there is none. An output's own labels may be of any number, with empty ones among them,
  * while the model's count only if there is one for each element of a row. */

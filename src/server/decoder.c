@@ -192,12 +192,13 @@ cvd_status cvd_decoder_finish(cvd_decoder *decoder, cvd_error *err)
                         CVD_JSON_LENGTH_HEADER " is %" PRId64 ", but the body has only %" PRId64
                                                " bytes",
                         decoder->json_bytes, decoder->received_bytes);
-    if (after_json != decoder->binary_bytes)
-        return cvd_fail(err, CVD_EINVAL,
-                        "the body has %" PRId64 " bytes of binary tensors, expected %" PRId64 "%s",
-                        after_json, decoder->binary_bytes,
-                        decoder->json_bytes == 0 ? " for one FP32 row" : "");
-    return CVD_OK;
+    if (after_json == decoder->binary_bytes)
+        return CVD_OK;
+    const bool raw = decoder->json_bytes == 0;
+    return cvd_fail(err, CVD_EINVAL,
+                    "the body has %" PRId64 " bytes of binary tensors, expected %" PRId64 "%s%s",
+                    after_json, decoder->binary_bytes, raw ? " for one row of " : "",
+                    raw ? cvd_datatype_name(decoder->envelope.inputs[0].type) : "");
 }
 
 const cvd_envelope *cvd_decoder_envelope(const cvd_decoder *decoder)

@@ -2,6 +2,7 @@
 
 #include "base/arith.h"
 #include "base/escape.h"
+#include "base/half.h"
 #include "base/version.h"
 #include "server/classify.h"
 #include "server/number.h"
@@ -53,18 +54,23 @@ void cvd_encode_model_readiness(cvd_text *out, const char *name)
 
 static const char *datatype_of(const cvd_port *port, bool is_input)
 {
-    return !port->integer ? "FP32" : is_input ? "UINT8" : "INT64";
+    if (is_input)
+        return cvd_datatype_name(cvd_input_type(port));
+    return port->integer ? "INT64" : port->declared.half ? "FP16" : "FP32";
 }
 
 /* The protocol marks an open axis by -1, which CVD_BATCH is too. */
 static cvd_shape common_shape(const cvd_model *model, const cvd_port *ports, int index)
 {
     const bool is_input = ports == model->graph->inputs;
-    cvd_shape shape = ports[index].shape;
+    cvd_shape shape = *cvd_port_shape(&ports[index]);
+    if (ports[index].declared.one_row)
+        shape.dims[0] = 1;
     while ((model = model->next_shape)) {
         const cvd_port *others = is_input ? model->graph->inputs : model->graph->outputs;
         for (int axis = 0; axis < shape.rank; axis++)
-            if (others[index].shape.dims[axis] != shape.dims[axis])
+            if (cvd_port_shape(&others[index])->dims[axis] !=
+                cvd_port_shape(&ports[index])->dims[axis])
                 shape.dims[axis] = -1;
     }
     return shape;
@@ -74,11 +80,13 @@ static void put_port_metadata(cvd_text *out, const cvd_model *model, const cvd_p
                               int count)
 {
     const cvd_graph *graph = model->graph;
+    int order[CVD_MAX_PORTS];
+    cvd_ports_in_order(ports, count, order);
     for (int i = 0; i < count; i++) {
-        open_named(out, i, ports[i].name);
-        cvd_text_printf(out, ",\"datatype\":\"%s\"",
-                        datatype_of(&ports[i], ports == graph->inputs));
-        const cvd_shape shape = common_shape(model, ports, i);
+        const cvd_port *port = &ports[order[i]];
+        open_named(out, i, port->name);
+        cvd_text_printf(out, ",\"datatype\":\"%s\"", datatype_of(port, ports == graph->inputs));
+        const cvd_shape shape = common_shape(model, ports, order[i]);
         put_dims(out, "shape", &shape, 0);
         put(out, "}");
     }
@@ -97,18 +105,36 @@ void cvd_encode_model_metadata(cvd_text *out, const cvd_served_model *served,
     put(out, "]}");
 }
 
+/* An image format stands for exactly three dims. */
+static const char *format_of(const cvd_port *input, int dims_count)
+{
+    if (dims_count != 3)
+        return "NONE";
+    if (input->declared.format != CVD_FORMAT_UNSTATED)
+        return input->declared.format == CVD_FORMAT_NHWC ? "NHWC" : "NCHW";
+    /* Otherwise the sizes decide, as they do for a photograph. */
+    const cvd_shape *shape = cvd_port_shape(input);
+    const int64_t *dims = shape->dims + shape->rank - 3;
+    cvd_frame frame;
+    const bool is_picture = cvd_frame_of(&(cvd_shape){4, {1, dims[0], dims[1], dims[2]}},
+                                         &input->preprocessing, &frame);
+    return is_picture && frame.channels_last ? "NHWC" : "NCHW";
+}
+
 static void put_port_config(cvd_text *out, const cvd_model *model, const cvd_port *ports, int count)
 {
-    const cvd_graph *graph = model->graph;
-    const int first_axis = graph->batched ? 1 : 0;
+    const bool is_input = ports == model->graph->inputs;
+    const int first_axis = cvd_model_shows_batch(model) ? 1 : 0;
+    int order[CVD_MAX_PORTS];
+    cvd_ports_in_order(ports, count, order);
     for (int i = 0; i < count; i++) {
-        const cvd_shape shape = common_shape(model, ports, i);
-        open_named(out, i, ports[i].name);
-        cvd_text_printf(out, ",\"data_type\":\"TYPE_%s\"",
-                        datatype_of(&ports[i], ports == graph->inputs));
-        if (ports == graph->inputs) /* an image format stands for exactly three dims */
+        const cvd_port *port = &ports[order[i]];
+        const cvd_shape shape = common_shape(model, ports, order[i]);
+        open_named(out, i, port->name);
+        cvd_text_printf(out, ",\"data_type\":\"TYPE_%s\"", datatype_of(port, is_input));
+        if (is_input)
             cvd_text_printf(out, ",\"format\":\"FORMAT_%s\"",
-                            shape.rank - first_axis == 3 ? "NCHW" : "NONE");
+                            format_of(port, shape.rank - first_axis));
         put_dims(out, "dims", &shape, first_axis);
         put(out, "}");
     }
@@ -120,13 +146,13 @@ void cvd_encode_model_config(cvd_text *out, const cvd_served_model *served,
     const cvd_graph *graph = info->model->graph;
     open_named(out, 0, served->name);
     cvd_text_printf(out, ",\"platform\":\"convd\",\"backend\":\"convd\",\"max_batch_size\":%d",
-                    graph->batched ? info->options.max_batch : 0);
+                    cvd_model_shows_batch(info->model) ? info->options.max_batch : 0);
     put(out, ",\"input\":[");
     put_port_config(out, info->model, graph->inputs, graph->input_count);
     put(out, "],\"output\":[");
     put_port_config(out, info->model, graph->outputs, graph->output_count);
     put(out, "]");
-    if (graph->batched)
+    if (graph->batched && cvd_model_shows_batch(info->model))
         cvd_text_printf(out, ",\"dynamic_batching\":{\"max_queue_delay_microseconds\":%" PRId64 "}",
                         info->options.max_batch_delay_ns / 1000);
     cvd_text_printf(out, ",\"parameters\":%s}",
@@ -151,18 +177,26 @@ static int64_t to_integer(float value)
 void cvd_encode_binary_tensor(cvd_text *out, const cvd_port *port, const float *values, int rows)
 {
     const size_t count = (size_t)(rows * cvd_shape_elements(&port->shape));
-    if (!port->integer)
+    if (!port->integer && !port->declared.half)
         cvd_text_append(out, values, count * sizeof(float));
+    for (size_t i = 0; port->declared.half && i < count; i++)
+        cvd_text_append(out, &(cvd_half){cvd_half_from_float(values[i])}, sizeof(cvd_half));
     for (size_t i = 0; port->integer && i < count; i++)
         cvd_text_append(out, &(int64_t){to_integer(values[i])}, sizeof(int64_t));
 }
 
 cvd_shape cvd_output_shape(const cvd_graph *graph, const cvd_port *port, int64_t rows)
 {
-    cvd_shape shape = port->shape;
-    const bool has_batch = shape.rank > 0 && shape.dims[0] == graph->inputs[0].shape.dims[0];
-    if (graph->batched || has_batch || shape.rank == CVD_MAX_RANK) {
-        shape.dims[0] = rows * cvd_max(shape.dims[0], 1);
+    cvd_shape shape = *cvd_port_shape(port);
+    for (int axis = 0; axis < shape.rank; axis++) {
+        if (shape.dims[axis] == CVD_BATCH) {
+            shape.dims[axis] = rows;
+            return shape;
+        }
+    }
+    const int64_t images = cvd_max(graph->inputs[0].shape.dims[0], 1);
+    if ((shape.rank > 0 && shape.dims[0] == images) || shape.rank == CVD_MAX_RANK) {
+        shape.dims[0] = rows * shape.dims[0];
     } else if (rows > 1) {
         memmove(shape.dims + 1, shape.dims, (size_t)shape.rank++ * sizeof *shape.dims);
         shape.dims[0] = rows;
@@ -187,6 +221,8 @@ static void put_tensor(const output_writer *w, const cvd_port *port)
         put(w->json, i ? "," : "");
         if (port->integer)
             cvd_text_printf(w->json, "%" PRId64, to_integer(w->values[i]));
+        else if (port->declared.half)
+            cvd_number_append(w->json, cvd_half_to_float(cvd_half_from_float(w->values[i])));
         else
             cvd_number_append(w->json, w->values[i]);
     }
@@ -194,11 +230,11 @@ static void put_tensor(const output_writer *w, const cvd_port *port)
 }
 
 /* "score:index:label". Some clients need the label, so the index stands in for a missing one. */
-static void put_class(const output_writer *w, const cvd_class *best, bool first)
+static void put_class(const output_writer *w, const cvd_class *best, int64_t classes, bool first)
 {
     cvd_text text = {0};
     cvd_text_printf(&text, "%f:%" PRId64 ":", (double)best->score, best->index);
-    const char *label = cvd_model_label(w->model, w->wanted->port, w->row_elements, best->index);
+    const char *label = cvd_model_label(w->model, w->wanted->port, classes, best->index);
     if (label)
         put(&text, label);
     else
@@ -216,21 +252,24 @@ static void put_class(const output_writer *w, const cvd_class *best, bool first)
     cvd_text_free(&text);
 }
 
+/* As in Triton, an output without a batch axis is ranked as a whole, however many rows it had. */
 static void put_classes(const output_writer *w)
 {
-    const int64_t count = cvd_min(w->wanted->classes, w->row_elements);
+    const bool by_row = cvd_model_shows_batch(w->model);
+    const int64_t rows = by_row ? w->rows : 1, classes = w->rows * w->row_elements / rows;
+    const int64_t count = cvd_min(w->wanted->classes, classes);
     cvd_class *best = calloc(2 * (size_t)count, sizeof *best);
     if (!best) {
         w->json->failed = true;
         return;
     }
     put(w->json, ",\"datatype\":\"BYTES\"");
-    put_dims(w->json, "shape", &(cvd_shape){2, {w->rows, count}}, w->model->graph->batched ? 0 : 1);
+    put_dims(w->json, "shape", &(cvd_shape){2, {rows, count}}, by_row ? 0 : 1);
     put(w->json, w->wanted->binary ? "" : ",\"data\":[");
-    for (int64_t row = 0; row < w->rows; row++) {
-        cvd_classify(w->values + row * w->row_elements, w->row_elements, best, count);
+    for (int64_t row = 0; row < rows; row++) {
+        cvd_classify(w->values + row * classes, classes, best, count);
         for (int64_t i = 0; i < count; i++)
-            put_class(w, &best[i], row == 0 && i == 0);
+            put_class(w, &best[i], classes, row == 0 && i == 0);
     }
     put(w->json, w->wanted->binary ? "" : "]");
     free(best);

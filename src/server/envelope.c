@@ -35,7 +35,7 @@ static cvd_status read_inputs(cvd_envelope *envelope, cvd_spec_reader *reader, c
         if (!sent)
             return cvd_fail(err, CVD_EINVAL, "input \"%s\" is missing, expected with shape %s",
                             graph->inputs[port].name,
-                            cvd_shape_format(&graph->inputs[port].shape).text);
+                            cvd_shape_format(cvd_port_shape(&graph->inputs[port])).text);
     }
     return CVD_OK;
 }
@@ -51,8 +51,10 @@ static cvd_status read_output(const cvd_envelope *envelope, const cvd_spec_reade
 
 static void want_all_outputs(cvd_envelope *envelope, const cvd_graph *graph, bool binary)
 {
-    for (int port = 0; port < graph->output_count; port++)
-        envelope->outputs[port] = (cvd_wanted_output){.port = port, .binary = binary};
+    int order[CVD_MAX_PORTS];
+    cvd_ports_in_order(graph->outputs, graph->output_count, order);
+    for (int i = 0; i < graph->output_count; i++)
+        envelope->outputs[i] = (cvd_wanted_output){.port = order[i], .binary = binary};
     envelope->output_count = graph->output_count;
 }
 
@@ -187,8 +189,8 @@ cvd_status cvd_envelope_assume(cvd_envelope *out, const cvd_model *model, cvd_er
     CVD_TRY(allocate_lists(out, model, err));
     out->rows = 1;
     out->input_count = 1;
-    out->inputs[0] =
-        (cvd_sent_input){.type = CVD_F32, .elements = cvd_shape_elements(&graph->inputs[0].shape)};
+    out->inputs[0] = (cvd_sent_input){.type = cvd_input_type(&graph->inputs[0]),
+                                      .elements = cvd_shape_elements(&graph->inputs[0].shape)};
     want_all_outputs(out, graph, true);
     return CVD_OK;
 }

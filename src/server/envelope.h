@@ -17,8 +17,8 @@ typedef struct {
 /* Both fill a zeroed envelope, which the caller frees whether they succeed or not. */
 cvd_status cvd_envelope_parse(cvd_envelope *out, const cvd_scanner *scanner, const cvd_model *model,
                               int max_batch, cvd_error *err);
-/* For a body without JSON: one FP32 row of the only input in its first shape, and all outputs as
- * binary. */
+/* For a body without JSON: one row of the only input in its declared type and first shape, and all
+ * outputs as binary. */
 cvd_status cvd_envelope_assume(cvd_envelope *out, const cvd_model *model, cvd_error *err);
 
 void cvd_envelope_free(cvd_envelope *envelope);

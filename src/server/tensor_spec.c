@@ -68,9 +68,19 @@ static cvd_status read_datatype(const cJSON *tensor, cvd_dtype *out, cvd_error *
 
 static bool shape_fits(const cvd_shape *sent, cvd_shape declared)
 {
-    if (declared.dims[0] == CVD_BATCH)
-        declared.dims[0] = sent->dims[0];
+    for (int axis = 0; axis < declared.rank; axis++)
+        if (declared.dims[axis] == CVD_BATCH)
+            declared.dims[axis] = sent->dims[axis];
     return cvd_shape_equal(sent, &declared);
+}
+
+/* Of a shape that fits. */
+static int64_t rows_of(const cvd_shape *sent, const cvd_shape *declared)
+{
+    for (int axis = 0; axis < declared->rank; axis++)
+        if (declared->dims[axis] == CVD_BATCH)
+            return sent->dims[axis];
+    return 1;
 }
 
 static cvd_shape with_channels_last(const cvd_shape *shape)
@@ -81,12 +91,12 @@ static cvd_shape with_channels_last(const cvd_shape *shape)
 
 static bool may_be_pixels(const cvd_port *port, const cvd_sent_input *input)
 {
-    return input->type == CVD_U8 && port->shape.rank == 4;
+    return input->type == CVD_U8 && port->shape.rank == 4 && !port->declared.reshaped;
 }
 
 bool cvd_spec_fits(const cvd_port *port, const cvd_shape *sent, cvd_sent_input *input)
 {
-    const bool as_declared = shape_fits(sent, port->shape);
+    const bool as_declared = shape_fits(sent, *cvd_port_shape(port));
     input->channels_last = !as_declared && may_be_pixels(port, input) &&
                            shape_fits(sent, with_channels_last(&port->shape));
     return as_declared || input->channels_last;
@@ -100,7 +110,7 @@ static cvd_status check_layout(const cvd_port *port, const cvd_shape *sent, cvd_
     const cvd_shape pixels = with_channels_last(&port->shape);
     const bool either = may_be_pixels(port, input);
     return cvd_fail(err, CVD_EINVAL, "`shape` is %s, expected %s%s%s", cvd_shape_format(sent).text,
-                    cvd_shape_format(&port->shape).text, either ? " or " : "",
+                    cvd_shape_format(cvd_port_shape(port)).text, either ? " or " : "",
                     either ? cvd_shape_format(&pixels).text : "");
 }
 
@@ -113,9 +123,8 @@ static cvd_status read_dims(const cJSON *tensor, cvd_shape *sent, cvd_error *err
     return CVD_OK;
 }
 
-static cvd_status set_rows(cvd_spec_reader *reader, const cvd_shape *sent, cvd_error *err)
+static cvd_status set_rows(cvd_spec_reader *reader, int64_t rows, cvd_error *err)
 {
-    const int64_t rows = reader->graph->batched ? sent->dims[0] : 1;
     if (rows < 1 || rows > reader->max_batch)
         return cvd_fail(err, CVD_EINVAL,
                         "the batch size is %" PRId64 ", expected 1 to %d (--max-batch)", rows,
@@ -134,7 +143,7 @@ static cvd_status read_shape(cvd_spec_reader *reader, const cJSON *tensor, cvd_s
     CVD_TRY(read_dims(tensor, sent, err));
     const cvd_port *port = &reader->graph->inputs[input->port];
     CVD_TRY(check_layout(port, sent, input, err));
-    CVD_TRY(set_rows(reader, sent, err));
+    CVD_TRY(set_rows(reader, rows_of(sent, cvd_port_shape(port)), err));
     input->elements = reader->rows * cvd_shape_elements(&port->shape);
     return CVD_OK;
 }
@@ -203,10 +212,12 @@ static cvd_status check_shared_input(const cvd_sent_input *input, bool in_body_t
 static cvd_status check_pixel_rule(const cvd_port *port, const cvd_sent_input *input,
                                    cvd_error *err)
 {
+    if (input->type != CVD_U8)
+        return CVD_OK;
+    CVD_TRY(cvd_port_check_pixels(port, err));
     const cvd_preprocessing *rule = &port->preprocessing;
     cvd_frame frame;
-    if (input->type != CVD_U8 || !cvd_frame_of(&port->shape, &port->preprocessing, &frame) ||
-        !frame.channels_last)
+    if (!cvd_frame_of(&port->shape, rule, &frame) || !frame.channels_last)
         return CVD_OK;
     for (int c = 1; c < frame.channels; c++)
         if (rule->mean[c] != rule->mean[0] || rule->std[c] != rule->std[0])
@@ -229,7 +240,7 @@ static cvd_status read_files(cvd_spec_reader *reader, const cJSON *tensor, const
             err, CVD_EINVAL, "`shape` is %s, expected %s or %s for BYTES: a file for each row",
             cvd_shape_format(&sent).text, cvd_shape_format(&(cvd_shape){1, {first_axis}}).text,
             cvd_shape_format(&(cvd_shape){2, {first_axis, 1}}).text);
-    CVD_TRY(set_rows(reader, &sent, err));
+    CVD_TRY(set_rows(reader, reader->graph->batched ? sent.dims[0] : 1, err));
     input->file_count = sent.dims[0];
     if (!data == !size || input->place.region)
         return cvd_fail(err, CVD_EINVAL,

@@ -52,6 +52,12 @@ bool cvd_spec_states_shape(const cJSON *tensor, const cvd_graph *graph, cvd_sent
 /* Whether the port takes that shape. Sets `channels_last`. */
 bool cvd_spec_fits(const cvd_port *port, const cvd_shape *sent, cvd_sent_input *input);
 
+/* The type that metadata gives the input, and that a raw request has. */
+static inline cvd_dtype cvd_input_type(const cvd_port *input)
+{
+    return input->integer ? CVD_U8 : input->declared.half ? CVD_F16 : CVD_F32;
+}
+
 /* The protocol's name for a type that requests may have. */
 const char *cvd_datatype_name(cvd_dtype type);
 
@@ -63,6 +69,7 @@ static inline int64_t cvd_sent_input_bytes(const cvd_sent_input *input)
 /* Of the tensor itself, over that many rows. */
 static inline int64_t cvd_output_bytes(const cvd_port *port, int rows)
 {
-    const size_t width = port->integer ? sizeof(int64_t) : sizeof(float);
+    const size_t width =
+        port->integer ? sizeof(int64_t) : cvd_dtype_bytes(port->declared.half ? CVD_F16 : CVD_F32);
     return rows * cvd_shape_elements(&port->shape) * (int64_t)width;
 }

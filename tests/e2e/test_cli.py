@@ -57,6 +57,22 @@ def test_the_manual_has_the_real_options(convd, command):
             assert documented[usage].strip() == default[1]
 
 
+def test_only_what_is_near_and_would_be_taken_is_offered(convd, tmp_path):
+    assert "did you mean" not in convd.run("frobnicate", status=2).stderr
+    for config in {"colour": 1}, {"models": [{"path": "m", "lisen": ":1"}]}:
+        (tmp_path / "convd.json").write_text(json.dumps(config))
+        error = convd.run("serve", "--config", tmp_path / "convd.json", status=2).stderr
+        assert "unknown key" in error
+        assert "did you mean" not in error
+    variables = {"CONVD_PORT": "8000", "CONVD_URLS": "x", "CONVD_COLOUR": "1"}
+    log = convd.run("serve", env=variables, status=2).stderr
+    assert "CONVD_PORT; did you mean CONVD_LISTEN?" in log
+    assert "variable CONVD_URLS\n" in log
+    assert "variable CONVD_COLOUR\n" in log
+    service = {"CONVD_PORT": "tcp://10.0.0.1:80", "CONVD_PORT_80_TCP_PORT": "80"}
+    assert "variable" not in convd.run("serve", env=service, status=2).stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

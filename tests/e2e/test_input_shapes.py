@@ -27,7 +27,9 @@ def model(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(convd, model):
     options = [*QUICKLY, "--precision", "fp32", "--max-batch", 2]
-    with convd.serve(model, *SHAPES, "--input-shape", "3x8x8", *options) as running:
+    with convd.serve(
+        model, *SHAPES, "--input-shape=3x8x8", "--preprocess=unit", *options
+    ) as running:
         yield running
 
 

@@ -1,0 +1,178 @@
+#include "formats/triton/signature.h"
+
+#include "formats/labels.h"
+#include "graph/passes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { OPEN_SIZE = -1 };
+
+static cvd_status find_port(cvd_port *ports, int count, const char *name, cvd_port **out,
+                            cvd_error *err)
+{
+    for (*out = ports; *out < ports + count; ++*out)
+        if (strcmp((*out)->name, name) == 0)
+            return CVD_OK;
+    cvd_text names = {0};
+    for (int i = 0; i < count; i++)
+        cvd_text_printf(&names, "%s\"%s\"", i ? ", " : "", ports[i].name);
+    cvd_error_set(err, CVD_EINVAL, "the model's file has only %s", names.data ? names.data : "");
+    cvd_text_free(&names);
+    return CVD_EINVAL;
+}
+
+/* An output of whole numbers is INT64 whatever their width in the file. */
+static cvd_status declare_type(cvd_port *port, bool is_input, const char *type, cvd_error *err)
+{
+    port->declared.half = strcmp(type, "TYPE_FP16") == 0;
+    const bool fits = !port->integer ? port->declared.half || strcmp(type, "TYPE_FP32") == 0
+                      : is_input     ? strcmp(type, "TYPE_UINT8") == 0
+                                     : strstr(type, "INT") || strcmp(type, "TYPE_BOOL") == 0;
+    if (fits || !*type)
+        return CVD_OK;
+    return cvd_fail(err, CVD_EINVAL, "data_type is %s, but the model's file has %s", type,
+                    !port->integer ? "floats there, which convd serves as TYPE_FP32 or TYPE_FP16"
+                    : is_input     ? "TYPE_UINT8"
+                                   : "whole numbers there, such as TYPE_INT64");
+}
+
+static cvd_shape with_batch_axis(const cvd_triton_config *config, cvd_shape shape)
+{
+    if (config->max_batch > 0) {
+        memmove(shape.dims + 1, shape.dims, (size_t)shape.rank++ * sizeof *shape.dims);
+        shape.dims[0] = OPEN_SIZE;
+    }
+    return shape;
+}
+
+/* The open sizes of `dims` are those of the reshape, in the same order, and the port gives their
+ * values. A reshape may fix the port's open batch at 1. */
+static cvd_status declare_shape(cvd_port *port, const cvd_triton_config *config,
+                                const cvd_triton_tensor *tensor, cvd_error *err)
+{
+    const cvd_shape inner = with_batch_axis(config, tensor->file_dims);
+    const cvd_shape outer = with_batch_axis(config, tensor->dims);
+    int64_t open_sizes[CVD_MAX_RANK] = {0};
+    int open_count = 0, used = 0;
+    bool fits = inner.rank == port->shape.rank;
+    for (int axis = 0; fits && axis < inner.rank; axis++) {
+        const int64_t size = port->shape.dims[axis];
+        if (inner.dims[axis] == OPEN_SIZE)
+            open_sizes[open_count++] = size;
+        else
+            fits = inner.dims[axis] == (size == CVD_BATCH ? 1 : size);
+    }
+    if (!fits)
+        return cvd_fail(err, CVD_EINVAL, "reshape gives %s, but the model's file has %s",
+                        cvd_shape_format(&inner).text, cvd_shape_format(&port->shape).text);
+    cvd_shape shape = outer;
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (shape.dims[axis] == OPEN_SIZE)
+            shape.dims[axis] = open_sizes[used++];
+    if (used != open_count || cvd_shape_elements(&shape) != cvd_shape_elements(&port->shape))
+        return cvd_fail(err, CVD_EINVAL,
+                        "dims gives %s and reshape %s, which must have as many elements and as "
+                        "many open sizes",
+                        cvd_shape_format(&outer).text, cvd_shape_format(&inner).text);
+    port->declared.reshaped = true;
+    port->declared.shape = shape;
+    return CVD_OK;
+}
+
+/* The format describes `dims`, so it holds for the port only if a reshape keeps the last axis. */
+static void declare_format(cvd_port *port, const cvd_triton_tensor *tensor)
+{
+    const cvd_shape *seen = cvd_port_shape(port);
+    port->declared.format = tensor->format;
+    if (tensor->format == CVD_FORMAT_NHWC && port->shape.rank == 4 && seen->rank > 0 &&
+        seen->dims[seen->rank - 1] == port->shape.dims[3])
+        port->preprocessing.channels_last = true;
+}
+
+static cvd_status declare_port(cvd_port *port, bool is_input, const cvd_triton_config *config,
+                               const cvd_triton_tensor *tensor, cvd_error *err)
+{
+    CVD_TRY(declare_type(port, is_input, tensor->data_type, err));
+    if (tensor->reshaped)
+        CVD_TRY(declare_shape(port, config, tensor, err));
+    else
+        port->declared.one_row =
+            config->unbatched && tensor->dims.dims[0] == 1 && port->shape.dims[0] == CVD_BATCH;
+    declare_format(port, tensor);
+    return CVD_OK;
+}
+
+static cvd_status declare_ports(cvd_port *ports, int count, const cvd_triton_config *config,
+                                bool is_input, cvd_error *err)
+{
+    const cvd_triton_tensors *tensors = is_input ? &config->inputs : &config->outputs;
+    for (int i = 0; i < tensors->count; i++) {
+        const cvd_triton_tensor *tensor = &tensors->items[i];
+        cvd_port *port;
+        if (find_port(ports, count, tensor->name, &port, err) ||
+            declare_port(port, is_input, config, tensor, err))
+            return cvd_wrap(err, "%s \"%.80s\"", is_input ? "input" : "output", tensor->name);
+        port->declared.position = i + 1;
+    }
+    return CVD_OK;
+}
+
+/* No route can then return them, and the layers that only they needed do not run. */
+static cvd_status drop_unlisted_outputs(cvd_graph *graph, cvd_error *err)
+{
+    int kept = 0;
+    for (int i = 0; i < graph->output_count; i++) {
+        if (graph->outputs[i].declared.position > 0)
+            graph->outputs[kept++] = graph->outputs[i];
+        else
+            free(graph->outputs[i].name);
+    }
+    graph->output_count = kept;
+    return cvd_pass_sweep(graph, err);
+}
+
+static cvd_status load_labels(cvd_model *model, const cvd_triton_tensor *output, const char *folder,
+                              cvd_error *err)
+{
+    cvd_text path = {0};
+    cvd_text_printf(&path, "%s/%s", folder, output->label_file);
+    if (path.failed) {
+        cvd_text_free(&path);
+        return cvd_fail(err, CVD_ENOMEM, "out of host memory");
+    }
+    const cvd_status status = cvd_labels_load_for_output(model, output->name, path.data, err);
+    cvd_text_free(&path);
+    return status;
+}
+
+/* A network that cannot be batched still has the batch axis that its callers expect, if that is 1
+ * on every port. */
+static bool has_batch_of_one(const cvd_graph *graph)
+{
+    for (int i = 0; i < graph->input_count + graph->output_count; i++) {
+        const cvd_shape *shape = cvd_port_shape(
+            i < graph->input_count ? &graph->inputs[i] : &graph->outputs[i - graph->input_count]);
+        if (shape->rank == 0 || shape->dims[0] != 1)
+            return false;
+    }
+    return true;
+}
+
+cvd_status cvd_triton_apply_signature(cvd_model *model, const cvd_triton_config *config,
+                                      const char *label_folder, cvd_error *err)
+{
+    cvd_graph *graph = model->graph;
+    CVD_TRY(declare_ports(graph->inputs, graph->input_count, config, true, err));
+    CVD_TRY(declare_ports(graph->outputs, graph->output_count, config, false, err));
+    if (config->outputs.count > 0 && config->outputs.count < graph->output_count)
+        CVD_TRY(drop_unlisted_outputs(graph, err));
+    if (config->unbatched)
+        model->batch_axis = CVD_BATCH_AXIS_HIDDEN;
+    else if (config->max_batch > 0 && has_batch_of_one(graph))
+        model->batch_axis = CVD_BATCH_AXIS_SHOWN;
+    for (int i = 0; label_folder && i < config->outputs.count; i++)
+        if (*config->outputs.items[i].label_file)
+            CVD_TRY(load_labels(model, &config->outputs.items[i], label_folder, err));
+    return CVD_OK;
+}
