@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "formats/layer_general.h"
 #include "formats/safetensors.h"
+#include "formats/skipped_blocks.h"
 #include "graph/check.h"
 
 #include <assert.h>
@@ -243,14 +244,18 @@ static cvd_status open_weights(weights_source *weights, const cvd_layer_list *li
     return status == CVD_OK ? CVD_OK : cvd_wrap(err, "%s", weights->path);
 }
 
-/* ResNet-34's file holds every tensor of ResNet-18's, and the mix-up would otherwise go unseen. */
-static void warn_of_unused(const weights_source *weights)
+static cvd_status check_unused(const cvd_layer_list *list, const weights_source *weights,
+                               cvd_error *err)
 {
     const char *example = NULL;
     const size_t unused = weights->file ? cvd_safetensors_unused(weights->file, &example) : 0;
-    if (unused > 0)
-        cvd_log_warning("%s: no layer uses %zu of its tensors, such as %s", weights->path, unused,
-                        example);
+    if (unused == 0)
+        return CVD_OK;
+    if (cvd_check_no_skipped_blocks(list, weights->file, err))
+        return cvd_wrap(err, "%s", weights->path);
+    cvd_log_warning("%s: no layer uses %zu of its tensors, such as %s", weights->path, unused,
+                    example);
+    return CVD_OK;
 }
 
 static cvd_status fill_graph(cvd_graph *graph, const cvd_layer_list *list, weights_source *weights,
@@ -269,8 +274,7 @@ static cvd_status fill_graph(cvd_graph *graph, const cvd_layer_list *list, weigh
         if (describe_port(&graph->outputs[i], list->outputs[i].source, graph->batched, err))
             return cvd_wrap(err, "output %s", list->outputs[i].name);
     }
-    warn_of_unused(weights);
-    return CVD_OK;
+    return check_unused(list, weights, err);
 }
 
 cvd_status cvd_layer_list_build(cvd_graph **out, const cvd_layer_list *list,
