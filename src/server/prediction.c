@@ -8,6 +8,7 @@
 #include "server/encoder.h"
 #include "server/form.h"
 #include "server/number.h"
+#include "server/preprocessing_report.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -307,56 +308,6 @@ static void put_predictions(cvd_text *out, const cvd_prediction *p, const float 
     free(best);
 }
 
-static void put_fitting(cvd_text *out, const cvd_sample *sample, const cvd_preprocessing *rule)
-{
-    const cvd_fitting *fitting = &sample->fitting;
-    cvd_text_printf(out, ",\"size\":[%d,%d],\"orientation\":%d,\"resize\":\"%s\"", sample->width,
-                    sample->height, sample->orientation, cvd_resize_names[rule->resize]);
-    if (rule->resize == CVD_RESIZE_CROP)
-        cvd_text_printf(out, ",\"crop_fraction\":%.9g", rule->crop_fraction);
-    if (rule->resize == CVD_RESIZE_PAD)
-        cvd_text_printf(out, ",\"pad_value\":%d,\"pad_align\":\"%s\"", rule->pad_value,
-                        cvd_pad_align_names[rule->pad_align]);
-    cvd_text_printf(out,
-                    ",\"interpolation\":\"%s\",\"resized\":[%" PRId64 ",%" PRId64
-                    "],\"offset\":[%" PRId64 ",%" PRId64 "]",
-                    cvd_interpolation_names[rule->interpolation], fitting->width, fitting->height,
-                    fitting->left, fitting->top);
-}
-
-static void put_per_channel(cvd_text *out, const char *key, const double *values, int channels)
-{
-    cvd_text_printf(out, ",\"%s\":[", key);
-    for (int c = 0; c < channels; c++)
-        cvd_text_printf(out, "%s%.9g", c ? "," : "", values[c]);
-    cvd_text_printf(out, "]");
-}
-
-static void put_preprocessing(cvd_text *out, const file *f, const cvd_port *input)
-{
-    const cvd_preprocessing *rule = &input->preprocessing;
-    cvd_text_printf(out, "{\"input\":");
-    cvd_json_append_string(out, input->name);
-    if (*f->name) {
-        cvd_text_printf(out, ",\"file\":");
-        cvd_json_append_string(out, f->name);
-    }
-    const char *settings = !f->sample.normalised ? "none" : rule->given ? "model" : "default";
-    cvd_text_printf(out, ",\"format\":\"%s\",\"rows\":%" PRId64 ",\"settings\":\"%s\"",
-                    f->sample.format, f->sample.items, settings);
-    if (f->sample.fitted)
-        put_fitting(out, &f->sample, rule);
-    cvd_frame frame;
-    if (f->sample.normalised && cvd_frame_of(&input->shape, &input->preprocessing, &frame)) {
-        cvd_text_printf(out, ",\"channel_order\":\"%s\",\"scale\":%.9g",
-                        frame.channels == 1 ? "grey" : cvd_channel_order_names[rule->order],
-                        rule->scale);
-        put_per_channel(out, "mean", rule->mean, frame.channels);
-        put_per_channel(out, "std", rule->std, frame.channels);
-    }
-    cvd_text_printf(out, "}");
-}
-
 void cvd_prediction_encode(const cvd_prediction *p, cvd_text *out, const float *const *outputs)
 {
     cvd_encode_reply_start(out, &(cvd_served_model){p->model->name, p->model->version});
@@ -367,7 +318,8 @@ void cvd_prediction_encode(const cvd_prediction *p, cvd_text *out, const float *
     cvd_text_printf(out, ",\"preprocessing\":[");
     for (size_t i = 0; i < p->file_count; i++) {
         cvd_text_printf(out, "%s", i ? "," : "");
-        put_preprocessing(out, &p->files[i], &p->model->graph->inputs[p->files[i].input]);
+        const file *f = &p->files[i];
+        cvd_report_preprocessing(out, f->name, &f->sample, &p->model->graph->inputs[f->input]);
     }
     cvd_text_printf(out, "]}");
 }
