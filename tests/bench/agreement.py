@@ -67,6 +67,7 @@ def write_crops(folder: Path, names: list[str], count: int, seed: int) -> list[P
 def convd(args: argparse.Namespace, command: str, *operands: object) -> str:
     words = [args.convd, command, args.model, *operands, "--device", args.device]
     words += ["--resize", "stretch", *(["--weights", args.weights] if args.weights else [])]
+    words += ["--preprocess", args.preprocess] if args.preprocess else []
     done = subprocess.run(list(map(str, words)), stdout=subprocess.PIPE, text=True, check=False)
     if done.returncode:
         sys.exit(f"convd {command} failed")
@@ -124,6 +125,7 @@ def main() -> None:
     )
     parser.add_argument("model", type=Path)
     parser.add_argument("--weights", type=Path)
+    parser.add_argument("--preprocess", help="the preset that an ONNX model needs")
     parser.add_argument("--convd", type=Path, default=ROOT / "build" / "convd")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--types", default="int8,fp8")

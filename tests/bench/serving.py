@@ -311,7 +311,8 @@ def yolo(s: Session) -> None:
     if not s.args.yolo:
         say("  skipped: no --yolo")
         return
-    with s.other_server(s.args.yolo, *s.common, "--max-batch", "1", "--workers", "1") as server:
+    options = ["--preprocess", "unit", "--max-batch", "1", "--workers", "1"]
+    with s.other_server(s.args.yolo, *s.common, *options) as server:
         request, times_ms = server.body().posted(), list[float]()
         end = time.monotonic() + min(s.args.part_timeout / 2, s.left_s() - 1)
 

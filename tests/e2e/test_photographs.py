@@ -238,7 +238,9 @@ def test_onnx_models_take_settings_from_every_source(convd, tmp_path):
 
 
 def test_the_default_is_warned_of_and_reported(convd, tmp_path):
-    floats = write_onnx_mirror(tmp_path / "floats.onnx", [1, 3, HEIGHT, WIDTH])
+    spec = {"inputs": [{"name": "x", "shape": [3, HEIGHT, WIDTH]}], "layers": [{"op": "relu"}]}
+    floats = tmp_path / "floats.json"
+    floats.write_text(json.dumps(spec))
     pixels = write_onnx_mirror(tmp_path / "pixels.onnx", [1, 3, HEIGHT, WIDTH], TensorProto.UINT8)
     with convd.serve(floats, pixels, *QUICKLY) as server:
         assert "model floats: a photograph for input x gets only the default" in server.log

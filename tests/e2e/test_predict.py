@@ -92,7 +92,6 @@ HEADS = {
     "Softmax": softmax,
     "LogSoftmax": softmax,
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "Relu": softmax,
 }
 
 
