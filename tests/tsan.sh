@@ -15,5 +15,9 @@ cmake --build build-tsan --parallel "$(nproc)" --target convd fake_gpu >/dev/nul
 wanted='test_queue and not too_large or own_answers or under_load and not 200_shutdowns'
 wanted+=' or stalled_upload or own_counts or unloads or dead_device_fails or several_gpus'
 wanted+=' or slow_upload or metrics_port or nobody_reads or compresses or tensors_travel'
+wanted+=' or test_stalled_clients or test_backlog or test_shared_memory'
+wanted+=' or two_copies or tried_again or abandons or a_pause'
 CONVD_TEST_BINARY=build-tsan/convd TSAN_OPTIONS=atexit_sleep_ms=0 "${PYTHON:-.venv/bin/python}" \
-    -m pytest -q tests/e2e/test_{queue,faults,reload,extensions,life_cycle}.py -k "$wanted"
+    -m pytest -q tests/e2e/test_{queue,faults,reload,extensions,life_cycle}.py \
+    tests/e2e/test_{stalled_clients,backlog,shared_memory,broken_models,stopping,watchdog}.py \
+    -k "$wanted"

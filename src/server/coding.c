@@ -1,6 +1,5 @@
 #include "server/coding.h"
 
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -53,25 +52,43 @@ cvd_content_coding cvd_coding_choose(const char *accept_encoding)
     return best;
 }
 
-void cvd_text_compress(cvd_text *text, cvd_content_coding coding)
+static void deflate_slice(z_stream *stream, int flush, cvd_text *packed)
 {
-    enum { MEMORY_LEVEL = 8 };
-    z_stream stream = {.next_in = (const Bytef *)text->data, .avail_in = (uInt)text->length};
-    cvd_text packed = {.failed = text->failed || text->length > UINT_MAX};
-    int code = deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED,
-                            MAX_WBITS + (coding == CVD_GZIP ? WRITE_GZIP : 0), MEMORY_LEVEL,
-                            Z_DEFAULT_STRATEGY);
-    while (code == Z_OK && !packed.failed) {
+    do {
         Bytef block[32 << 10];
-        stream.next_out = block;
-        stream.avail_out = sizeof block;
-        code = deflate(&stream, Z_FINISH);
-        cvd_text_append(&packed, block, sizeof block - stream.avail_out);
+        stream->next_out = block;
+        stream->avail_out = sizeof block;
+        deflate(stream, flush);
+        cvd_text_append(packed, block, sizeof block - stream->avail_out);
+    } while (stream->avail_out == 0);
+}
+
+cvd_status cvd_text_compress(cvd_text *text, cvd_content_coding coding, cvd_checkpoint checkpoint,
+                             cvd_error *err)
+{
+    enum { MEMORY_LEVEL = 8, SLICE_BYTES = 1 << 20 };
+    z_stream stream = {.next_in = (const Bytef *)text->data};
+    cvd_text packed = {0};
+    packed.failed = deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED,
+                                 MAX_WBITS + (coding == CVD_GZIP ? WRITE_GZIP : 0), MEMORY_LEVEL,
+                                 Z_DEFAULT_STRATEGY) != Z_OK;
+    cvd_status status = CVD_OK;
+    for (size_t left = text->length; status == CVD_OK && !packed.failed;) {
+        stream.avail_in = left < SLICE_BYTES ? (uInt)left : SLICE_BYTES;
+        left -= stream.avail_in;
+        deflate_slice(&stream, left > 0 ? Z_NO_FLUSH : Z_FINISH, &packed);
+        if (left == 0)
+            break;
+        status = cvd_checkpoint_pass(checkpoint, err);
     }
     deflateEnd(&stream);
-    packed.failed |= code != Z_STREAM_END;
+    if (packed.failed)
+        status = cvd_fail(err, CVD_ENOMEM, "out of host memory for the reply");
+    if (status != CVD_OK)
+        cvd_text_free(&packed);
     cvd_text_free(text);
     *text = packed;
+    return status;
 }
 
 struct cvd_inflater {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/text.h"
+#include "server/checkpoint.h"
 
 typedef enum { CVD_IDENTITY, CVD_GZIP, CVD_DEFLATE, CVD_UNKNOWN_CODING } cvd_content_coding;
 
@@ -13,8 +14,9 @@ cvd_content_coding cvd_coding_parse(const char *content_encoding);
 /* The one that an Accept-Encoding header, which may be NULL, weighs highest. */
 cvd_content_coding cvd_coding_choose(const char *accept_encoding);
 
-/* Compresses the text in place, or sets its `failed`. */
-void cvd_text_compress(cvd_text *text, cvd_content_coding coding);
+/* Compresses the text in place, and passes the checkpoint after each MiB. A failure empties it. */
+cvd_status cvd_text_compress(cvd_text *text, cvd_content_coding coding, cvd_checkpoint checkpoint,
+                             cvd_error *err);
 
 typedef struct cvd_inflater cvd_inflater;
 

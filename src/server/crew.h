@@ -9,22 +9,27 @@
 
 typedef struct cvd_crew cvd_crew;
 
+/* Lanes take turns, so a long line in one does not hold up another. A lane starts zeroed, belongs
+ * to one crew, whose lock guards it, and must outlive that crew. */
+typedef struct {
+    uint64_t last_turn;
+    int running;
+} cvd_lane;
+
 /* The poster's own memory, which the crew no longer touches once run has been called. */
 typedef struct cvd_chore {
     void (*run)(void *context);
     void *context;
+    cvd_lane *lane;
     uint64_t turn;
     STAILQ_ENTRY(cvd_chore) link;
 } cvd_chore;
 
-/* Lanes take turns, so a long line in one does not hold up another. A lane starts zeroed, and
- * belongs to one crew, whose lock guards it. */
-typedef struct {
-    uint64_t last_turn;
-} cvd_lane;
-
-/* The name, of at most 15 bytes, is what top and perf call the threads. */
+/* The name, of at most 15 bytes, is what top and perf call the threads. One lane runs at most
+ * `threads` chores at once. The crew has one thread more, so long chores keep no other lane
+ * waiting. */
 cvd_status cvd_crew_create(cvd_crew **out, const char *name, int threads, cvd_error *err);
-void cvd_crew_destroy(cvd_crew *crew); /* finishes what was posted; accepts NULL */
-void cvd_crew_post(cvd_crew *crew, cvd_chore *chore);
+void cvd_crew_destroy(cvd_crew *crew);                /* finishes what was posted; accepts NULL */
+void cvd_crew_post(cvd_crew *crew, cvd_chore *chore); /* in a lane of the crew's own */
 void cvd_crew_post_in_lane(cvd_crew *crew, cvd_lane *lane, cvd_chore *chore);
+int cvd_crew_waiting(const cvd_crew *crew); /* chores that have not started */

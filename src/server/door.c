@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "server/bounds.h"
 #include "server/exchange.h"
+#include "server/origin.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -23,6 +24,8 @@ enum { BUSY_ACCEPT_GAP_NS = 200000 };
  * long: headers in many small records look the same. */
 enum { FRUITLESS_RUNS = 64, FRUITLESS_PAUSE_MS = 20 };
 enum { ACCEPTS_AT_ONCE = 64, ACCEPT_PAUSE_MS = 100, LINGERING = 16 };
+/* An evicted connection is closed by its own thread, a moment after its place has been taken. */
+enum { MOST_EVICTIONS_PENDING = 32 };
 
 typedef STAILQ_HEAD(, cvd_chore) chore_list;
 
@@ -61,6 +64,11 @@ const cvd_listener *cvd_door_listener(const cvd_door *door)
 const cvd_door_options *cvd_io_thread_door(const cvd_io_thread *io)
 {
     return &io->door->options;
+}
+
+const cvd_listener *cvd_io_thread_listener(const cvd_io_thread *io)
+{
+    return &io->door->listener;
 }
 
 void cvd_io_thread_note_progress(cvd_io_thread *io)
@@ -128,7 +136,7 @@ static void notice(void *context, struct MHD_Connection *connection, void **link
     if (event == MHD_CONNECTION_NOTIFY_STARTED) {
         const int socket =
             MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-        *link = cvd_links_add(&options->service->links, socket, options->encrypted);
+        *link = cvd_links_add(&options->service->links, io->door, socket, options->encrypted);
         io->connections++;
     } else {
         cvd_links_remove(&options->service->links, *link);
@@ -152,22 +160,32 @@ static void turn_away(cvd_door *door, int socket)
     *place = socket;
 }
 
-/* NULL if the door is full. */
-static cvd_io_thread *least_busy(cvd_door *door)
+/* How many connections must go before another may come; 0 or less if there is room. */
+static int excess_connections(const cvd_door *door)
 {
-    cvd_io_thread *least = &door->threads[0];
     int total = 0;
-    for (cvd_io_thread *io = door->threads; io < door->threads + door->options.threads; io++) {
-        total += io->connections;
+    for (int i = 0; i < door->options.threads; i++)
+        total += door->threads[i].connections;
+    return total + 1 - door->options.most_connections;
+}
+
+/* NULL if the door is full, and none of its clients has stalled. */
+static cvd_io_thread *find_place(cvd_door *door)
+{
+    const int excess = excess_connections(door);
+    if (excess > 0 && !cvd_links_free_connections(&door->options.service->links, door, excess))
+        return NULL;
+    cvd_io_thread *least = &door->threads[0];
+    for (cvd_io_thread *io = door->threads; io < door->threads + door->options.threads; io++)
         if (io->connections < least->connections)
             least = io;
-    }
-    return total < door->options.most_connections ? least : NULL;
+    return least;
 }
 
 static void accept_some(cvd_door *door)
 {
-    for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
+    for (int i = 0; i < ACCEPTS_AT_ONCE && excess_connections(door) <= MOST_EVICTIONS_PENDING;
+         i++) {
         arrival found = {.peer_bytes = sizeof found.peer};
         found.socket = accept4(door->listener.socket, (struct sockaddr *)&found.peer,
                                &found.peer_bytes, SOCK_NONBLOCK | SOCK_CLOEXEC);
@@ -176,7 +194,7 @@ static void accept_some(cvd_door *door)
                 door->next_accept_ns = cvd_now_ns() + ACCEPT_PAUSE_MS * INT64_C(1000000);
             return;
         }
-        found.io = least_busy(door);
+        found.io = find_place(door);
         arrival *kept = found.io ? malloc(sizeof *kept) : NULL;
         if (!kept) {
             turn_away(door, found.socket);
@@ -275,7 +293,7 @@ static cvd_status create_daemon(cvd_io_thread *io, cvd_error *err)
         MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME |
             (options->encrypted ? MHD_USE_TLS : 0),
         0, NULL, NULL, cvd_exchange_advance, io,
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)options->most_connections,
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)options->most_connections + MOST_EVICTIONS_PENDING,
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CVD_CONNECTION_MEMORY_BYTES,
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)CVD_IDLE_TIMEOUT_S,
         MHD_OPTION_NOTIFY_COMPLETED, cvd_exchange_complete, NULL,
@@ -298,6 +316,7 @@ static cvd_status create_daemon(cvd_io_thread *io, cvd_error *err)
 static cvd_status start(cvd_door *door, cvd_error *err)
 {
     const cvd_door_options *options = &door->options;
+    CVD_TRY(cvd_origin_check_options(&options->service->options, err));
     CVD_TRY(cvd_listener_open(&door->listener, options->address,
                               options->encrypted ? "https" : "http", err));
     for (int i = options->threads - 1; i >= 0; i--) {

@@ -25,6 +25,7 @@ void cvd_door_close(cvd_door *door); /* no connection may be suspended; accepts 
 const cvd_listener *cvd_door_listener(const cvd_door *door);
 
 const cvd_door_options *cvd_io_thread_door(const cvd_io_thread *io);
+const cvd_listener *cvd_io_thread_listener(const cvd_io_thread *io);
 /* Called on that thread, whenever the library has moved a request or a reply along. */
 void cvd_io_thread_note_progress(cvd_io_thread *io);
 /* Has that thread run the chore. Safe to call from any thread. */

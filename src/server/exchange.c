@@ -1,6 +1,7 @@
 #include "server/exchange_parts.h"
 
 #include "server/number.h"
+#include "server/origin.h"
 #include "server/status.h"
 
 #include <inttypes.h>
@@ -35,6 +36,23 @@ static const char *prohibition(const cvd_service *service, cvd_route_kind kind)
     if (kind >= CVD_ROUTE_REGION_STATUS && !service->regions)
         return CVD_SHARED_MEMORY_IS_OFF;
     return NULL;
+}
+
+/* A browser sends its preflight without a token, and learns nothing of the routes from the reply.
+ */
+static cvd_outcome check_origin(cvd_exchange *x, const char *method)
+{
+    cvd_provenance request = {.host = cvd_exchange_header(x, "Host"),
+                              .origin = cvd_exchange_header(x, "Origin"),
+                              .fetch_site = cvd_exchange_header(x, "Sec-Fetch-Site")};
+    request.fetch_mode = request.fetch_site ? cvd_exchange_header(x, "Sec-Fetch-Mode") : NULL;
+    request.page = request.origin ? cvd_exchange_header(x, CVD_PAGE_HEADER) : NULL;
+    if (cvd_origin_check(&x->service->options, cvd_io_thread_listener(x->io), &request,
+                         &x->allowed_origin, &x->error))
+        return CVD_FORBIDDEN;
+    x->is_preflight = x->allowed_origin && strcmp(method, "OPTIONS") == 0 &&
+                      cvd_exchange_header(x, "Access-Control-Request-Method");
+    return CVD_ANSWERED;
 }
 
 /* A caller without a token learns nothing but whether a probe passes. */
@@ -86,20 +104,22 @@ static enum MHD_Result take_headers(cvd_exchange *x, const cvd_door_options *doo
     if (!length || !cvd_count_parse(length, &x->declared_bytes))
         x->declared_bytes = -1;
     choose_id(x);
-    x->outcome = choose_route(x, door, path, method, &x->error);
+    x->outcome = check_origin(x, method);
+    if (x->outcome == CVD_ANSWERED && !x->is_preflight)
+        x->outcome = choose_route(x, door, path, method, &x->error);
     if (x->outcome == CVD_ANSWERED && x->is_infer)
         cvd_infer_begin(x);
     const bool client_waits = expect && strcasecmp(expect, "100-continue") == 0;
     if (x->outcome != CVD_ANSWERED && (client_waits || x->declared_bytes > CVD_MAX_DISCARDED_BYTES))
         return cvd_exchange_send(x);
-    cvd_link_note_bytes(x->link);
+    cvd_link_note_bytes(x->link, 0);
     return MHD_YES;
 }
 
 static enum MHD_Result take_chunk(cvd_exchange *x, const char *chunk, size_t bytes)
 {
     x->body_bytes += (int64_t)bytes;
-    cvd_link_note_bytes(x->link);
+    cvd_link_note_bytes(x->link, bytes);
     if (x->inference) {
         cvd_infer_take(x, chunk, bytes);
     } else if (x->outcome != CVD_ANSWERED || !x->route.posted) {
@@ -119,7 +139,7 @@ static enum MHD_Result end_body(cvd_exchange *x)
 {
     if (!cvd_link_enter(x->link, CVD_LINK_WAITING))
         return MHD_NO;
-    if (x->outcome == CVD_ANSWERED)
+    if (x->outcome == CVD_ANSWERED && !x->is_preflight)
         (x->is_infer ? cvd_infer_submit : cvd_query_answer)(x);
     return x->received ? MHD_YES : cvd_exchange_send(x);
 }
@@ -185,7 +205,7 @@ void cvd_exchange_complete(void *unused, struct MHD_Connection *connection, void
     cvd_text_free(&x->packed_body);
     cvd_text_free(&x->small_body);
     cvd_text_free(&x->reply);
-    cvd_exchange_hold_nothing(x);
+    cvd_budget_hold(x, 0);
     if (x->received)
         cvd_gate_leave(x->service->gate, CVD_PHASE_RECEIVED);
     if (x->accepted)

@@ -18,8 +18,11 @@ typedef struct {
     cvd_outcome outcome; /* CVD_ANSWERED until something goes wrong */
     cvd_error error;
     bool is_infer, accepted, received, counted, replied;
-    int64_t declared_bytes; /* -1 without a Content-Length */
-    int64_t body_bytes, discarded_bytes, held_bytes;
+    bool is_preflight;
+    const char *allowed_origin; /* for a page of another origin that may read the reply */
+    int64_t declared_bytes;     /* -1 without a Content-Length */
+    int64_t body_bytes, discarded_bytes;
+    cvd_holding holding;
     cvd_text small_body; /* on the other routes */
     cvd_chore chore;
 
@@ -28,6 +31,7 @@ typedef struct {
     cvd_text packed_body; /* a compressed one, until a decoder takes it */
     int64_t plain_bytes;  /* of the body, once inflated */
 
+    cvd_reply_cost cost; /* from when it is submitted */
     cvd_text reply;
     size_t json_bytes; /* of an inference's reply, if binary tensors follow; else 0 */
     cvd_content_coding reply_coding;
@@ -43,19 +47,40 @@ void cvd_exchange_refuse_by_status(cvd_exchange *x);
 bool cvd_exchange_check_health(cvd_exchange *x);
 bool cvd_exchange_accept(cvd_exchange *x);
 bool cvd_exchange_suspend(cvd_exchange *x);
+bool cvd_exchange_check_caller(cvd_exchange *x); /* that it has not left */
 cvd_instance *cvd_exchange_acquire(cvd_exchange *x, cvd_entry *entry);
 /* From any thread. The exchange may be gone before it returns. */
 void cvd_exchange_resume(cvd_exchange *x);
-void cvd_exchange_hold_nothing(cvd_exchange *x);
+/* Suspends the connection and has the crew call run with the exchange, unless too many wait. */
+void cvd_exchange_defer(cvd_exchange *x, cvd_crew *crew, void (*run)(void *exchange));
+bool cvd_exchange_has_left(void *exchange); /* takes a system call */
+/* It fails with CVD_ECANCELED once the caller has left. */
+cvd_checkpoint cvd_exchange_checkpoint(cvd_exchange *x);
 void cvd_exchange_count(cvd_exchange *x);
-/* Sends x->reply, or else the refusal. */
+
+/* response.c: sends x->reply, or else the refusal. */
 enum MHD_Result cvd_exchange_send(cvd_exchange *x);
+
+/* budget.c. Those that give false have set x->error, and leave the refusal to the caller. */
+/* Changes the exchange's part of the transfer memory. Shrinking always succeeds. */
+bool cvd_budget_hold(cvd_exchange *x, int64_t bytes);
+bool cvd_budget_hold_for_encoding(cvd_exchange *x, int64_t bytes);
+/* The backlog is a model's results that wait for a helper. The first says, before a request is run,
+ * whether it has room for the result at present. */
+bool cvd_budget_expects_room(cvd_exchange *x);
+bool cvd_budget_join_backlog(cvd_exchange *x);
+void cvd_budget_leave_backlog(cvd_exchange *x);
 
 /* infer_route.c */
 void cvd_infer_begin(cvd_exchange *x);
 void cvd_infer_take(cvd_exchange *x, const char *chunk, size_t bytes);
 /* Suspends the connection, unless it refuses. */
 void cvd_infer_submit(cvd_exchange *x);
+/* As cvd_exchange_refuse_by_status, but CVD_EBUSY is a timeout. */
+void cvd_infer_refuse(cvd_exchange *x);
+
+/* infer_reply.c */
+void cvd_infer_done(void *exchange); /* the engine's callback */
 void cvd_infer_encode(cvd_exchange *x);
 void cvd_infer_sent(cvd_exchange *x);
 

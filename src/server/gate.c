@@ -1,6 +1,6 @@
 #include "server/gate.h"
 
-#include "base/clock.h"
+#include "base/awake.h"
 #include "base/wait.h"
 
 #include <pthread.h>
@@ -14,7 +14,7 @@ struct cvd_gate {
     int counts[CVD_PHASE_COUNT];
     bool admitting, suspending;
     int64_t memory_limit_bytes;
-    _Atomic int64_t memory_bytes;
+    _Atomic int64_t memory_bytes, exempt_bytes; /* the second is 0 while nobody is exempt */
 };
 
 cvd_status cvd_gate_create(cvd_gate **out, int64_t memory_limit_bytes, cvd_error *err)
@@ -67,33 +67,57 @@ void cvd_gate_leave(cvd_gate *gate, cvd_phase phase)
     pthread_mutex_unlock(&gate->lock);
 }
 
-bool cvd_gate_hold(cvd_gate *gate, int64_t *held_bytes, int64_t wanted_bytes)
+static bool grow(cvd_gate *gate, int64_t growth_bytes, bool past_limit)
 {
-    const int64_t growth = wanted_bytes - *held_bytes;
-    const int64_t total = atomic_fetch_add(&gate->memory_bytes, growth) + growth;
-    if (growth > 0 && total > gate->memory_limit_bytes && total > wanted_bytes) {
-        atomic_fetch_sub(&gate->memory_bytes, growth);
-        return false;
+    const int64_t total = atomic_fetch_add(&gate->memory_bytes, growth_bytes) + growth_bytes;
+    if (growth_bytes <= 0 || total <= gate->memory_limit_bytes || past_limit)
+        return true;
+    gate->memory_bytes -= growth_bytes;
+    return false;
+}
+
+bool cvd_gate_hold(cvd_gate *gate, cvd_holding *holding, int64_t bytes, cvd_hold_rule rule)
+{
+    if (holding->exempt) {
+        holding->exempt = bytes >= holding->bytes || !grow(gate, bytes, false);
+        gate->exempt_bytes = holding->exempt ? bytes : 0;
+    } else if (!grow(gate, bytes - holding->bytes, rule == CVD_PAST_LIMIT)) {
+        int64_t vacant = 0;
+        if (rule != CVD_EXEMPT ||
+            !atomic_compare_exchange_strong(&gate->exempt_bytes, &vacant, bytes))
+            return false;
+        holding->exempt = true;
+        gate->memory_bytes -= holding->bytes;
     }
-    *held_bytes = wanted_bytes;
+    holding->bytes = bytes;
     return true;
 }
 
 int64_t cvd_gate_held_bytes(const cvd_gate *gate)
 {
-    return gate->memory_bytes;
+    return gate->memory_bytes + gate->exempt_bytes;
+}
+
+int64_t cvd_gate_limit_bytes(const cvd_gate *gate)
+{
+    return gate->memory_limit_bytes;
+}
+
+int64_t cvd_gate_shortage_bytes(const cvd_gate *gate, int64_t growth_bytes)
+{
+    return gate->memory_bytes + growth_bytes - gate->memory_limit_bytes;
 }
 
 static void wait_until_empty(cvd_gate *gate, cvd_phase phase, int64_t deadline_ns)
 {
     while (gate->counts[phase] > 0)
-        if (!cvd_cond_wait_until(&gate->emptied, &gate->lock, deadline_ns))
+        if (!cvd_cond_wait_awake(&gate->emptied, &gate->lock, deadline_ns))
             return;
 }
 
 cvd_leftovers cvd_gate_drain(cvd_gate *gate, int64_t uploads_ns, int64_t total_ns)
 {
-    const int64_t start_ns = cvd_now_ns();
+    const int64_t start_ns = cvd_awake_ns();
     pthread_mutex_lock(&gate->lock);
     gate->admitting = false;
     wait_until_empty(gate, CVD_PHASE_ACCEPTED, start_ns + uploads_ns);

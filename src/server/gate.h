@@ -28,11 +28,27 @@ bool cvd_gate_accept(cvd_gate *gate);
 bool cvd_gate_suspend(cvd_gate *gate);
 void cvd_gate_leave(cvd_gate *gate, cvd_phase phase);
 
-/* Changes one exchange's share of memory from *held_bytes to wanted_bytes. False, and no change, if
- * it would grow past the limit. One that is alone always may, so no model is too large. */
-bool cvd_gate_hold(cvd_gate *gate, int64_t *held_bytes, int64_t wanted_bytes);
+/* One request's part of the memory. It starts zeroed, and one thread at a time uses it. */
+typedef struct {
+    int64_t bytes;
+    bool exempt;
+} cvd_holding;
 
-int64_t cvd_gate_held_bytes(const cvd_gate *gate);
+typedef enum {
+    CVD_WITHIN_LIMIT,
+    CVD_PAST_LIMIT, /* always succeeds */
+    /* One holding at a time may stand outside the limit, so that no request is too large, and a
+     * large one keeps no other out. It stays there until it has shrunk to fit. */
+    CVD_EXEMPT,
+} cvd_hold_rule;
+
+/* Changes the holding's size. False, and no change, if it may not grow under that rule. */
+bool cvd_gate_hold(cvd_gate *gate, cvd_holding *holding, int64_t bytes, cvd_hold_rule rule);
+
+int64_t cvd_gate_held_bytes(const cvd_gate *gate); /* with the exempt holding */
+int64_t cvd_gate_limit_bytes(const cvd_gate *gate);
+/* By how much that growth would pass the limit. */
+int64_t cvd_gate_shortage_bytes(const cvd_gate *gate, int64_t growth_bytes);
 
 typedef struct {
     int accepted; /* all that are unfinished */

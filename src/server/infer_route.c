@@ -1,18 +1,14 @@
-/* An exchange on the infer or predict route. Whatever would keep an I/O thread from its other
- * connections for more than about half a millisecond goes to the helpers, while the connection is
- * suspended. */
+/* An exchange on the infer or predict route, from its headers to the engine's queue. Whatever would
+ * keep an I/O thread from its other connections for more than about half a millisecond goes to the
+ * helpers, while the connection is suspended. */
 #include "server/exchange_parts.h"
 
 #include "base/arith.h"
-#include "base/clock.h"
-#include "base/log.h"
 #include "server/decoder.h"
 
 #include <inttypes.h>
-#include <poll.h>
-#include <stdio.h>
 
-enum { INFLATED_BLOCK_BYTES = 32 << 10, SLOW_LOG_GAP_NS = 100000000 };
+enum { INFLATED_BLOCK_BYTES = 32 << 10, BLOCKS_PER_CHECK = 32 };
 
 static void refuse_as_too_large(cvd_exchange *x)
 {
@@ -32,10 +28,11 @@ static cvd_status create_inference(cvd_exchange *x, cvd_instance *instance)
 {
     if (x->route.kind == CVD_ROUTE_PREDICT)
         return cvd_inference_create_for_files(
-            &x->inference, x->entry, instance,
+            &x->inference, x->entry, instance, cvd_exchange_checkpoint(x),
             MHD_lookup_connection_value(x->connection, MHD_GET_ARGUMENT_KIND, "top"), &x->error);
-    return cvd_inference_create(&x->inference, x->entry, instance, x->service->regions,
-                                cvd_exchange_header(x, CVD_JSON_LENGTH_HEADER), &x->error);
+    return cvd_inference_create(&x->inference, x->entry, instance, cvd_exchange_checkpoint(x),
+                                x->service->regions, cvd_exchange_header(x, CVD_JSON_LENGTH_HEADER),
+                                &x->error);
 }
 
 void cvd_infer_begin(cvd_exchange *x)
@@ -74,12 +71,8 @@ void cvd_infer_begin(cvd_exchange *x)
 
 static void hold(cvd_exchange *x, int64_t bytes)
 {
-    if (cvd_gate_hold(x->service->gate, &x->held_bytes, bytes))
-        return;
-    cvd_error_set(&x->error, CVD_ENOMEM,
-                  "unfinished uploads and unread replies hold the limit of %d MiB",
-                  CVD_MAX_TRANSFER_MEMORY_BYTES >> 20);
-    cvd_exchange_refuse(x, CVD_NO_MEMORY);
+    if (!cvd_budget_hold(x, bytes))
+        cvd_exchange_refuse(x, CVD_NO_MEMORY);
 }
 
 static void take_plain(cvd_exchange *x, const char *bytes, size_t count)
@@ -92,7 +85,7 @@ static void take_plain(cvd_exchange *x, const char *bytes, size_t count)
     else if (x->plain_bytes > limit)
         refuse_as_too_large(x);
     else
-        hold(x, cvd_inference_held_bytes(x->inference));
+        hold(x, cvd_inference_held_bytes(x->inference) + (x->compressed ? x->body_bytes : 0));
 }
 
 /* One chunk can inflate to a thousand times its size, so a compressed body is only kept here. Until
@@ -109,7 +102,7 @@ void cvd_infer_take(cvd_exchange *x, const char *chunk, size_t bytes)
         cvd_exchange_refuse_by_status(x);
     } else if (x->body_bytes >
                cvd_min(cvd_inference_body_limit_bytes(x->inference) + CVD_MAX_BASE64_BYTES,
-                       CVD_MAX_TRANSFER_MEMORY_BYTES)) {
+                       CVD_MAX_COMPRESSED_BYTES)) {
         refuse_as_too_large(x);
     } else {
         hold(x, x->body_bytes);
@@ -122,7 +115,9 @@ static void inflate_body(cvd_exchange *x)
     x->packed_body = (cvd_text){0};
     cvd_inflater *inflater = NULL;
     cvd_status status = cvd_inflater_create(&inflater, packed.data, packed.length, &x->error);
-    for (size_t count = 1; status == CVD_OK && count > 0 && x->inference;) {
+    for (size_t count = 1, blocks = 1; status == CVD_OK && count > 0 && x->inference; blocks++) {
+        if (blocks % BLOCKS_PER_CHECK == 0 && !cvd_exchange_check_caller(x))
+            break;
         char block[INFLATED_BLOCK_BYTES];
         status = cvd_inflater_read(inflater, block, sizeof block, &count, &x->error);
         if (status == CVD_OK)
@@ -134,86 +129,49 @@ static void inflate_body(cvd_exchange *x)
     cvd_text_free(&packed);
 }
 
-void cvd_infer_encode(cvd_exchange *x)
+void cvd_infer_refuse(cvd_exchange *x)
 {
-    x->encoded = true;
-    size_t json_bytes = 0;
-    const cvd_status status = cvd_inference_reply(x->inference, &x->reply, &json_bytes, &x->error);
-    if (status == CVD_OK) {
-        x->json_bytes = json_bytes < x->reply.length ? json_bytes : 0;
-        if (x->reply_coding != CVD_IDENTITY)
-            cvd_text_compress(&x->reply, x->reply_coding);
-        hold(x, (int64_t)x->reply.length);
-    } else if (status == CVD_ECANCELED) {
-        cvd_exchange_refuse(x, CVD_DROPPED);
-    } else if (status == CVD_EBUSY) {
-        cvd_exchange_refuse(x, CVD_TIMED_OUT);
-    } else if (status == CVD_EINVAL) {
-        cvd_exchange_refuse(x, CVD_BAD_REQUEST);
-    } else {
-        cvd_log_error("request %s: %s", x->id, x->error.text);
-        cvd_exchange_refuse(x, CVD_FAILED);
-    }
-}
-
-static void encode_and_resume(void *context)
-{
-    cvd_infer_encode(context);
-    cvd_exchange_resume(context);
-}
-
-static void post(cvd_exchange *x, void (*run)(void *context))
-{
-    x->chore = (cvd_chore){.run = run, .context = x};
-    cvd_crew_post(x->service->helpers, &x->chore);
-}
-
-static void on_done(void *context)
-{
-    cvd_exchange *x = context;
-    if (cvd_inference_reply_is_slow(x->inference, x->reply_coding != CVD_IDENTITY))
-        post(x, encode_and_resume);
-    else
-        cvd_exchange_resume(x);
-}
-
-/* libmicrohttpd does not watch a suspended connection. */
-static bool has_left(void *context)
-{
-    const cvd_exchange *x = context;
-    return poll(&(struct pollfd){.fd = cvd_link_socket(x->link), .events = POLLRDHUP}, 1, 0) > 0;
-}
-
-static void hand_over(void *context)
-{
-    cvd_exchange *x = context;
-    const cvd_submission submission = {.done = on_done, .has_left = has_left, .context = x};
-    const cvd_status status = cvd_inference_end_body(x->inference, &x->error);
-    cvd_exchange_hold_nothing(x); /* from here on the queue's length bounds it */
-    if (status == CVD_OK && cvd_inference_submit(x->inference, submission, &x->error) == CVD_OK)
-        return;
-    if (status == CVD_EBUSY)
+    if (x->error.status == CVD_EBUSY)
         cvd_exchange_refuse(x, CVD_TIMED_OUT);
     else
         cvd_exchange_refuse_by_status(x);
+}
+
+static void hand_over(cvd_exchange *x)
+{
+    const cvd_submission submission = {
+        .done = cvd_infer_done, .has_left = cvd_exchange_has_left, .context = x};
+    const cvd_status status = cvd_inference_end_body(x->inference, &x->error);
+    cvd_budget_hold(x, 0); /* until it has a result, the queue's length bounds it */
+    if (status == CVD_OK) {
+        x->cost = cvd_inference_reply_cost(x->inference, x->reply_coding != CVD_IDENTITY);
+        if (cvd_budget_expects_room(x) &&
+            cvd_inference_submit(x->inference, submission, &x->error) == CVD_OK)
+            return;
+        cvd_exchange_refuse_by_status(x);
+    } else {
+        cvd_infer_refuse(x);
+    }
     cvd_exchange_resume(x);
+}
+
+static void take_turn(void *context)
+{
+    cvd_exchange *x = context;
+    cvd_inference_note_turn(x->inference);
+    if (cvd_exchange_check_caller(x) && x->compressed)
+        inflate_body(x);
+    if (x->inference)
+        hand_over(x);
+    else
+        cvd_exchange_resume(x);
 }
 
 static void decode(void *context)
 {
     cvd_exchange *x = context;
     x->entry->undecoded--;
-    cvd_inference_note_turn(x->inference);
-    if (has_left(x)) {
-        cvd_error_set(&x->error, CVD_ECANCELED, "the caller left");
-        cvd_exchange_refuse(x, CVD_DROPPED);
-    } else if (x->compressed) {
-        inflate_body(x);
-    }
-    if (x->inference)
-        hand_over(x);
-    else
-        cvd_exchange_resume(x);
+    take_turn(x);
 }
 
 /* Decoding is slower than a GPU, so under overload this is the line that grows. */
@@ -236,27 +194,12 @@ void cvd_infer_submit(cvd_exchange *x)
     cvd_inference_note_arrival(x->inference);
     if (!cvd_exchange_suspend(x))
         return;
-    if (x->compressed || cvd_inference_has_files(x->inference))
+    if (x->compressed || cvd_inference_has_files(x->inference)) {
         post_to_decoders(x);
-    else if (cvd_inference_end_is_slow(x->inference))
-        post(x, hand_over);
-    else
+    } else if (cvd_inference_end_is_slow(x->inference)) {
+        x->chore = (cvd_chore){.run = take_turn, .context = x};
+        cvd_crew_post_in_lane(x->service->helpers, &x->entry->helper_lane, &x->chore);
+    } else {
         hand_over(x);
-}
-
-/* At most ten a second, since under overload every request is slow. */
-static bool may_log_slow(cvd_service *service)
-{
-    const int64_t now_ns = cvd_now_ns();
-    int64_t last_ns = service->last_slow_log_ns;
-    return now_ns - last_ns >= SLOW_LOG_GAP_NS &&
-           atomic_compare_exchange_strong(&service->last_slow_log_ns, &last_ns, now_ns);
-}
-
-void cvd_infer_sent(cvd_exchange *x)
-{
-    const int64_t duration_ns = cvd_inference_sent(x->inference);
-    const int64_t slow_ns = x->service->options.slow_request_ns;
-    if (slow_ns > 0 && duration_ns >= slow_ns && may_log_slow(x->service))
-        cvd_inference_log_slow(x->inference, x->id);
+    }
 }

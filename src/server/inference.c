@@ -10,6 +10,7 @@
 #include "server/file_tensor.h"
 #include "server/number.h"
 #include "server/prediction.h"
+#include "server/shared_tensors.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -20,14 +21,16 @@ struct cvd_inference {
     cvd_entry *entry;
     cvd_instance *instance; /* until the reply is encoded, so that a slow reader holds no model */
     int64_t version;
-    cvd_regions *regions;
+    cvd_checkpoint caller;
+    cvd_region_claims claims;
     cvd_decoder *decoder;       /* on the infer route */
     cvd_prediction *prediction; /* on the predict route, with its body until that is decoded */
     cvd_text body;
     cvd_request *request; /* from the end of the JSON until the reply is encoded */
     int64_t body_limit_bytes;
-    int bucket;
-    int64_t waited_ns; /* for a decoder, which counts against the timeout */
+    int bucket, files_begun;
+    int64_t waited_ns; /* for a thread to decode it, which counts against the timeout */
+    int64_t result_ns; /* when its result began to wait for a helper */
     int64_t started_ns, duration_ns, stages_ns[CVD_STAGE_COUNT];
 };
 
@@ -35,6 +38,43 @@ static const cvd_envelope *envelope_of(const cvd_inference *inference)
 {
     return inference->prediction ? cvd_prediction_envelope(inference->prediction)
                                  : cvd_decoder_envelope(inference->decoder);
+}
+
+/* 0 for none. */
+static int64_t timeout_ns(const cvd_inference *inference)
+{
+    const int64_t own_us = envelope_of(inference)->timeout_us;
+    return own_us ? own_us * 1000 : cvd_instance_describe(inference->instance)->options.timeout_ns;
+}
+
+static cvd_status check_timeout(const cvd_inference *inference, int64_t spent_ns, const char *when,
+                                cvd_error *err)
+{
+    const int64_t limit_ns = timeout_ns(inference);
+    if (limit_ns == 0 || spent_ns < limit_ns)
+        return CVD_OK;
+    return cvd_fail(err, CVD_EBUSY, "the timeout of %g ms passed %s", (double)limit_ns / 1e6, when);
+}
+
+static cvd_status check_wait(const cvd_inference *inference, cvd_error *err)
+{
+    return check_timeout(inference, inference->waited_ns, "in the wait for a decoder", err);
+}
+
+/* A file waits for those before it as it does for a decoder. */
+static cvd_status check_next_file(void *context, cvd_error *err)
+{
+    cvd_inference *inference = context;
+    if (inference->files_begun++ == 0)
+        return CVD_OK;
+    CVD_TRY(cvd_checkpoint_pass(inference->caller, err));
+    if (inference->bucket > 0) /* a prediction also asks while its reply is written */
+        return CVD_OK;
+    const int64_t *stages_ns = inference->stages_ns;
+    const int64_t arrived_ns =
+        inference->started_ns + stages_ns[CVD_STAGE_RECEIVE] + stages_ns[CVD_STAGE_DECODE];
+    return check_timeout(inference, cvd_now_ns() - arrived_ns, "while earlier files were decoded",
+                         err);
 }
 
 static void skip_unwanted_outputs(const cvd_inference *inference, const cvd_envelope *envelope)
@@ -65,9 +105,11 @@ static cvd_status create_request(cvd_inference *inference, const cvd_model *shap
 /* If there are only files, the shape is chosen once they have come. */
 static cvd_status begin_request(void *context, const cvd_envelope *envelope, cvd_error *err)
 {
+    cvd_inference *inference = context;
+    CVD_TRY(cvd_shared_tensors_claim(&inference->claims, envelope, err));
     for (int i = 0; i < envelope->input_count; i++)
         if (envelope->inputs[i].file_count == 0)
-            return create_request(context, envelope->model, envelope, err);
+            return create_request(inference, envelope->model, envelope, err);
     return CVD_OK;
 }
 
@@ -79,7 +121,7 @@ static void write_input(void *context, int port, size_t offset_bytes, const void
 }
 
 static cvd_status allocate(cvd_inference **out, cvd_entry *entry, cvd_instance *instance,
-                           cvd_error *err)
+                           cvd_checkpoint caller, cvd_error *err)
 {
     cvd_inference *inference = calloc(1, sizeof *inference);
     if (!inference) {
@@ -88,6 +130,7 @@ static cvd_status allocate(cvd_inference **out, cvd_entry *entry, cvd_instance *
     }
     inference->started_ns = cvd_now_ns();
     inference->entry = entry;
+    inference->caller = caller;
     inference->instance = instance;
     inference->version = cvd_instance_describe(instance)->model->version;
     *out = inference;
@@ -95,10 +138,11 @@ static cvd_status allocate(cvd_inference **out, cvd_entry *entry, cvd_instance *
 }
 
 cvd_status cvd_inference_create(cvd_inference **out, cvd_entry *entry, cvd_instance *instance,
-                                cvd_regions *regions, const char *json_length, cvd_error *err)
+                                cvd_checkpoint caller, cvd_regions *regions,
+                                const char *json_length, cvd_error *err)
 {
     cvd_inference *inference;
-    CVD_TRY(allocate(&inference, entry, instance, err));
+    CVD_TRY(allocate(&inference, entry, instance, caller, err));
     const cvd_instance_info *info = cvd_instance_describe(instance);
     const cvd_decoder_options options = {.model = info->model,
                                          .max_batch = info->options.max_batch,
@@ -106,7 +150,7 @@ cvd_status cvd_inference_create(cvd_inference **out, cvd_entry *entry, cvd_insta
                                          .begin = begin_request,
                                          .write = write_input,
                                          .context = inference};
-    inference->regions = regions;
+    inference->claims = cvd_claims_begin(regions);
     inference->body_limit_bytes = cvd_body_limit_bytes(options.model, options.max_batch);
     const cvd_status status = cvd_decoder_create(&inference->decoder, &options, err);
     if (status)
@@ -117,10 +161,11 @@ cvd_status cvd_inference_create(cvd_inference **out, cvd_entry *entry, cvd_insta
 }
 
 cvd_status cvd_inference_create_for_files(cvd_inference **out, cvd_entry *entry,
-                                          cvd_instance *instance, const char *top, cvd_error *err)
+                                          cvd_instance *instance, cvd_checkpoint caller,
+                                          const char *top, cvd_error *err)
 {
     cvd_inference *inference;
-    CVD_TRY(allocate(&inference, entry, instance, err));
+    CVD_TRY(allocate(&inference, entry, instance, caller, err));
     const cvd_instance_info *info = cvd_instance_describe(instance);
     int64_t count = CVD_DEFAULT_TOP;
     if (top && !cvd_count_parse(top, &count)) {
@@ -128,6 +173,8 @@ cvd_status cvd_inference_create_for_files(cvd_inference **out, cvd_entry *entry,
                       "top is \"%.40s\", expected a number of classes, or 0 for the tensors", top);
     } else if (cvd_prediction_create(&inference->prediction, info->model, info->options.max_batch,
                                      count, err) == CVD_OK) {
+        cvd_prediction_set_checkpoint(inference->prediction,
+                                      (cvd_checkpoint){check_next_file, inference});
         *out = inference;
         return CVD_OK;
     }
@@ -143,6 +190,7 @@ void cvd_inference_destroy(cvd_inference *inference)
     cvd_decoder_destroy(inference->decoder);
     cvd_prediction_destroy(inference->prediction);
     cvd_text_free(&inference->body);
+    cvd_claims_release(&inference->claims);
     cvd_instance_release(inference->instance);
     free(inference);
 }
@@ -212,73 +260,13 @@ bool cvd_inference_end_is_slow(const cvd_inference *inference)
     enum { QUICK_JSON_BYTES = 256 << 10, QUICK_SHARED_ELEMENTS = 1 << 20 };
     const int64_t pending_bytes = cvd_decoder_pending_bytes(inference->decoder);
     return pending_bytes > QUICK_JSON_BYTES ||
-           (inference->regions && pending_bytes > 0 &&
+           (inference->claims.regions && pending_bytes > 0 &&
             inference->body_limit_bytes / CVD_BODY_BYTES_PER_ELEMENT > QUICK_SHARED_ELEMENTS);
 }
 
-bool cvd_inference_reply_is_slow(const cvd_inference *inference, bool compressed)
+cvd_reply_cost cvd_inference_reply_cost(const cvd_inference *inference, bool compressed)
 {
-    /* In rough multiples of copying a byte. */
-    enum { RANK = 8, PRINT = 256, COMPRESS = 128, QUICK = 2 << 20 };
-    const cvd_envelope *envelope = envelope_of(inference);
-    int64_t cost = 0;
-    for (int i = 0; i < envelope->output_count; i++) {
-        const cvd_wanted_output *output = &envelope->outputs[i];
-        const cvd_port *port = &model_of(inference)->graph->outputs[output->port];
-        const int64_t bytes = cvd_output_bytes(port, envelope->rows);
-        if (output->classes > 0)
-            cost += bytes * RANK + cvd_min(bytes, output->classes * envelope->rows) * 8 * PRINT;
-        else if (output->place.region)
-            cost += bytes;
-        else
-            cost += bytes * ((output->binary ? 1 : PRINT) + (compressed ? COMPRESS : 0));
-    }
-    return cost > QUICK;
-}
-
-static cvd_status read_shared_input(cvd_inference *inference, const cvd_sent_input *input,
-                                    cvd_error *err)
-{
-    char block[64 << 10];
-    for (int64_t at = 0; at < input->place.bytes; at += (int64_t)sizeof block) {
-        const size_t count = (size_t)cvd_min(sizeof block, input->place.bytes - at);
-        CVD_TRY(cvd_regions_read(inference->regions, &input->place, at, block, count, err));
-        cvd_request_write(inference->request, input->port, (size_t)at, block, count);
-    }
-    return CVD_OK;
-}
-
-/* Without outputs it only checks their places, so that a mistake costs no inference. */
-static cvd_status write_shared_outputs(const cvd_inference *inference, const float *const *outputs,
-                                       cvd_error *err)
-{
-    const cvd_envelope *envelope = envelope_of(inference);
-    const cvd_graph *graph = model_of(inference)->graph;
-    for (int i = 0; i < envelope->output_count; i++) {
-        const cvd_wanted_output *output = &envelope->outputs[i];
-        const cvd_port *port = &graph->outputs[output->port];
-        if (!output->place.region)
-            continue;
-        const int64_t needed = cvd_output_bytes(port, envelope->rows);
-        if (output->place.bytes < needed)
-            return cvd_fail(err, CVD_EINVAL,
-                            "output \"%s\": `shared_memory_byte_size` is %" PRId64
-                            ", expected at least %" PRId64,
-                            port->name, output->place.bytes, needed);
-        cvd_text bytes = {0};
-        if (outputs)
-            cvd_encode_binary_tensor(&bytes, port, outputs[output->port], envelope->rows);
-        if (bytes.failed) {
-            cvd_text_free(&bytes);
-            return cvd_fail(err, CVD_ENOMEM, "out of host memory for the reply");
-        }
-        const cvd_status status =
-            cvd_regions_write(inference->regions, &output->place, bytes.data, bytes.length, err);
-        cvd_text_free(&bytes);
-        if (status != CVD_OK)
-            return cvd_wrap(err, "output \"%s\"", port->name);
-    }
-    return CVD_OK;
+    return cvd_reply_cost_of(model_of(inference)->graph, envelope_of(inference), compressed);
 }
 
 static void order_colours(cvd_request *request, const cvd_port *port, const cvd_sent_input *input)
@@ -294,22 +282,6 @@ static void order_colours(cvd_request *request, const cvd_port *port, const cvd_
     cvd_request_reverse_colours(request, input->port, step);
 }
 
-/* 0 for none. */
-static int64_t timeout_ns(const cvd_inference *inference)
-{
-    const int64_t own_us = envelope_of(inference)->timeout_us;
-    return own_us ? own_us * 1000 : cvd_instance_describe(inference->instance)->options.timeout_ns;
-}
-
-static cvd_status check_wait(const cvd_inference *inference, cvd_error *err)
-{
-    const int64_t limit_ns = timeout_ns(inference);
-    if (limit_ns == 0 || inference->waited_ns < limit_ns)
-        return CVD_OK;
-    return cvd_fail(err, CVD_EBUSY, "the timeout of %g ms passed in the wait for a decoder",
-                    (double)limit_ns / 1e6);
-}
-
 static cvd_status end_tensors(cvd_inference *inference, cvd_error *err)
 {
     CVD_TRY(cvd_decoder_finish(inference->decoder, err));
@@ -318,13 +290,15 @@ static cvd_status end_tensors(cvd_inference *inference, cvd_error *err)
     if (!inference->request)
         CVD_TRY(create_request(inference, cvd_file_tensor_choose_shape(envelope->model, envelope),
                                envelope, err));
-    CVD_TRY(write_shared_outputs(inference, NULL, err));
     const cvd_graph *graph = model_of(inference)->graph;
+    CVD_TRY(cvd_shared_outputs_check(graph, envelope, err));
+    const cvd_checkpoint between_files = {check_next_file, inference};
     for (int i = 0; i < envelope->input_count; i++) {
         const cvd_sent_input *input = &envelope->inputs[i];
-        if (input->file_count > 0 ? cvd_file_tensor_write(inference->request, graph, input->port,
-                                                          &input->files, input->file_count, err)
-                                  : read_shared_input(inference, input, err))
+        if (input->file_count > 0
+                ? cvd_file_tensor_decode(inference->request, graph, input->port, &input->files,
+                                         input->file_count, between_files, err)
+                : cvd_shared_input_read(&inference->claims, input, inference->request, err))
             return cvd_wrap(err, "input \"%s\"", graph->inputs[input->port].name);
         order_colours(inference->request, &graph->inputs[input->port], input);
     }
@@ -376,6 +350,25 @@ cvd_status cvd_inference_submit(cvd_inference *inference, cvd_submission submiss
     return cvd_request_submit(inference->request, &submission, err);
 }
 
+bool cvd_inference_has_failed(const cvd_inference *inference)
+{
+    return cvd_request_result(inference->request)->error != NULL;
+}
+
+void cvd_inference_note_result(cvd_inference *inference)
+{
+    inference->result_ns = cvd_now_ns();
+}
+
+cvd_status cvd_inference_check_result_wanted(const cvd_inference *inference, cvd_error *err)
+{
+    CVD_TRY(cvd_checkpoint_pass(inference->caller, err));
+    const int64_t earlier_ns =
+        inference->waited_ns + cvd_request_result(inference->request)->queue_ns;
+    return check_timeout(inference, earlier_ns + cvd_now_ns() - inference->result_ns,
+                         "while the result waited to be written", err);
+}
+
 /* Logs the 1st, the 10th, the 100th and so on. */
 static void note_non_finite(const cvd_inference *inference)
 {
@@ -403,7 +396,10 @@ cvd_status cvd_inference_reply(cvd_inference *inference, cvd_text *body, size_t 
     inference->bucket = result->bucket;
     if (result->non_finite)
         note_non_finite(inference);
-    CVD_TRY(write_shared_outputs(inference, result->outputs, err));
+    CVD_TRY(cvd_shared_outputs_write(&inference->claims, model_of(inference)->graph,
+                                     envelope_of(inference), result->outputs, inference->caller,
+                                     err));
+    cvd_claims_release(&inference->claims);
     const cvd_served_model served = {inference->entry->name, model_of(inference)->version};
     if (inference->prediction) {
         cvd_prediction_encode(inference->prediction, body, result->outputs);
@@ -416,7 +412,10 @@ cvd_status cvd_inference_reply(cvd_inference *inference, cvd_text *body, size_t 
     inference->request = NULL;
     cvd_instance_release(inference->instance);
     inference->instance = NULL;
-    return body->failed ? cvd_fail(err, CVD_ENOMEM, "out of host memory for the reply") : CVD_OK;
+    if (!body->failed)
+        return CVD_OK;
+    CVD_TRY(cvd_checkpoint_pass(inference->caller, err)); /* which also makes an encoder give up */
+    return cvd_fail(err, CVD_ENOMEM, "out of host memory for the reply");
 }
 
 const int64_t *cvd_inference_stages_ns(const cvd_inference *inference)

@@ -1,25 +1,36 @@
 #include "server/links.h"
 
-#include "base/clock.h"
+#include "base/awake.h"
 #include "base/wait.h"
 #include "server/bounds.h"
 #include "server/listener.h"
 
+#include <linux/sockios.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 enum { PHASE_MASK = 3 };
 
 struct cvd_link {
     LIST_ENTRY(cvd_link) entry;
+    const void *port;
     int socket;
     bool encrypted;
     int64_t transfer_ns;
     const void *_Atomic held;
+    _Atomic int64_t memory_bytes;
     atomic_bool fed; /* since the last sweep */
+    /* The bytes received, and a stride of CVD_STALL_BYTES for each new phase. */
+    _Atomic int64_t progress;
+    /* Under the lock: the progress and the bytes that the peer had acknowledged when it last made
+     * such a stride, and when that was. */
+    int64_t marked_progress, marked_acknowledged, marked_ns;
     /* A cvd_link_fate negated, or the deadline with the phase in its last bits. One word, so that
      * the I/O thread and a sweep cannot both decide to write a reply. */
     _Atomic int64_t state;
@@ -30,12 +41,13 @@ void cvd_links_init(cvd_links *links, int64_t transfer_ns)
     *links = (cvd_links){.transfer_ns = transfer_ns, .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
-cvd_link *cvd_links_add(cvd_links *links, int socket, bool encrypted)
+cvd_link *cvd_links_add(cvd_links *links, const void *port, int socket, bool encrypted)
 {
     cvd_link *link = malloc(sizeof *link);
     if (!link)
         return NULL;
-    *link = (cvd_link){.socket = socket, .encrypted = encrypted, .transfer_ns = links->transfer_ns};
+    *link = (cvd_link){
+        .port = port, .socket = socket, .encrypted = encrypted, .transfer_ns = links->transfer_ns};
     cvd_link_enter(link, CVD_LINK_IDLE);
     pthread_mutex_lock(&links->lock);
     LIST_INSERT_HEAD(&links->all, link, entry);
@@ -61,6 +73,11 @@ static void send_refusal(const cvd_link *link, cvd_link_fate fate)
     if (fate == CVD_LINK_EVICTED) {
         cvd_socket_refuse(link->socket, CVD_STATUS_UNAVAILABLE,
                           "the model was replaced or unloaded while the body was arriving");
+        return;
+    }
+    if (fate == CVD_LINK_STALLED) {
+        cvd_socket_refuse(link->socket, "408 Request Timeout",
+                          "the body had stalled, and its memory or its connection was needed");
         return;
     }
     char message[64];
@@ -89,11 +106,38 @@ static void notice_hang_up(cvd_link *link)
         shutdown(link->socket, SHUT_RD);
 }
 
+static bool has_advanced(const cvd_link *link)
+{
+    return link->progress - link->marked_progress >= CVD_STALL_BYTES;
+}
+
+/* libmicrohttpd does not tell how much of a reply it has sent, so the kernel is asked. */
+static bool reader_has_advanced(cvd_link *link)
+{
+    struct tcp_info info = {0};
+    getsockopt(link->socket, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    if ((int64_t)info.tcpi_bytes_acked - link->marked_acknowledged < CVD_STALL_BYTES)
+        return false;
+    link->marked_acknowledged = (int64_t)info.tcpi_bytes_acked;
+    return true;
+}
+
+static void mark_progress(cvd_link *link, int64_t state, int64_t now_ns)
+{
+    if (has_advanced(link) ||
+        (state >= 0 && (state & PHASE_MASK) == CVD_LINK_SENDING && reader_has_advanced(link))) {
+        link->marked_progress = link->progress;
+        link->marked_ns = now_ns;
+    }
+}
+
 void cvd_links_sweep(cvd_links *links, int64_t now_ns)
 {
     pthread_mutex_lock(&links->lock);
+    links->swept_ns = now_ns;
     for (cvd_link *link = LIST_FIRST(&links->all); link; link = LIST_NEXT(link, entry)) {
         const int64_t state = link->state;
+        mark_progress(link, state, now_ns);
         if (state <= now_ns)
             cut(link, state, CVD_LINK_OVERDUE);
         else if ((state & PHASE_MASK) == CVD_LINK_RECEIVING)
@@ -113,9 +157,90 @@ void cvd_links_evict(cvd_links *links, const void *held)
     pthread_mutex_unlock(&links->lock);
 }
 
-void cvd_link_note_bytes(cvd_link *link)
+static bool has_stalled(const cvd_links *links, const cvd_link *link, int64_t state)
 {
+    return state >= 0 && (state & PHASE_MASK) != CVD_LINK_WAITING && !has_advanced(link) &&
+           links->swept_ns - link->marked_ns >= CVD_STALL_MS * INT64_C(1000000);
+}
+
+/* A client is not to blame while its bytes lie unread, or while it has been sent nothing more. */
+static bool waits_for_server(const cvd_link *link, int64_t state)
+{
+    const bool sending = (state & PHASE_MASK) == CVD_LINK_SENDING;
+    int queued_bytes = 0;
+    ioctl(link->socket, sending ? SIOCOUTQ : SIOCINQ, &queued_bytes);
+    return sending ? queued_bytes == 0 : queued_bytes > 0;
+}
+
+/* Connections of a port, or without one, memory. */
+typedef struct {
+    const void *port;
+    const cvd_link *spared;
+    int64_t amount;
+} shortage;
+
+static int64_t yield_of(const cvd_link *link, const shortage *wanted)
+{
+    if (wanted->port)
+        return link->port == wanted->port;
+    return link == wanted->spared ? 0 : link->memory_bytes;
+}
+
+static bool relieve(cvd_links *links, const shortage *wanted)
+{
+    for (;;) {
+        int64_t freed = 0, oldest_state = 0;
+        cvd_link *oldest = NULL;
+        for (cvd_link *link = LIST_FIRST(&links->all); link; link = LIST_NEXT(link, entry)) {
+            const int64_t state = link->state, yield = yield_of(link, wanted);
+            if (state < 0) {
+                freed += yield;
+            } else if (yield > 0 && has_stalled(links, link, state) &&
+                       (!oldest || link->marked_ns <= oldest->marked_ns)) {
+                oldest = link;
+                oldest_state = state;
+            }
+        }
+        if (freed >= wanted->amount || !oldest)
+            return freed >= wanted->amount;
+        if (waits_for_server(oldest, oldest_state))
+            oldest->marked_ns = links->swept_ns;
+        else
+            cut(oldest, oldest_state, CVD_LINK_STALLED);
+    }
+}
+
+bool cvd_links_free_memory(cvd_links *links, const cvd_link *spared, int64_t bytes)
+{
+    pthread_mutex_lock(&links->lock);
+    const bool relieved = relieve(links, &(shortage){.spared = spared, .amount = bytes});
+    pthread_mutex_unlock(&links->lock);
+    return relieved;
+}
+
+bool cvd_links_free_connections(cvd_links *links, const void *port, int count)
+{
+    pthread_mutex_lock(&links->lock);
+    const bool relieved = relieve(links, &(shortage){.port = port, .amount = count});
+    pthread_mutex_unlock(&links->lock);
+    return relieved;
+}
+
+/* Only the connection's own thread writes it. */
+static void advance(cvd_link *link, int64_t bytes)
+{
+    atomic_store_explicit(&link->progress, link->progress + bytes, memory_order_release);
+}
+
+void cvd_link_note_bytes(cvd_link *link, size_t bytes)
+{
+    advance(link, (int64_t)bytes);
     atomic_store_explicit(&link->fed, true, memory_order_release);
+}
+
+void cvd_link_note_memory(cvd_link *link, int64_t bytes)
+{
+    atomic_store_explicit(&link->memory_bytes, bytes, memory_order_release);
 }
 
 void cvd_link_hold(cvd_link *link, const void *held)
@@ -128,7 +253,8 @@ bool cvd_link_enter(cvd_link *link, cvd_link_phase phase)
     const int64_t pause_ns = phase == CVD_LINK_IDLE ? CVD_IDLE_TIMEOUT_S * INT64_C(1000000000) : 0;
     const int64_t deadline_ns = phase == CVD_LINK_WAITING || link->transfer_ns == 0
                                     ? CVD_NEVER
-                                    : cvd_now_ns() + pause_ns + link->transfer_ns;
+                                    : cvd_awake_ns() + pause_ns + link->transfer_ns;
+    advance(link, CVD_STALL_BYTES);
     int64_t state = link->state;
     return state >= 0 && atomic_compare_exchange_strong(
                              &link->state, &state, (deadline_ns & ~(int64_t)PHASE_MASK) | phase);

@@ -44,8 +44,11 @@ cvd_status cvd_address_resolve(const char *address, struct sockaddr_storage *out
 
 static bool is_loopback(const struct sockaddr_storage *address)
 {
-    if (address->ss_family == AF_INET6)
-        return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)address)->sin6_addr);
+    if (address->ss_family == AF_INET6) {
+        const struct in6_addr *ipv6 = &((const struct sockaddr_in6 *)address)->sin6_addr;
+        return IN6_IS_ADDR_LOOPBACK(ipv6) ||
+               (IN6_IS_ADDR_V4MAPPED(ipv6) && ipv6->s6_addr[12] == IN_LOOPBACKNET);
+    }
     struct sockaddr_in ipv4;
     memcpy(&ipv4, address, sizeof ipv4);
     return ntohl(ipv4.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
@@ -101,6 +104,7 @@ cvd_status cvd_listener_open(cvd_listener *out, const char *address, const char 
     if (cvd_address_resolve(address, &at, &at_bytes, err) ||
         listen_at(&at, at_bytes, scheme, out, err))
         return cvd_wrap(err, "listen on %s", address);
+    out->address = address;
     return CVD_OK;
 }
 

@@ -7,12 +7,13 @@
 #include <sys/socket.h>
 
 typedef struct {
-    int socket; /* non-blocking, and closed in child processes; the caller's to close */
+    int socket;          /* non-blocking, and closed in child processes; the caller's to close */
+    const char *address; /* as it was given */
     char url[128];
     bool loopback; /* only this machine can reach it */
 } cvd_listener;
 
-/* address is HOST:PORT or [IPV6]:PORT. The scheme is for the URL. */
+/* address is HOST:PORT or [IPV6]:PORT. It must outlive the listener. The scheme is for the URL. */
 cvd_status cvd_listener_open(cvd_listener *out, const char *address, const char *scheme,
                              cvd_error *err);
 

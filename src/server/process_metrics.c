@@ -105,7 +105,7 @@ void cvd_metrics_write_process(cvd_text *out, cvd_service *service)
     write_allocations(out, &service->options);
     write_single(out, "convd_connections", "gauge", "Open connections.", service->links.count);
     write_single(out, "convd_transfer_memory_bytes", "gauge",
-                 "Memory held by unfinished uploads and unread replies.",
+                 "Memory held by uploads, results that wait to be written, and unread replies.",
                  (double)cvd_gate_held_bytes(service->gate));
     write_single(out, "convd_log_lines_dropped_total", "counter",
                  "Log lines lost because their reader fell behind.",

@@ -14,20 +14,22 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-typedef struct {
+struct cvd_region {
     atomic_int references;
     char *name, *key;
     int file;
     int64_t offset_bytes, bytes;
-} region;
+    uint64_t serial; /* 1 for the first that was registered */
+};
 
 struct cvd_regions {
     pthread_mutex_t lock; /* guards the rest */
-    region *items[CVD_MAX_REGIONS];
+    cvd_region *items[CVD_MAX_REGIONS];
     int count;
+    _Atomic uint64_t registrations; /* also read without the lock */
 };
 
-static void release(region *r)
+static void release(cvd_region *r)
 {
     if (atomic_fetch_sub(&r->references, 1) > 1)
         return;
@@ -56,15 +58,15 @@ void cvd_regions_destroy(cvd_regions *regions)
     free(regions);
 }
 
-static region *find(const cvd_regions *regions, const char *name)
+static cvd_region *find(cvd_region *const *items, int count, const char *name)
 {
-    for (int i = 0; i < regions->count; i++)
-        if (strcmp(regions->items[i]->name, name) == 0)
-            return regions->items[i];
+    for (int i = 0; i < count; i++)
+        if (strcmp(items[i]->name, name) == 0)
+            return items[i];
     return NULL;
 }
 
-static cvd_status open_region(region *r, cvd_error *err)
+static cvd_status open_region(cvd_region *r, cvd_error *err)
 {
     struct stat facts;
     if (!r->name || !r->key)
@@ -80,13 +82,14 @@ static cvd_status open_region(region *r, cvd_error *err)
     return CVD_OK;
 }
 
-static cvd_status insert(cvd_regions *regions, region *r, cvd_error *err)
+static cvd_status insert(cvd_regions *regions, cvd_region *r, cvd_error *err)
 {
-    if (find(regions, r->name))
+    if (find(regions->items, regions->count, r->name))
         return cvd_fail(err, CVD_EINVAL, "region \"%s\" is already registered", r->name);
     if (regions->count == CVD_MAX_REGIONS)
         return cvd_fail(err, CVD_EINVAL, "%d regions are registered, which is the limit",
                         CVD_MAX_REGIONS);
+    r->serial = ++regions->registrations;
     regions->items[regions->count++] = r;
     return CVD_OK;
 }
@@ -94,10 +97,10 @@ static cvd_status insert(cvd_regions *regions, region *r, cvd_error *err)
 cvd_status cvd_regions_register(cvd_regions *regions, const char *name, const char *key,
                                 int64_t offset_bytes, int64_t bytes, cvd_error *err)
 {
-    region *r = malloc(sizeof *r);
+    cvd_region *r = malloc(sizeof *r);
     if (!r)
         return cvd_fail(err, CVD_ENOMEM, "out of host memory");
-    *r = (region){1, strdup(name), strdup(key), -1, offset_bytes, bytes};
+    *r = (cvd_region){1, strdup(name), strdup(key), -1, offset_bytes, bytes, 0};
     cvd_status status = open_region(r, err);
     if (status == CVD_OK) {
         pthread_mutex_lock(&regions->lock);
@@ -130,7 +133,7 @@ cvd_status cvd_regions_describe(cvd_regions *regions, const char *name, cvd_text
     cvd_text_printf(json, "[");
     pthread_mutex_lock(&regions->lock);
     for (int i = 0; i < regions->count; i++) {
-        const region *r = regions->items[i];
+        const cvd_region *r = regions->items[i];
         if (*name && strcmp(r->name, name) != 0)
             continue;
         cvd_text_printf(json, "%s{\"name\":", listed++ ? "," : "");
@@ -145,51 +148,96 @@ cvd_status cvd_regions_describe(cvd_regions *regions, const char *name, cvd_text
     return *name && !listed ? cvd_fail(err, CVD_ENOENT, "there is no region \"%s\"", name) : CVD_OK;
 }
 
-/* Reads if `to` is set, and otherwise writes. */
-static cvd_status transfer(const region *r, const cvd_shared_place *place, int64_t at, char *to,
-                           const char *from, size_t count, cvd_error *err)
+cvd_region_claims cvd_claims_begin(cvd_regions *regions)
 {
+    return (cvd_region_claims){.regions = regions,
+                               .registrations = regions ? regions->registrations : 0};
+}
+
+void cvd_claims_release(cvd_region_claims *claims)
+{
+    while (claims->count > 0)
+        release(claims->held[--claims->count]);
+    free(claims->held);
+    claims->held = NULL;
+}
+
+static cvd_status claim(cvd_region_claims *claims, const char *name, cvd_region **out,
+                        cvd_error *err)
+{
+    cvd_regions *regions = claims->regions;
+    if (!regions)
+        return cvd_fail(err, CVD_EINVAL, CVD_SHARED_MEMORY_IS_OFF);
+    cvd_region **grown =
+        reallocarray(claims->held, (size_t)claims->count + 1, sizeof(cvd_region *));
+    if (!grown)
+        return cvd_fail(err, CVD_ENOMEM, "out of host memory");
+    claims->held = grown;
+    pthread_mutex_lock(&regions->lock);
+    cvd_region *r = find(regions->items, regions->count, name);
+    if (r)
+        r->references++;
+    pthread_mutex_unlock(&regions->lock);
+    if (!r)
+        return cvd_fail(err, CVD_EINVAL, "there is no region \"%.200s\"", name);
+    *out = claims->held[claims->count++] = r;
+    if (r->serial > claims->registrations)
+        return cvd_fail(err, CVD_EINVAL, "region \"%s\" was registered after this request began",
+                        name);
+    return CVD_OK;
+}
+
+cvd_status cvd_claims_add(cvd_region_claims *claims, const cvd_shared_place *place, cvd_error *err)
+{
+    if (!place->region)
+        return CVD_OK;
+    cvd_region *r = find(claims->held, claims->count, place->region);
+    if (!r)
+        CVD_TRY(claim(claims, place->region, &r, err));
     if (place->offset_bytes + place->bytes > r->bytes)
         return cvd_fail(err, CVD_EINVAL,
                         "region \"%s\" has %" PRId64 " bytes, and the tensor would end at %" PRId64,
                         r->name, r->bytes, place->offset_bytes + place->bytes);
+    return CVD_OK;
+}
+
+static cvd_status fail_as_shrunk(const cvd_region *r, cvd_error *err)
+{
+    return cvd_fail(err, CVD_EINVAL, "region \"%s\": it has shrunk since it was registered",
+                    r->name);
+}
+
+/* Reads if `to` is set, and otherwise writes. */
+static cvd_status transfer(const cvd_region *r, off_t offset, char *to, const char *from,
+                           size_t count, cvd_error *err)
+{
     for (size_t done = 0; done < count;) {
-        const off_t offset = r->offset_bytes + place->offset_bytes + at + (off_t)done;
-        const ssize_t moved = to ? pread(r->file, to + done, count - done, offset)
-                                 : pwrite(r->file, from + done, count - done, offset);
-        if (moved <= 0)
-            return cvd_fail(err, CVD_EINVAL, "region \"%s\": %s", r->name,
-                            moved ? strerror(errno) : "it has shrunk since it was registered");
+        const ssize_t moved = to ? pread(r->file, to + done, count - done, offset + (off_t)done)
+                                 : pwrite(r->file, from + done, count - done, offset + (off_t)done);
+        if (moved == 0)
+            return fail_as_shrunk(r, err);
+        if (moved < 0)
+            return cvd_fail(err, CVD_EINVAL, "region \"%s\": %s", r->name, strerror(errno));
         done += (size_t)moved;
     }
     return CVD_OK;
 }
 
-static cvd_status use(cvd_regions *regions, const cvd_shared_place *place, int64_t at, char *to,
-                      const char *from, size_t count, cvd_error *err)
+cvd_status cvd_claims_read(const cvd_region_claims *claims, const cvd_shared_place *place,
+                           int64_t at, void *to, size_t count, cvd_error *err)
 {
-    if (!regions)
-        return cvd_fail(err, CVD_EINVAL, CVD_SHARED_MEMORY_IS_OFF);
-    pthread_mutex_lock(&regions->lock);
-    region *r = find(regions, place->region);
-    if (r)
-        r->references++;
-    pthread_mutex_unlock(&regions->lock);
-    if (!r)
-        return cvd_fail(err, CVD_EINVAL, "there is no region \"%.200s\"", place->region);
-    const cvd_status status = transfer(r, place, at, to, from, count, err);
-    release(r);
-    return status;
+    const cvd_region *r = find(claims->held, claims->count, place->region);
+    return transfer(r, r->offset_bytes + place->offset_bytes + at, to, NULL, count, err);
 }
 
-cvd_status cvd_regions_read(cvd_regions *regions, const cvd_shared_place *place, int64_t at,
-                            void *to, size_t count, cvd_error *err)
+cvd_status cvd_claims_write(const cvd_region_claims *claims, const cvd_shared_place *place,
+                            const void *from, size_t count, cvd_error *err)
 {
-    return use(regions, place, at, to, NULL, count, err);
-}
-
-cvd_status cvd_regions_write(cvd_regions *regions, const cvd_shared_place *place, const void *from,
-                             size_t count, cvd_error *err)
-{
-    return use(regions, place, 0, NULL, from, count, err);
+    const cvd_region *r = find(claims->held, claims->count, place->region);
+    const off_t offset = r->offset_bytes + place->offset_bytes;
+    /* A write past the end would succeed, and make the object grow again. */
+    struct stat facts;
+    if (fstat(r->file, &facts) == 0 && offset + (off_t)count > facts.st_size)
+        return fail_as_shrunk(r, err);
+    return transfer(r, offset, NULL, from, count, err);
 }

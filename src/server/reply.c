@@ -1,26 +1,12 @@
-/* How an exchange is refused, set aside and answered. */
+/* How an exchange is admitted, refused and set aside. */
 #include "server/exchange_parts.h"
 
-#include "base/arith.h"
-#include "server/decoder.h"
-#include "server/encoder.h"
-#include "server/metrics.h"
-#include "server/status.h"
-
 #include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include <poll.h>
 
 const char *cvd_exchange_header(const cvd_exchange *x, const char *name)
 {
     return MHD_lookup_connection_value(x->connection, MHD_HEADER_KIND, name);
-}
-
-void cvd_exchange_hold_nothing(cvd_exchange *x)
-{
-    if (x->held_bytes > 0)
-        cvd_gate_hold(x->service->gate, &x->held_bytes, 0);
 }
 
 void cvd_exchange_refuse(cvd_exchange *x, cvd_outcome outcome)
@@ -33,7 +19,7 @@ void cvd_exchange_refuse(cvd_exchange *x, cvd_outcome outcome)
     cvd_text_free(&x->reply);
     x->json_bytes = 0;
     x->reply_coding = CVD_IDENTITY; /* Triton's client does not inflate errors */
-    cvd_exchange_hold_nothing(x);
+    cvd_budget_hold(x, 0);
 }
 
 void cvd_exchange_refuse_by_status(cvd_exchange *x)
@@ -51,6 +37,9 @@ void cvd_exchange_refuse_by_status(cvd_exchange *x)
     case CVD_ENOMEM:
         cvd_exchange_refuse(x, CVD_NO_MEMORY);
         break;
+    case CVD_ECANCELED:
+        cvd_exchange_refuse(x, CVD_DROPPED);
+        break;
     default:
         cvd_exchange_refuse(x, CVD_FAILED);
     }
@@ -65,6 +54,11 @@ static bool refuse_unless(cvd_exchange *x, bool admitted)
     return admitted;
 }
 
+static bool asks_readiness(const cvd_exchange *x)
+{
+    return x->route.kind == CVD_ROUTE_READY || x->route.kind == CVD_ROUTE_MODEL_READY;
+}
+
 bool cvd_exchange_check_health(cvd_exchange *x)
 {
     if (x->service->faulted) {
@@ -72,9 +66,7 @@ bool cvd_exchange_check_health(cvd_exchange *x)
         cvd_exchange_refuse(x, CVD_DEVICE_FAULT);
         return false;
     }
-    const bool asks_readiness =
-        x->route.kind == CVD_ROUTE_READY || x->route.kind == CVD_ROUTE_MODEL_READY;
-    return refuse_unless(x, !asks_readiness || !x->service->retreating);
+    return refuse_unless(x, !asks_readiness(x) || !x->service->retreating);
 }
 
 bool cvd_exchange_accept(cvd_exchange *x)
@@ -105,13 +97,64 @@ void cvd_exchange_resume(cvd_exchange *x)
     cvd_io_thread_post(x->io, &x->chore);
 }
 
+void cvd_exchange_defer(cvd_exchange *x, cvd_crew *crew, void (*run)(void *exchange))
+{
+    if (cvd_crew_waiting(crew) >= CVD_MAX_DEFERRED) {
+        cvd_error_set(&x->error, CVD_EBUSY, "%d such requests are already waiting",
+                      CVD_MAX_DEFERRED);
+        cvd_exchange_refuse(x, CVD_QUEUE_FULL);
+    } else if (cvd_exchange_accept(x) && cvd_exchange_suspend(x)) {
+        x->chore = (cvd_chore){.run = run, .context = x};
+        cvd_crew_post(crew, &x->chore);
+    }
+}
+
+/* libmicrohttpd does not watch a suspended connection. */
+bool cvd_exchange_has_left(void *exchange)
+{
+    const cvd_exchange *x = exchange;
+    return poll(&(struct pollfd){.fd = cvd_link_socket(x->link), .events = POLLRDHUP}, 1, 0) > 0;
+}
+
+static cvd_status fail_if_left(void *exchange, cvd_error *err)
+{
+    return cvd_exchange_has_left(exchange) ? cvd_fail(err, CVD_ECANCELED, "the caller has left")
+                                           : CVD_OK;
+}
+
+cvd_checkpoint cvd_exchange_checkpoint(cvd_exchange *x)
+{
+    return (cvd_checkpoint){fail_if_left, x};
+}
+
+bool cvd_exchange_check_caller(cvd_exchange *x)
+{
+    if (fail_if_left(x, &x->error) == CVD_OK)
+        return true;
+    cvd_exchange_refuse(x, CVD_DROPPED);
+    return false;
+}
+
+/* The readiness routes need no token, so they do not tell why a model failed to load. */
+static void refuse_as_not_ready(cvd_exchange *x, cvd_entry *entry)
+{
+    const cvd_error failure = cvd_entry_read(entry).failure;
+    if (failure.status == CVD_OK)
+        cvd_error_set(&x->error, CVD_EBUSY, "model \"%s\" is not ready: it is %s", entry->name,
+                      entry->unloaded ? "unloaded" : "loading or tuning");
+    else if (asks_readiness(x))
+        cvd_error_set(&x->error, CVD_EBUSY, "model \"%s\" is unavailable", entry->name);
+    else
+        cvd_error_set(&x->error, CVD_EBUSY, "model \"%s\" is unavailable: %s", entry->name,
+                      failure.text);
+    cvd_exchange_refuse(x, CVD_NOT_READY);
+}
+
 cvd_instance *cvd_exchange_acquire(cvd_exchange *x, cvd_entry *entry)
 {
     cvd_instance *instance = cvd_entry_acquire(entry);
     if (!instance) {
-        cvd_error_set(&x->error, CVD_EBUSY, "model \"%s\" is not ready: it is %s", entry->name,
-                      entry->unloaded ? "unloaded" : "loading or tuning");
-        cvd_exchange_refuse(x, CVD_NOT_READY);
+        refuse_as_not_ready(x, entry);
         return NULL;
     }
     const int64_t version = cvd_instance_describe(instance)->model->version;
@@ -135,107 +178,4 @@ void cvd_exchange_count(cvd_exchange *x)
         cvd_stats_count(x->entry ? x->entry->stats : x->service->catalog.unmatched, x->version,
                         x->outcome);
     x->counted = true;
-}
-
-static bool add_stage_times(const cvd_exchange *x, struct MHD_Response *response)
-{
-    if (!x->inference || !cvd_exchange_header(x, "X-Server-Timing"))
-        return true;
-    const int64_t *ns = cvd_inference_stages_ns(x->inference);
-    char times[160];
-    snprintf(times, sizeof times,
-             "receive;dur=%.4f, decode;dur=%.4f, queue;dur=%.4f, compute;dur=%.4f",
-             (double)ns[CVD_STAGE_RECEIVE] / 1e6, (double)ns[CVD_STAGE_DECODE] / 1e6,
-             (double)ns[CVD_STAGE_QUEUE] / 1e6, (double)ns[CVD_STAGE_COMPUTE] / 1e6);
-    return MHD_add_response_header(response, "Server-Timing", times) == MHD_YES;
-}
-
-static bool add_headers(const cvd_exchange *x, struct MHD_Response *response)
-{
-    const bool is_metrics = x->outcome == CVD_ANSWERED && x->route.kind == CVD_ROUTE_METRICS;
-    const cvd_page_file *file = x->outcome == CVD_ANSWERED ? cvd_page_file_of(x->route.kind) : NULL;
-    const bool has_binary = x->json_bytes > 0;
-    char json_length[24];
-    snprintf(json_length, sizeof json_length, "%zu", x->json_bytes);
-    const struct {
-        bool wanted;
-        const char *name, *value;
-    } headers[] = {
-        {is_metrics, "Content-Type", CVD_METRICS_CONTENT_TYPE},
-        {file != NULL, "Content-Type", file ? file->content_type : NULL},
-        {file != NULL, "Content-Security-Policy", CVD_PAGE_POLICY},
-        {!is_metrics && !file && !has_binary, "Content-Type", "application/json"},
-        {has_binary, "Content-Type", "application/octet-stream"},
-        {has_binary, CVD_JSON_LENGTH_HEADER, json_length},
-        {x->reply_coding != CVD_IDENTITY, "Content-Encoding", cvd_coding_name(x->reply_coding)},
-        {x->id[0] != '\0', CVD_REQUEST_ID_HEADER, x->id},
-        {x->outcome == CVD_UNAUTHORIZED, "WWW-Authenticate", "Bearer"},
-        {x->outcome == CVD_WRONG_METHOD, "Allow", cvd_route_methods(&x->route)},
-        {x->outcome == CVD_UNSUPPORTED_ENCODING, "Accept-Encoding", CVD_CODINGS_TAKEN},
-        {cvd_outcome_describe(x->outcome).code == MHD_HTTP_SERVICE_UNAVAILABLE, "Retry-After", "1"},
-        {x->service->retreating, "Connection", "close"},
-    };
-    for (size_t i = 0; i < CVD_COUNT(headers); i++)
-        if (headers[i].wanted &&
-            MHD_add_response_header(response, headers[i].name, headers[i].value) != MHD_YES)
-            return false;
-    return true;
-}
-
-typedef struct {
-    cvd_io_thread *io;
-    cvd_text body;
-} long_reply;
-
-static ssize_t read_long_reply(void *context, uint64_t offset, char *out, size_t capacity)
-{
-    const long_reply *reply = context;
-    const int64_t count = cvd_min((int64_t)capacity, (int64_t)(reply->body.length - offset));
-    memcpy(out, reply->body.data + offset, (size_t)count);
-    cvd_io_thread_note_progress(reply->io);
-    return count;
-}
-
-static void free_long_reply(void *context)
-{
-    long_reply *reply = context;
-    cvd_text_free(&reply->body);
-    free(reply);
-}
-
-/* It owns x->reply's bytes, unless it is NULL. Over TLS a run of the library sends one record, so a
- * long reply is handed over in blocks, which shows the I/O thread that those runs bear fruit. */
-static struct MHD_Response *create_response(const cvd_exchange *x)
-{
-    enum { BLOCK_BYTES = 64 << 10 };
-    if (!cvd_io_thread_door(x->io)->encrypted || x->reply.length <= BLOCK_BYTES)
-        return MHD_create_response_from_buffer(x->reply.length, x->reply.data,
-                                               MHD_RESPMEM_MUST_FREE);
-    long_reply *reply = malloc(sizeof *reply);
-    if (!reply)
-        return NULL;
-    *reply = (long_reply){x->io, x->reply};
-    struct MHD_Response *response = MHD_create_response_from_callback(
-        x->reply.length, BLOCK_BYTES, read_long_reply, reply, free_long_reply);
-    if (!response)
-        free(reply);
-    return response;
-}
-
-enum MHD_Result cvd_exchange_send(cvd_exchange *x)
-{
-    if (x->outcome == CVD_DROPPED || !cvd_link_enter(x->link, CVD_LINK_SENDING))
-        return MHD_NO;
-    if (x->outcome != CVD_ANSWERED)
-        cvd_encode_error(&x->reply, x->error.text);
-    cvd_exchange_count(x);
-    struct MHD_Response *response = x->reply.failed ? NULL : create_response(x);
-    if (!response)
-        return MHD_NO;
-    x->reply = (cvd_text){0};
-    x->replied = add_headers(x, response) && add_stage_times(x, response) &&
-                 MHD_queue_response(x->connection, cvd_outcome_describe(x->outcome).code,
-                                    response) == MHD_YES;
-    MHD_destroy_response(response);
-    return x->replied ? MHD_YES : MHD_NO;
 }

@@ -12,6 +12,7 @@ typedef struct {
     cvd_server_options options;
     cvd_catalog catalog;
     cvd_gate *gate;
+    _Atomic int64_t unmatched_held_bytes; /* transfer memory of requests that name no model */
     cvd_links links;
     cvd_keyring keyring;
     cvd_regions *regions; /* NULL unless shared memory is allowed */

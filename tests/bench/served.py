@@ -86,7 +86,7 @@ class Client:
 
 
 def get(path: str) -> bytes:
-    return f"GET {path} HTTP/1.1\r\nHost: convd\r\n\r\n".encode()
+    return f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()
 
 
 @dataclass
@@ -95,7 +95,7 @@ class Body:
     json_bytes: int
 
     def posted(self, path: str = INFER) -> bytes:
-        head = f"POST {path} HTTP/1.1\r\nHost: convd\r\nX-Server-Timing: 1\r\n"
+        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nX-Server-Timing: 1\r\n"
         lengths = f"Content-Length: {len(self.data)}\r\n{LENGTH_HEADER}: {self.json_bytes}\r\n\r\n"
         return (head + lengths).encode() + self.data
 

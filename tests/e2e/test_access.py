@@ -22,7 +22,7 @@ def status(server, authorization, path="/v2"):
 
 def test_all_but_the_probes_need_a_token(convd, digits, tmp_path):
     tokens = tmp_path / "tokens"
-    tokens.write_bytes("# for the web team\r\n  s3cret-one \r\n\r\ns3cret-two".encode("utf-16"))
+    tokens.write_bytes("# for the web team\r\n  s3cret-one \r\n\r\ns3cret-two".encode("utf-8-sig"))
     inputs = digits.random_inputs(seed=0)
     body, headers = encode(inputs)
     with convd.serve(DIGITS, *QUICK, "--token-file", tokens) as server:

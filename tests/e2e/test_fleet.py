@@ -145,6 +145,24 @@ def haproxy(folder, front, replicas):
     return running("haproxy", "-db", "-n", "100", "-f", folder / "haproxy.cfg", env=environment)
 
 
+@pytest.mark.parametrize(("public", "status"), [(False, 403), (True, 200)])
+def test_only_a_public_front_may_be_called_by_any_name(digits_server, tmp_path, public, status):
+    """The public one is on loopback too, but its configuration takes another address for that."""
+    config = (ROOT / "deploy" / "haproxy" / "haproxy.cfg").read_text()
+    assert "dst 127.0.0.0/8" in config
+    path = tmp_path / "haproxy.cfg"
+    path.write_text(config.replace("127.0.0.0/8", "127.9.9.9") if public else config)
+    (front,) = free_addresses(1)
+    addresses = {f"REPLICA_{i}": digits_server.address for i in (1, 2, 3)} | {"FRONT": front}
+    with running("haproxy", "-db", "-n", "100", "-f", path, env=os.environ | addresses):
+        eventually(lambda: get(front, "/v2/health/ready"), "HAProxy listens")
+        with closing(Connection(front)) as connection:
+            assert connection.call("GET", "/v2", None, {"Host": "convd.example"}).status == status
+            own = {"Origin": f"http://{front}", "X-Convd-Page": "1"}
+            assert connection.call("POST", "/v2/repository/index", None, own).status == 200
+            assert connection.call("GET", "/v2", None, {"Origin": "http://a.example"}).status == 403
+
+
 def merged_p99(replicas):
     """As Prometheus defines it: linear within the bucket that holds the rank."""
     counts = collections.Counter({0.0: 0})

@@ -19,16 +19,32 @@ static void destroy_gate(void)
 
 START_TEST(uploads_share_the_memory_limit)
 {
-    int64_t first = 0, second = 0;
-    ck_assert(cvd_gate_hold(gate, &first, 60));
-    ck_assert(cvd_gate_hold(gate, &second, 40));
-    ck_assert(!cvd_gate_hold(gate, &second, 41));
-    ck_assert_int_eq(second, 40);
-    ck_assert(cvd_gate_hold(gate, &first, 0));
-    ck_assert_msg(cvd_gate_hold(gate, &second, 500), "a lone upload may pass the limit");
-    ck_assert(!cvd_gate_hold(gate, &first, 1));
-    ck_assert(cvd_gate_hold(gate, &second, 0));
-    ck_assert(cvd_gate_hold(gate, &first, 1));
+    cvd_holding first = {0}, second = {0};
+    ck_assert(cvd_gate_hold(gate, &first, 60, CVD_WITHIN_LIMIT));
+    ck_assert(cvd_gate_hold(gate, &second, 40, CVD_WITHIN_LIMIT));
+    ck_assert(!cvd_gate_hold(gate, &second, 41, CVD_WITHIN_LIMIT));
+    ck_assert_int_eq(second.bytes, 40);
+    ck_assert(cvd_gate_hold(gate, &second, 50, CVD_PAST_LIMIT));
+    ck_assert_int_eq(cvd_gate_shortage_bytes(gate, 5), 15);
+    ck_assert_msg(cvd_gate_hold(gate, &first, 59, CVD_WITHIN_LIMIT), "shrinking never fails");
+    ck_assert_int_eq(cvd_gate_held_bytes(gate), 109);
+}
+END_TEST
+
+START_TEST(one_holding_at_a_time_stands_outside_the_limit)
+{
+    cvd_holding small = {0}, large = {0}, rival = {0};
+    ck_assert(cvd_gate_hold(gate, &small, 10, CVD_WITHIN_LIMIT));
+    ck_assert(cvd_gate_hold(gate, &large, 80, CVD_EXEMPT));
+    ck_assert(cvd_gate_hold(gate, &large, 500, CVD_EXEMPT));
+    ck_assert(cvd_gate_hold(gate, &small, 100, CVD_WITHIN_LIMIT));
+    ck_assert_int_eq(cvd_gate_held_bytes(gate), 600);
+    ck_assert(cvd_gate_hold(gate, &large, 200, CVD_WITHIN_LIMIT));
+    ck_assert(!cvd_gate_hold(gate, &rival, 500, CVD_EXEMPT));
+    ck_assert(cvd_gate_hold(gate, &small, 110, CVD_PAST_LIMIT));
+    ck_assert(cvd_gate_hold(gate, &large, 0, CVD_WITHIN_LIMIT));
+    ck_assert(cvd_gate_hold(gate, &rival, 500, CVD_EXEMPT));
+    ck_assert_int_eq(cvd_gate_held_bytes(gate), 610);
 }
 END_TEST
 
@@ -65,6 +81,7 @@ int main(void)
     tcase_set_timeout(tests, 60);
     tcase_add_checked_fixture(tests, create_gate, destroy_gate);
     tcase_add_test(tests, uploads_share_the_memory_limit);
+    tcase_add_test(tests, one_holding_at_a_time_stands_outside_the_limit);
     tcase_add_test(tests, stalled_upload_is_given_up_and_can_no_longer_suspend);
     tcase_add_test(tests, drain_waits_for_the_engine_until_its_deadline);
     Suite *suite = suite_create("server gate");
