@@ -100,6 +100,7 @@ typedef struct {
 typedef struct {
     const char *metrics_listen, *token_file, *tls_cert, *tls_key;
     int64_t grace_ns, drain_ns, watchdog_ns, transfer_timeout_ns, slow_request_ns;
+    size_t transfer_memory_bytes;
     int io_threads;
     cvd_text_list allowed_origins, allowed_hosts;
     bool allow_model_control, allow_shared_memory, skip_broken_models, json_logs;

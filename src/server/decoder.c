@@ -117,6 +117,7 @@ cvd_status cvd_decoder_create(cvd_decoder **out, const cvd_decoder_options *opti
     if (!decoder)
         return cvd_fail(err, CVD_ENOMEM, "out of host memory");
     decoder->options = *options;
+    decoder->envelope.checkpoint = options->checkpoint;
     const cvd_status status = start(decoder, err);
     if (status)
         cvd_decoder_destroy(decoder);

@@ -19,6 +19,7 @@ typedef struct {
      * and may stop inside an element. */
     void (*write)(void *context, int port, size_t offset_bytes, const void *bytes, size_t count);
     void *context;
+    cvd_checkpoint checkpoint; /* for the envelope */
 } cvd_decoder_options;
 
 /* The model must outlive the decoder. */

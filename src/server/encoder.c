@@ -25,7 +25,19 @@ typedef struct {
     const float *values;
     int64_t rows, row_elements;
     cvd_text *json, *binary;
+    cvd_checkpoint checkpoint;
 } output_writer;
+
+/* Whether to write the element of that index. A long reply is given up once its caller has left,
+ * and a short one never asks. */
+static bool goes_on(const output_writer *w, int64_t index)
+{
+    enum { ELEMENTS_PER_CHECK = 1 << 16 };
+    cvd_error unused;
+    if (index > 0 && index % ELEMENTS_PER_CHECK == 0 && cvd_checkpoint_pass(w->checkpoint, &unused))
+        w->json->failed = true;
+    return !w->json->failed;
+}
 
 /* The device computes them as floats. NaN, and what no INT64 holds, become the least one. */
 static int64_t to_integer(float value)
@@ -76,7 +88,7 @@ static void put_tensor(const output_writer *w, const cvd_port *port)
         return;
     }
     put(w->json, ",\"data\":[");
-    for (int64_t i = 0; i < count; i++) {
+    for (int64_t i = 0; i < count && goes_on(w, i); i++) {
         put(w->json, i ? "," : "");
         if (port->integer)
             cvd_text_printf(w->json, "%" PRId64, to_integer(w->values[i]));
@@ -125,9 +137,9 @@ static void put_classes(const output_writer *w)
     put(w->json, ",\"datatype\":\"BYTES\"");
     put_dims(w->json, "shape", &(cvd_shape){2, {rows, count}}, by_row ? 0 : 1);
     put(w->json, w->wanted->binary ? "" : ",\"data\":[");
-    for (int64_t row = 0; row < rows; row++) {
+    for (int64_t row = 0; row < rows && !w->json->failed; row++) {
         cvd_classify(w->values + row * classes, classes, best, count);
-        for (int64_t i = 0; i < count; i++)
+        for (int64_t i = 0; i < count && goes_on(w, row * count + i); i++)
             put_class(w, &best[i], classes, row == 0 && i == 0);
     }
     put(w->json, w->wanted->binary ? "" : "]");
@@ -155,7 +167,8 @@ void cvd_encode_outputs(cvd_text *out, cvd_text *binary, const cvd_model *model,
                                       .rows = envelope->rows,
                                       .row_elements = cvd_shape_elements(shape),
                                       .json = out,
-                                      .binary = binary};
+                                      .binary = binary,
+                                      .checkpoint = envelope->checkpoint};
         const size_t binary_start = binary->length;
         open_named(out, i, port->name);
         if (wanted->classes > 0)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/model.h"
+#include "server/checkpoint.h"
 #include "server/tensor_spec.h"
 
 typedef struct {
@@ -12,6 +13,7 @@ typedef struct {
     cvd_sent_input *inputs;       /* each of the graph's once, in the order sent */
     cvd_wanted_output *outputs;
     int input_count, output_count;
+    cvd_checkpoint checkpoint; /* consulted while a long reply is written */
 } cvd_envelope;
 
 /* Both fill a zeroed envelope, which the caller frees whether they succeed or not. */

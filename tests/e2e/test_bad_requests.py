@@ -137,7 +137,9 @@ def test_a_hang_up_in_the_same_packet_as_the_last_bytes_is_noticed(digits_server
     expected = incomplete(digits_server) + 1
     host, port = digits_server.address.split(":")
     with socket.create_connection((host, int(port)), timeout=60) as client:  # under the idle limit
-        client.sendall(f"POST {INFER} HTTP/1.1\r\nHost: x\r\n{rest}".encode(), socket.MSG_MORE)
+        client.sendall(
+            f"POST {INFER} HTTP/1.1\r\nHost: localhost\r\n{rest}".encode(), socket.MSG_MORE
+        )
         client.shutdown(socket.SHUT_WR)
         assert client.recv(1) == b""
     wait_until(lambda: incomplete(digits_server) == expected, "the upload is counted")

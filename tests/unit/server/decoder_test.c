@@ -69,8 +69,12 @@ static cvd_decoder *open_decoder(recorder *seen, const char *json_length, cvd_er
     *seen = (recorder){0};
     static cvd_model model;
     model.graph = graph;
-    const cvd_decoder_options options = {&model,       MAX_BATCH,    json_length,
-                                         record_begin, record_write, seen};
+    const cvd_decoder_options options = {.model = &model,
+                                         .max_batch = MAX_BATCH,
+                                         .json_length = json_length,
+                                         .begin = record_begin,
+                                         .write = record_write,
+                                         .context = seen};
     cvd_decoder *decoder = NULL;
     cvd_decoder_create(&decoder, &options, err);
     return decoder;
