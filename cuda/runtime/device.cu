@@ -1,4 +1,5 @@
-/* Opening a GPU, and its memory. */
+/* Opening a GPU, and its memory. Opening only reads the card's properties, which needs no context.
+ */
 #include "runtime/runtime.h"
 
 extern "C" {
@@ -20,7 +21,7 @@ cvd_status cvd_cuda(cvd_error *err, cudaError_t rc, const char *action)
 cvd_status cvd_cuda_select(const cvd_device *device, cvd_error *err)
 {
     const int ordinal = static_cast<const cvd_cuda_device *>(device)->ordinal;
-    return cvd_cuda(err, cudaSetDevice(ordinal), "select the GPU");
+    return cvd_cuda(err, cudaSetDevice(ordinal), "open a CUDA context");
 }
 
 static cvd_status find_gpu(int ordinal, int *driver_version, cvd_error *err)
@@ -66,7 +67,6 @@ cvd_status cvd_cuda_open(cvd_device **out, const cvd_device_options *options, cv
     if (card.major * 10 + card.minor < 75)
         return cvd_fail(err, CVD_EDEVICE, "%s has compute capability %d.%d; convd needs 7.5",
                         card.name, card.major, card.minor);
-    CVD_TRY(cvd_cuda(err, cudaSetDevice(options->ordinal), "create a CUDA context"));
 
     auto *device = new (std::nothrow) cvd_cuda_device{};
     if (!device)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cuda_runtime.h>
+#include <mutex>
 
 extern "C" {
 #include "backend/device.h"
@@ -14,7 +15,9 @@ extern "C" {
 struct cvd_cuda_device : cvd_device {
     int ordinal;
     cvd_gpu gpu;
-    struct CUgreenCtx_st *partition; /* null if it has the whole card */
+    bool partitioned;                /* it keeps to gpu.multiprocessors, and the card has more */
+    std::mutex partition_lock;       /* held while a stream is opened in the partition */
+    struct CUgreenCtx_st *partition; /* null until the first stream needs it */
 };
 
 /* What a launch knows of those around it while a graph is captured. Each capture starts it anew. */
@@ -42,7 +45,8 @@ inline cudaStream_t cvd_cuda_handle(const cvd_stream *stream)
 /* CVD_OK for cudaSuccess; otherwise the action and CUDA's own text. */
 cvd_status cvd_cuda(cvd_error *err, cudaError_t rc, const char *action);
 
-/* CUDA keeps a current device per thread, so every way into the backend starts with this. */
+/* CUDA keeps a current device per thread, so every way into the backend starts with this.
+ * The first call makes the process's context. */
 cvd_status cvd_cuda_select(const cvd_device *device, cvd_error *err);
 
 extern const cvd_backend cvd_cuda_backend;
@@ -60,7 +64,7 @@ cvd_status cvd_cuda_fill(cvd_device *device, void *d_to, int byte, size_t bytes,
 /* partition.cu */
 cvd_status cvd_cuda_partition(cvd_cuda_device *device, int most_multiprocessors, cvd_error *err);
 void cvd_cuda_end_partition(cvd_cuda_device *device);
-cvd_status cvd_cuda_open_stream(const cvd_cuda_device *device, cudaStream_t *out, cvd_error *err);
+cvd_status cvd_cuda_open_stream(cvd_cuda_device *device, cudaStream_t *out, cvd_error *err);
 
 /* gauges.cu */
 bool cvd_cuda_read_gauges(cvd_device *device, cvd_device_reading *out);

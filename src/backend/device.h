@@ -79,7 +79,7 @@ typedef struct {
 } cvd_device_reading;
 
 /* Raised whenever a struct in backend/ changes, so that a stale module is refused. */
-enum { CVD_BACKEND_ABI = 7 };
+enum { CVD_BACKEND_ABI = 8 };
 
 struct cvd_backend {
     int abi;
@@ -87,7 +87,9 @@ struct cvd_backend {
     size_t algorithm_count;
     bool stages_rows; /* ingest needs d_staging */
 
-    /* CVD_ENOENT means that the machine has no such hardware or no driver for it. */
+    /* CVD_ENOENT means that the machine has no such hardware or no driver for it. It only describes
+     * the device. A GPU's context is made with the first memory or stream, so until then a racing
+     * process can have a GPU that admits one process at a time. */
     cvd_status (*open)(cvd_device **out, const cvd_device_options *options, cvd_error *err);
     void (*close)(cvd_device *device);
 
@@ -124,7 +126,12 @@ struct cvd_backend {
                          float *to, cvd_error *err);
     cvd_status (*wait)(cvd_stream *stream, cvd_error *err);
 
-    /* Optional. False if there is nothing to read. It may take milliseconds. */
+    /* Optional, and for any thread. A number that keeps changing while the stream's work, or work
+     * that it is waiting behind, advances, however slowly. */
+    uint64_t (*progress)(const cvd_stream *stream);
+
+    /* Optional. False if there is nothing to read. It may take milliseconds, and makes no context.
+     */
     bool (*read_gauges)(cvd_device *device, cvd_device_reading *out);
 };
 

@@ -150,6 +150,11 @@ void cvd_log_error(const char *format, ...)
     va_end(args);
 }
 
+void cvd_log_long_error(const char *message)
+{
+    write_line("error", message, NULL, 0);
+}
+
 void cvd_log_fields(const char *message, const cvd_log_field *fields, size_t count)
 {
     write_line("warning", message, fields, count);

@@ -10,6 +10,7 @@
 void cvd_log_info(const char *format, ...) CVD_PRINTF(1);
 void cvd_log_warning(const char *format, ...) CVD_PRINTF(1);
 void cvd_log_error(const char *format, ...) CVD_PRINTF(1);
+void cvd_log_long_error(const char *message); /* the three above cut one short at 2 KiB */
 
 typedef struct {
     const char *key;

@@ -2,6 +2,8 @@
 #include "cli/setup.h"
 #include "engine/timing.h"
 
+#include <stdlib.h>
+
 static const cvd_column columns[] = {
     {"input_shape", "input shape", CVD_CELL_TEXT, 0}, /* only where there are several */
     {"model", "model", CVD_CELL_TEXT, 0},
@@ -30,35 +32,45 @@ static void put_timing(cJSON *row, const cvd_schedule *schedule, double seconds)
     cvd_put_text(row, "source", schedule->source);
 }
 
-static cvd_status bench_shape(const cvd_setup *setup, const cvd_loaded_model *loaded,
-                              const cvd_batch_list *batches, cJSON *rows, cvd_error *err)
+static cvd_status bench_shape(const cvd_setup *setup, const cvd_model *shape,
+                              const cvd_tuned *tuned, cJSON *rows, cvd_error *err)
 {
-    cvd_tuned tuned;
     double seconds[CVD_MAX_LIST];
-    cvd_status status = cvd_setup_tune(setup, loaded, batches, &tuned, err);
-    if (status == CVD_OK)
-        status = cvd_time_schedules(setup->device, &tuned.job, tuned.schedules, seconds, err);
-    for (int i = 0; status == CVD_OK && i < tuned.job.batch_count; i++) {
+    CVD_TRY(cvd_time_schedules(setup->device, &tuned->job, tuned->schedules, seconds, err));
+    for (int i = 0; i < tuned->job.batch_count; i++) {
         cJSON *row = cvd_put_row(rows);
-        cvd_put_job(row, "model", &tuned.job, setup->device);
-        if (loaded->model->shape_name)
-            cvd_put_text(row, "input_shape", loaded->model->shape_name);
-        put_timing(row, &tuned.schedules[i], seconds[i]);
+        cvd_put_job(row, "model", &tuned->job, setup->device);
+        if (shape->shape_name)
+            cvd_put_text(row, "input_shape", shape->shape_name);
+        put_timing(row, &tuned->schedules[i], seconds[i]);
     }
-    cvd_tuned_free(&tuned);
-    return status;
+    return CVD_OK;
 }
 
 static cvd_status bench(const cvd_setup *setup, const cvd_settings *settings, cvd_error *err)
 {
+    const cvd_loaded_model *loaded = &setup->models[0];
+    size_t count = 0;
+    for (const cvd_model *at = loaded->model; at; at = at->next_shape)
+        count++;
+    cvd_model **shapes = calloc(count + 1, sizeof(cvd_model *));
+    if (!shapes)
+        return cvd_fail(err, CVD_ENOMEM, "list the shapes: out of host memory");
+    for (size_t i = 0; i < count; i++)
+        shapes[i] = i ? shapes[i - 1]->next_shape : loaded->model;
+
     cJSON *rows = cJSON_CreateArray();
-    for (cvd_loaded_model at = setup->models[0]; at.model; at.model = at.model->next_shape) {
-        if (bench_shape(setup, &at, &settings->batches, rows, err)) {
-            cJSON_Delete(rows);
-            return err->status;
-        }
-    }
-    return cvd_print_rows(rows, settings->json, columns + !setup->models[0].model->next_shape, err);
+    cvd_tuned *tuned;
+    cvd_status status = cvd_setup_tune_each(setup, shapes, count, &loaded->options,
+                                            &settings->batches, &tuned, err);
+    for (size_t i = 0; status == CVD_OK && i < count; i++)
+        status = bench_shape(setup, shapes[i], &tuned[i], rows, err);
+    cvd_tuned_free_each(tuned, count);
+    free(shapes);
+    if (status == CVD_OK)
+        return cvd_print_rows(rows, settings->json, columns + (count == 1), err);
+    cJSON_Delete(rows);
+    return status;
 }
 
 cvd_exit cvd_command_bench(const cvd_settings *settings, cvd_error *err)

@@ -126,16 +126,14 @@ static cvd_status time_layers(const cvd_setup *setup, const cvd_settings *settin
                               cvd_error *err)
 {
     cJSON *rows = cJSON_CreateArray();
-    cvd_status status = CVD_OK;
-    for (size_t i = 0; status == CVD_OK && i < table->count; i++) {
-        const cvd_loaded_model layer = {.model = table->models[i], .options = *options};
-        cvd_tuned tuned;
-        status = cvd_setup_tune(setup, &layer, &settings->batches, &tuned, err);
-        for (int b = 0; status == CVD_OK && b < tuned.job.batch_count; b++)
-            status = time_subject(&(subject){setup, &tuned.job, &tuned.schedules[b], rows},
+    cvd_tuned *tuned;
+    cvd_status status = cvd_setup_tune_each(setup, table->models, table->count, options,
+                                            &settings->batches, &tuned, err);
+    for (size_t i = 0; status == CVD_OK && i < table->count; i++)
+        for (int b = 0; status == CVD_OK && b < tuned[i].job.batch_count; b++)
+            status = time_subject(&(subject){setup, &tuned[i].job, &tuned[i].schedules[b], rows},
                                   settings->all_algorithms, err);
-        cvd_tuned_free(&tuned);
-    }
+    cvd_tuned_free_each(tuned, table->count);
     if (status == CVD_OK && (settings->json || !rows))
         return cvd_print_json(rows, err);
     if (status == CVD_OK)

@@ -1,5 +1,6 @@
 /* cache_check.c: `convd cache check` plans each model exactly as a frozen start does. */
 #include "base/log.h"
+#include "cli/broken.h"
 #include "cli/output.h"
 #include "cli/setup.h"
 
@@ -38,14 +39,10 @@ static cvd_status check_model(const cvd_setup *setup, cvd_loaded_model *loaded, 
 static cvd_status check_all(const cvd_setup *setup, bool as_json, cvd_error *err)
 {
     cJSON *rows = cJSON_CreateArray();
-    cvd_status status = CVD_OK;
-    for (size_t i = 0; i < setup->model_count; i++) {
-        cvd_error later;
-        const cvd_status checked = check_model(setup, &setup->models[i], cvd_put_row(rows),
-                                               status == CVD_OK ? err : &later);
-        status = status == CVD_OK ? checked : status;
-    }
-    if (status == CVD_OK)
+    for (size_t i = 0; i < setup->model_count; i++)
+        if (check_model(setup, &setup->models[i], cvd_put_row(rows), err))
+            cvd_mark_broken(&setup->models[i], err);
+    if (cvd_refuse_broken(setup, "", err) == CVD_EXIT_DONE)
         return cvd_print_rows(rows, as_json, columns, err);
     cJSON_Delete(rows);
     return cvd_wrap(err, "a frozen start would fail");

@@ -1,5 +1,4 @@
-/* keeper.h: opens what `serve` needs, and puts its models in place: at first, on SIGHUP, and for
- * the repository's routes. Loads take turns, since they share a tuner. */
+/* keeper.h: opens and owns what `serve` needs: its secrets, devices, server and loader. */
 #pragma once
 
 #include "cli/setup.h"
@@ -10,6 +9,7 @@ typedef struct cvd_keeper cvd_keeper;
 typedef struct {
     const cvd_settings *settings;
     const atomic_bool *stopping; /* once it is set, no load starts */
+    atomic_int *loads;           /* as in cvd_loader_options */
     void (*on_fault)(void *context);
     void *context;
 } cvd_keeper_options;
@@ -17,14 +17,14 @@ typedef struct {
 /* Reads the files, opens the devices and starts the server. The caller closes *out, after a failure
  * too. */
 cvd_exit cvd_keeper_open(cvd_keeper **out, const cvd_keeper_options *options, cvd_error *err);
-void cvd_keeper_close(cvd_keeper *keeper); /* once its server, if any, is drained; accepts NULL */
+void cvd_keeper_close(cvd_keeper *keeper); /* after any drain and all loads; accepts NULL */
 
 cvd_server *cvd_keeper_server(const cvd_keeper *keeper); /* NULL if it never started */
 const cvd_tuner *cvd_keeper_tuner(const cvd_keeper *keeper);
 
 /* Tunes, warms and publishes each model for the first time. */
 cvd_status cvd_keeper_load_all(cvd_keeper *keeper, cvd_error *err);
-/* Reads the tokens and each loaded model again. What fails is logged, and stays as it was.
+/* Reads the tokens and the models again. What fails is logged, and stays as it was.
  * Returns how many failed. */
 int cvd_keeper_reload_all(cvd_keeper *keeper);
 

@@ -23,7 +23,9 @@ typedef struct {
     const cvd_settings *settings;
     int64_t started_ns;
     atomic_bool stopping, ready, reload_wanted;
-    sem_t news; /* posted after stopping or reload_wanted is set */
+    atomic_int loads;           /* under way: the start-up, a reload, a route's load */
+    cvd_server *_Atomic server; /* NULL until it listens */
+    sem_t news;                 /* posted after stopping or reload_wanted is set */
     uv_loop_t loop;
     uv_signal_t signals[CVD_COUNT(heeded_signals)];
     uv_async_t failure;
@@ -71,20 +73,24 @@ static void report_failure(void *context)
 static void keep_loaded(void *argument)
 {
     service *s = argument;
-    const cvd_keeper_options options = {s->settings, &s->stopping, report_failure, s};
+    const cvd_keeper_options options = {s->settings, &s->stopping, &s->loads, report_failure, s};
     s->outcome = cvd_keeper_open(&s->keeper, &options, s->err);
+    s->server = cvd_keeper_server(s->keeper);
     if (s->outcome == CVD_EXIT_DONE && !s->stopping &&
         (cvd_keeper_load_all(s->keeper, s->err) || (!s->stopping && announce(s, s->err))) &&
         !s->stopping)
         s->outcome = CVD_EXIT_FAILED;
+    s->loads--;
     if (s->outcome != CVD_EXIT_DONE)
         report_failure(s);
     while (!s->stopping) {
         sem_wait(&s->news);
+        s->loads++; /* first, so that a stop either sees this or is seen */
         if (s->ready && !s->stopping && atomic_exchange(&s->reload_wanted, false)) {
             cvd_notify_reloading();
             notify_ready(s, cvd_keeper_reload_all(s->keeper));
         }
+        s->loads--;
     }
 }
 
@@ -104,7 +110,7 @@ static void begin_stop(service *s)
         uv_stop(&s->loop);
         return;
     }
-    cvd_server_retreat(cvd_keeper_server(s->keeper));
+    cvd_server_retreat(s->server);
     uv_timer_start(&s->grace, end_grace, (uint64_t)s->settings->serve.grace_ns / 1000000, 0);
 }
 
@@ -127,39 +133,33 @@ static void on_failure(uv_async_t *handle)
     begin_stop(handle->loop->data);
 }
 
-/* Threads that wait on a hung device cannot be joined, and the driver's exit handlers would hang.
- */
-static _Noreturn void abandon(uv_thread_t *loading, const char *why)
+/* Ends the process around threads that cannot be joined: they wait on a hung device, where the
+ * driver's exit handlers would hang too, or are deep in a load. */
+static _Noreturn void abandon(uv_thread_t *loading, cvd_exit outcome)
 {
-    if (loading)
-        pthread_detach(*loading);
-    cvd_log_error("%s", why);
+    pthread_detach(*loading);
     cvd_log_flush();
-    _exit(CVD_EXIT_FAILED);
+    _exit((int)outcome);
 }
 
-static void drain(const service *s, uv_thread_t *loading)
-{
-    cvd_server *server = cvd_keeper_server(s->keeper);
-    cvd_error err;
-    if (server && cvd_server_drain(server, s->settings->serve.drain_ns, &err))
-        abandon(loading, err.text);
-}
-
-/* A start-up ends soon after it is told to. A reload may be waiting on a hung device. */
+/* A load can spend minutes in a read, a lock or one run of a network. Nothing is lost with it: the
+ * cache's commits are atomic, and the racing process dies with its parent. */
 static void finish(const service *s, uv_thread_t *loading)
 {
-    if (!s->ready) {
-        uv_thread_join(loading);
-        drain(s, NULL);
-        return;
+    enum { LOAD_PATIENCE_MS = 500 };
+    cvd_error err;
+    if (s->server && cvd_server_drain(s->server, s->settings->serve.drain_ns, &err)) {
+        cvd_log_error("%s", err.text);
+        abandon(loading, CVD_EXIT_FAILED);
     }
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += s->settings->serve.drain_ns / 1000000000 + 2;
-    drain(s, loading);
-    if (pthread_timedjoin_np(*loading, NULL, &deadline) != 0)
-        abandon(loading, "a reload was still running at the end of --drain-timeout");
+    for (int waited_ms = 0; s->loads > 0; waited_ms++) {
+        if (waited_ms == LOAD_PATIENCE_MS) {
+            cvd_log_info("stopping in the middle of a load");
+            abandon(loading, CVD_EXIT_DONE);
+        }
+        uv_sleep(1);
+    }
+    uv_thread_join(loading);
 }
 
 static void mask_signals(int how)
@@ -221,7 +221,7 @@ static void keep_freed_memory(void)
 
 cvd_exit cvd_command_serve(const cvd_settings *settings, cvd_error *err)
 {
-    service s = {.settings = settings, .started_ns = cvd_now_ns(), .err = err};
+    service s = {.settings = settings, .started_ns = cvd_now_ns(), .loads = 1, .err = err};
     cvd_raise_open_files_limit();
     keep_freed_memory();
     sem_init(&s.news, 0, 0);

@@ -1,15 +1,15 @@
 #include "cli/setup.h"
 
 #include "base/arith.h"
+#include "base/file.h"
 #include "base/log.h"
+#include "cli/broken.h"
 #include "cli/quantise.h"
 #include "cli/repository.h"
 #include "cpu/cpu.h"
-#include "engine/plan.h"
 #include "formats/load.h"
 #include "tune/record.h"
 
-#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -35,21 +35,6 @@ cvd_status cvd_open_device(cvd_device **out, cvd_device_spec spec, int threads, 
         *why_cpu = *err;
     }
     return cvd_cpu_backend.open(out, &options, err);
-}
-
-typedef struct {
-    const cvd_settings *settings;
-    cvd_device *device;
-    cvd_status status;
-    cvd_error why_cpu, error;
-} device_opening;
-
-static void open_device(void *argument)
-{
-    device_opening *opening = argument;
-    opening->status =
-        cvd_open_device(&opening->device, opening->settings->device, opening->settings->threads,
-                        opening->settings->sm_limit, &opening->why_cpu, &opening->error);
 }
 
 static cvd_status load_file(cvd_model **out, const cvd_model_settings *wanted, cvd_error *err)
@@ -89,6 +74,20 @@ cvd_status cvd_setup_load(cvd_loaded_model *out, const cvd_model_settings *wante
     return status;
 }
 
+static cvd_exit refuse_namesake(const cvd_setup *setup, const cvd_settings *settings, size_t index,
+                                cvd_error *err)
+{
+    const char *name = setup->models[index].name;
+    for (size_t earlier = 0; earlier < index; earlier++) {
+        if (setup->models[earlier].model && strcmp(setup->models[earlier].name, name) == 0) {
+            cvd_error_set(err, CVD_EINVAL, "%s and %s are both named %s; rename one with NAME=PATH",
+                          settings->models[earlier].path, settings->models[index].path, name);
+            return CVD_EXIT_USAGE;
+        }
+    }
+    return CVD_EXIT_DONE;
+}
+
 static cvd_exit load_models(cvd_setup *setup, const cvd_settings *settings, cvd_error *err)
 {
     setup->models = calloc(settings->model_count + 1, sizeof *setup->models);
@@ -97,23 +96,35 @@ static cvd_exit load_models(cvd_setup *setup, const cvd_settings *settings, cvd_
     setup->model_count = settings->model_count;
     for (size_t i = 0; i < settings->model_count; i++) {
         const cvd_model_settings *wanted = &settings->models[i];
-        if (cvd_setup_load(&setup->models[i], wanted, err))
-            return CVD_EXIT_FAILED;
-        assert(setup->models[i].model);
-        const char *name = setup->models[i].model->name;
-        for (size_t earlier = 0; earlier < i; earlier++) {
-            if (strcmp(setup->models[earlier].model->name, name) == 0) {
-                cvd_error_set(err, CVD_EINVAL,
-                              "%s and %s are both named %s; rename one with NAME=PATH",
-                              settings->models[earlier].path, wanted->path, name);
-                return CVD_EXIT_USAGE;
-            }
-        }
+        cvd_loaded_model *loaded = &setup->models[i];
+        if (cvd_setup_load(loaded, wanted, err))
+            cvd_mark_broken(loaded, err);
+        const char *name = loaded->model ? loaded->model->name : wanted->name;
+        loaded->name = name ? strdup(name) : cvd_path_stem(wanted->path);
+        if (!loaded->name)
+            return cvd_exit_for(cvd_fail(err, CVD_ENOMEM, "load models: out of host memory"));
+        if (loaded->model && refuse_namesake(setup, settings, i, err) != CVD_EXIT_DONE)
+            return CVD_EXIT_USAGE;
     }
     return CVD_EXIT_DONE;
 }
 
-/* A GPU's context takes about as long to make as a model does to load, so they go side by side. */
+typedef struct {
+    const cvd_settings *settings;
+    cvd_device *device;
+    cvd_status status;
+    cvd_error why_cpu, error;
+} device_opening;
+
+static void open_device(void *argument)
+{
+    device_opening *opening = argument;
+    opening->status =
+        cvd_open_device(&opening->device, opening->settings->device, opening->settings->threads,
+                        opening->settings->sm_limit, &opening->why_cpu, &opening->error);
+}
+
+/* A GPU's driver takes about as long to start as a model does to load, so they go side by side. */
 static cvd_exit load_and_open(cvd_setup *setup, const cvd_settings *settings, cvd_error *err)
 {
     device_opening opening = {.settings = settings};
@@ -129,10 +140,11 @@ static cvd_exit load_and_open(cvd_setup *setup, const cvd_settings *settings, cv
     if (loaded != CVD_EXIT_DONE)
         return loaded;
     if (opening.status != CVD_OK) {
+        cvd_log_broken(setup);
         *err = opening.error;
         return CVD_EXIT_FAILED;
     }
-    if (opening.why_cpu.status != CVD_OK)
+    if (opening.why_cpu.status != CVD_OK && cvd_count_broken(setup) == 0)
         cvd_log_info("using the CPU: %s", opening.why_cpu.text);
     return CVD_EXIT_DONE;
 }
@@ -220,24 +232,41 @@ static cvd_status open_tuner(cvd_setup *setup, const cvd_settings *settings, cvd
 static cvd_exit finish_opening(cvd_setup *setup, const cvd_settings *settings, cvd_exit outcome,
                                cvd_error *err)
 {
-    for (size_t i = 0; outcome == CVD_EXIT_DONE && i < setup->model_count; i++)
-        outcome = cvd_setup_fit(setup, &setup->models[i], err);
     if (outcome != CVD_EXIT_DONE)
         return outcome;
+    for (size_t i = 0; i < setup->model_count; i++) {
+        cvd_loaded_model *loaded = &setup->models[i];
+        const cvd_exit fit = loaded->model ? cvd_setup_fit(setup, loaded, err) : CVD_EXIT_DONE;
+        loaded->misconfigured = fit == CVD_EXIT_USAGE;
+        if (fit != CVD_EXIT_DONE)
+            cvd_mark_broken(loaded, err);
+    }
     return cvd_exit_for(open_tuner(setup, settings, err));
 }
 
-cvd_exit cvd_setup_open(cvd_setup *setup, const cvd_settings *settings, const atomic_bool *cancel,
-                        cvd_error *err)
+static cvd_exit insist(const cvd_setup *setup, cvd_exit outcome, cvd_error *err)
+{
+    return outcome == CVD_EXIT_DONE ? cvd_refuse_broken(setup, "", err) : outcome;
+}
+
+cvd_exit cvd_setup_open_leniently(cvd_setup *setup, const cvd_settings *settings,
+                                  const atomic_bool *cancel, cvd_error *err)
 {
     *setup = (cvd_setup){.tuner_options.cancel = cancel};
     return finish_opening(setup, settings, load_and_open(setup, settings, err), err);
 }
 
+cvd_exit cvd_setup_open(cvd_setup *setup, const cvd_settings *settings, const atomic_bool *cancel,
+                        cvd_error *err)
+{
+    return insist(setup, cvd_setup_open_leniently(setup, settings, cancel, err), err);
+}
+
 cvd_exit cvd_setup_open_renewing(cvd_setup *setup, const cvd_settings *settings, cvd_error *err)
 {
     *setup = (cvd_setup){.tuner_options.renews = true};
-    return finish_opening(setup, settings, load_and_open(setup, settings, err), err);
+    return insist(setup, finish_opening(setup, settings, load_and_open(setup, settings, err), err),
+                  err);
 }
 
 cvd_exit cvd_setup_open_named(cvd_setup *setup, const cvd_settings *settings, cvd_error *err)
@@ -252,64 +281,18 @@ cvd_exit cvd_setup_open_named(cvd_setup *setup, const cvd_settings *settings, cv
                                     .threads = settings->threads};
     if (cvd_record_open(&setup->device, &query, err))
         return CVD_EXIT_FAILED;
-    return finish_opening(setup, settings, load_models(setup, settings, err), err);
+    return insist(setup, finish_opening(setup, settings, load_models(setup, settings, err), err),
+                  err);
 }
 
 void cvd_setup_close(cvd_setup *setup)
 {
     cvd_tuner_close(setup->tuner);
-    for (size_t i = 0; i < setup->model_count; i++)
+    for (size_t i = 0; i < setup->model_count; i++) {
         cvd_model_destroy(setup->models[i].model);
+        free(setup->models[i].name);
+    }
     free(setup->models);
     cvd_device_close(setup->device);
     *setup = (cvd_setup){0};
-}
-
-cvd_batch_list cvd_setup_buckets(const cvd_loaded_model *loaded)
-{
-    static_assert((int)CVD_MAX_BUCKETS <= (int)CVD_MAX_LIST, "a batch list holds every bucket");
-    cvd_batch_list buckets;
-    buckets.count =
-        cvd_bucket_sizes(loaded->model->graph, loaded->options.max_batch, buckets.items);
-    return buckets;
-}
-
-cvd_status cvd_setup_tune(const cvd_setup *setup, const cvd_loaded_model *loaded,
-                          const cvd_batch_list *batches, cvd_tuned *out, cvd_error *err)
-{
-    const cvd_model *model = loaded->model;
-    *out = (cvd_tuned){
-        .job = cvd_instance_job(model, &loaded->options, batches->items, batches->count)};
-    if (!model->graph->batched && (batches->count > 1 || batches->items[0] != 1))
-        return cvd_fail(err, CVD_EINVAL, "model %s is not batched, so --batches must be 1",
-                        model->name);
-    if (cvd_tuner_schedule(setup->tuner, &out->job, out->schedules, err))
-        return cvd_model_wrap(model, err);
-    return CVD_OK;
-}
-
-cvd_status cvd_setup_tune_all(const cvd_setup *setup, const cvd_loaded_model *loaded,
-                              cvd_tuned_totals *out, cvd_error *err)
-{
-    const cvd_batch_list buckets = cvd_setup_buckets(loaded);
-    *out = (cvd_tuned_totals){0};
-    cvd_status status = CVD_OK;
-    for (cvd_loaded_model at = *loaded; at.model && !status; at.model = at.model->next_shape) {
-        cvd_tuned tuned;
-        status = cvd_setup_tune(setup, &at, &buckets, &tuned, err);
-        for (int i = 0; status == CVD_OK && i < buckets.count; i++) {
-            cvd_plan_summary_add(&out->summary, &tuned.schedules[i], 1);
-            out->locked += tuned.schedules[i].locked;
-            out->provisional += tuned.schedules[i].provisional;
-        }
-        out->shapes++;
-        cvd_tuned_free(&tuned);
-    }
-    return status;
-}
-
-void cvd_tuned_free(cvd_tuned *tuned)
-{
-    for (int i = 0; i < tuned->job.batch_count; i++)
-        cvd_schedule_free(&tuned->schedules[i]);
 }

@@ -7,6 +7,9 @@ typedef struct {
     cvd_model *model;            /* whoever takes it sets this to NULL */
     cvd_model_settings settings; /* with what its folder says; the texts are not to be used */
     cvd_instance_options options;
+    char *name;         /* the model's, or for one that could not be read, what its path suggests */
+    cvd_error failure;  /* its status is CVD_OK unless the model is broken */
+    bool misconfigured; /* the failure lies in the options that were given for it */
 } cvd_loaded_model;
 
 /* The tuner points into it, so it must not move while it is open. */
@@ -20,9 +23,13 @@ typedef struct {
     char threads_text[12], sm_limit_text[12];
 } cvd_setup;
 
-/* cancel is optional. The caller closes the setup, after a failure too. */
+/* cancel is optional. The caller closes the setup, after a failure too. It reads every model, so
+ * that a failure names all the broken ones. */
 cvd_exit cvd_setup_open(cvd_setup *setup, const cvd_settings *settings, const atomic_bool *cancel,
                         cvd_error *err);
+/* The same, but a broken model is no failure: it has only a name and a `failure` of its own. */
+cvd_exit cvd_setup_open_leniently(cvd_setup *setup, const cvd_settings *settings,
+                                  const atomic_bool *cancel, cvd_error *err);
 /* The same for `convd tune`, to which provisional results are misses. */
 cvd_exit cvd_setup_open_renewing(cvd_setup *setup, const cvd_settings *settings, cvd_error *err);
 /* The same, but with --gpu the device is one that the caches describe, and cannot run anything. */
@@ -55,6 +62,13 @@ typedef struct {
 cvd_status cvd_setup_tune(const cvd_setup *setup, const cvd_loaded_model *loaded,
                           const cvd_batch_list *batches, cvd_tuned *out, cvd_error *err);
 void cvd_tuned_free(cvd_tuned *tuned);
+
+/* Tunes them all before the caller runs any, since a GPU that is in use may refuse the racing
+ * process. The caller frees *out with cvd_tuned_free_each, after a failure too. */
+cvd_status cvd_setup_tune_each(const cvd_setup *setup, cvd_model *const *models, size_t count,
+                               const cvd_instance_options *options, const cvd_batch_list *batches,
+                               cvd_tuned **out, cvd_error *err);
+void cvd_tuned_free_each(cvd_tuned *tuned, size_t count); /* accepts NULL */
 
 typedef struct {
     cvd_plan_summary summary;

@@ -1,6 +1,7 @@
 #include "base/arith.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "cli/broken.h"
 #include "cli/output.h"
 #include "cli/setup.h"
 
@@ -46,9 +47,10 @@ static cvd_status tune_model(const cvd_setup *setup, cvd_loaded_model *loaded, c
 static cvd_status tune_all(const cvd_setup *setup, const cvd_settings *settings, cvd_error *err)
 {
     cJSON *rows = cJSON_CreateArray();
-    cvd_status status = CVD_OK;
-    for (size_t i = 0; status == CVD_OK && i < setup->model_count; i++)
-        status = tune_model(setup, &setup->models[i], cvd_put_row(rows), err);
+    for (size_t i = 0; i < setup->model_count; i++)
+        if (tune_model(setup, &setup->models[i], cvd_put_row(rows), err))
+            cvd_mark_broken(&setup->models[i], err);
+    cvd_status status = cvd_refuse_broken(setup, "", err) == CVD_EXIT_DONE ? CVD_OK : err->status;
     if (status == CVD_OK && !cvd_tuner_counts(setup->tuner).all_stored)
         status = cvd_fail(err, CVD_EIO, "not all results could be stored in %s",
                           settings->caches.items[settings->caches.count - 1]);

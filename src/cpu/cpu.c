@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "cpu/runtime.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -83,11 +84,30 @@ static cvd_status open_device(cvd_device **out, const cvd_device_options *option
     return CVD_OK;
 }
 
+/* The thread that uses the stream writes these, and the watchdog reads them. */
+typedef struct {
+    cvd_stream base;
+    _Atomic uint64_t loops;
+    atomic_bool in_pool; /* its loop is running on the pool, or waiting for its turn there */
+} cpu_stream;
+
 void cvd_cpu_loop(cvd_stream *stream, int64_t count, int64_t item_floats, cvd_loop_body *body,
                   const void *context)
 {
-    cvd_threads_run(((cvd_cpu_device *)stream->device)->pool, count,
-                    cvd_ceil_div(FLOATS_PER_RUN, item_floats), body, context);
+    cpu_stream *own = (cpu_stream *)stream;
+    const int64_t grain = cvd_ceil_div(FLOATS_PER_RUN, item_floats);
+    atomic_store_explicit(&own->in_pool, count > grain, memory_order_relaxed);
+    cvd_threads_run(((cvd_cpu_device *)stream->device)->pool, count, grain, body, context);
+    atomic_store_explicit(&own->in_pool, false, memory_order_relaxed);
+    atomic_store_explicit(&own->loops, own->loops + 1, memory_order_relaxed);
+}
+
+/* Turns on the pool go in order, so whatever it gets done brings a waiting loop's turn closer. */
+static uint64_t stream_progress(const cvd_stream *stream)
+{
+    const cpu_stream *own = (const cpu_stream *)stream;
+    const cvd_threads *pool = ((const cvd_cpu_device *)stream->device)->pool;
+    return own->loops + (own->in_pool ? cvd_threads_progress(pool) : 0);
 }
 
 static cvd_status alloc(cvd_device *device, cvd_memory_kind kind, size_t bytes, void **out,
@@ -124,11 +144,11 @@ static cvd_status fill(cvd_device *device, void *d_to, int byte, size_t bytes, c
 
 static cvd_status stream_create(cvd_stream **out, cvd_device *device, cvd_error *err)
 {
-    cvd_stream *stream = malloc(sizeof *stream);
+    cpu_stream *stream = calloc(1, sizeof *stream);
     if (!stream)
         return cvd_fail(err, CVD_ENOMEM, "create stream: out of host memory");
-    stream->device = device;
-    *out = stream;
+    stream->base.device = device;
+    *out = &stream->base;
     return CVD_OK;
 }
 
@@ -207,4 +227,5 @@ const cvd_backend cvd_cpu_backend = {
     .program_run = program_run,
     .egress = cvd_cpu_egress,
     .wait = stream_wait,
+    .progress = stream_progress,
 };

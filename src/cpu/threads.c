@@ -152,6 +152,14 @@ void cvd_threads_run(cvd_threads *pool, int64_t count, int64_t grain, cvd_loop_b
     wake_sleepers(&pool->turn);
 }
 
+uint64_t cvd_threads_progress(const cvd_threads *pool)
+{
+    uint64_t progress = (uint64_t)pool->turn.value << 32;
+    for (int i = 0; i <= pool->started; i++)
+        progress += (uint64_t)pool->shares[i].next;
+    return progress;
+}
+
 /* Signals are blocked meanwhile, and so for good in the new threads. Gives an errno value. */
 static int start_threads(cvd_threads *pool, int count)
 {

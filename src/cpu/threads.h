@@ -16,6 +16,9 @@ void cvd_threads_destroy(cvd_threads *pool); /* accepts NULL; no loop may be run
  * below the pool's count and so can index scratch memory. */
 typedef void cvd_loop_body(const void *context, int64_t first, int64_t end, int slot);
 
+/* A number that changes whenever a thread takes a run or a loop ends. Any thread may ask. */
+uint64_t cvd_threads_progress(const cvd_threads *pool);
+
 /* Does `count` items in runs of `grain`, and returns when all are done. Never allocates. */
 void cvd_threads_run(cvd_threads *pool, int64_t count, int64_t grain, cvd_loop_body *body,
                      const void *context);

@@ -209,6 +209,12 @@ cvd_handle_memory cvd_handle_describe_memory(const cvd_handle *handle)
     return handle->memory;
 }
 
+uint64_t cvd_handle_progress(const cvd_handle *handle)
+{
+    const cvd_backend *backend = handle->network->device->backend;
+    return backend->progress ? backend->progress(handle->stream) : 0;
+}
+
 cvd_ingest_target cvd_handle_input(const cvd_handle *handle, int plan, int input)
 {
     const cvd_plan_set *set = &handle->network->plans;

@@ -34,6 +34,9 @@ cvd_status cvd_handle_warm(cvd_handle *handle, int64_t *costs_ns, cvd_error *err
 cvd_status cvd_handle_run(cvd_handle *handle, int plan, const cvd_staged_row *rows, int count,
                           cvd_error *err);
 
+/* The backend's sign of life for its stream, or always 0 if it has none. Any thread may ask. */
+uint64_t cvd_handle_progress(const cvd_handle *handle);
+
 /* The last run's rows of one output, dense. */
 const float *cvd_handle_output(const cvd_handle *handle, int output);
 

@@ -1,8 +1,6 @@
 #include "engine/internal.h"
 
 #include "backend/weights.h"
-#include "base/arith.h"
-#include "base/clock.h"
 #include "base/hash.h"
 
 #include <inttypes.h>
@@ -27,6 +25,7 @@ cvd_tuning_job cvd_instance_job(const cvd_model *model, const cvd_instance_optio
                             .graph = model->graph,
                             .precision = options->precision,
                             .mode = options->tuning,
+                            .reloading = options->reloading,
                             .workspace_limit_bytes = options->workspace_limit_bytes,
                             .batches = batches,
                             .batch_count = batch_count};
@@ -61,8 +60,7 @@ static cvd_status check_options(const cvd_instance_options *options, cvd_error *
     return CVD_OK;
 }
 
-static cvd_status plan(cvd_instance *instance, cvd_device *const *devices, cvd_tuner *tuner,
-                       cvd_error *err)
+static cvd_status plan(cvd_instance *instance, cvd_tuner *tuner, cvd_error *err)
 {
     cvd_instance_info *info = &instance->info;
     int *batches = instance->buckets.rows;
@@ -70,9 +68,16 @@ static cvd_status plan(cvd_instance *instance, cvd_device *const *devices, cvd_t
     const cvd_tuning_job job = cvd_instance_job(info->model, &info->options, batches, count);
     CVD_TRY(cvd_tuner_schedule(tuner, &job, instance->schedules, err));
     info->bucket_count = instance->buckets.count = count;
+    return CVD_OK;
+}
+
+static cvd_status make_networks(cvd_instance *instance, cvd_error *err)
+{
+    const cvd_instance_info *info = &instance->info;
     for (int i = 0; i < info->device_count; i++)
-        CVD_TRY(cvd_network_make(&instance->networks[i], devices[i], job.graph, job.precision,
-                                 instance->schedules, count, err));
+        CVD_TRY(cvd_network_make(&instance->networks[i], instance->devices[i], info->model->graph,
+                                 info->options.precision, instance->schedules, info->bucket_count,
+                                 err));
     return CVD_OK;
 }
 
@@ -123,6 +128,9 @@ static cvd_status start_workers(cvd_instance *instance, cvd_error *err)
 {
     const int devices = instance->info.device_count;
     const int count = instance->worker_count = devices * instance->info.options.workers;
+    instance->stalls = calloc((size_t)count, sizeof *instance->stalls);
+    if (!instance->stalls)
+        return cvd_fail(err, CVD_ENOMEM, "start the workers: out of host memory");
     for (int i = 0; i < devices; i++)
         CVD_TRY(cvd_worker_start(&instance->workers[i], instance, i, err));
     CVD_TRY(create_queue(instance, err));
@@ -156,7 +164,7 @@ static cvd_instance *allocate(cvd_model *model, cvd_device *const *devices, int 
                                          .schedules = instance->schedules,
                                          .costs_ns = instance->buckets.cost_ns};
     for (int i = 0; i < device_count; i++)
-        instance->info.devices[i] = devices[i];
+        instance->info.devices[i] = instance->devices[i] = devices[i];
     pthread_mutex_init(&instance->lock, NULL);
     if (!model->graph->batched)
         instance->info.options.max_batch = 1;
@@ -176,25 +184,47 @@ static cvd_status add_other_shapes(cvd_instance *first, cvd_device *const *devic
     return CVD_OK;
 }
 
-/* All shapes are tuned before any takes memory that a race might need. */
-static cvd_status prepare(cvd_instance *first, cvd_device *const *devices, cvd_tuner *tuner,
-                          cvd_error *err)
+static cvd_status plan_shapes(cvd_instance *first, cvd_tuner *tuner, cvd_error *err)
 {
     cvd_plan_summary summary = {0};
     for (cvd_instance *at = first; at; at = at->next_shape) {
-        if (check_options(&at->info.options, err) || plan(at, devices, tuner, err))
+        if (check_options(&at->info.options, err) || plan(at, tuner, err))
             return cvd_model_wrap(at->model, err);
         cvd_plan_summary_add(&summary, at->schedules, at->info.bucket_count);
     }
-    size_t bytes[CVD_PURPOSE_COUNT] = {0};
     for (cvd_instance *at = first; at; at = at->next_shape) {
         at->info.plan_hash = summary.hash;
         at->info.source = summary.source;
-        if (start_workers(at, err))
+    }
+    return CVD_OK;
+}
+
+cvd_status cvd_instance_plan(cvd_instance **out, cvd_model *model, cvd_device *const *devices,
+                             int device_count, cvd_tuner *tuner,
+                             const cvd_instance_options *options, cvd_error *err)
+{
+    cvd_instance *instance = allocate(model, devices, device_count, options);
+    if (!instance) {
+        cvd_model_destroy(model);
+        return cvd_fail(err, CVD_ENOMEM, "create an instance: out of host memory");
+    }
+    if (add_other_shapes(instance, devices, err) || plan_shapes(instance, tuner, err)) {
+        cvd_instance_release(instance);
+        return err->status;
+    }
+    *out = instance;
+    return CVD_OK;
+}
+
+cvd_status cvd_instance_start(cvd_instance *instance, cvd_error *err)
+{
+    size_t bytes[CVD_PURPOSE_COUNT] = {0};
+    for (cvd_instance *at = instance; at; at = at->next_shape) {
+        if (make_networks(at, err) || start_workers(at, err))
             return cvd_model_wrap(at->model, err);
         add_up_memory(at, bytes);
     }
-    for (cvd_instance *at = first; at; at = at->next_shape)
+    for (cvd_instance *at = instance; at; at = at->next_shape)
         memcpy(at->info.memory_bytes, bytes, sizeof bytes);
     return CVD_OK;
 }
@@ -203,17 +233,14 @@ cvd_status cvd_instance_create(cvd_instance **out, cvd_model *model, cvd_device 
                                int device_count, cvd_tuner *tuner,
                                const cvd_instance_options *options, cvd_error *err)
 {
-    cvd_instance *instance = allocate(model, devices, device_count, options);
-    if (!instance) {
-        cvd_model_destroy(model);
-        return cvd_fail(err, CVD_ENOMEM, "create an instance: out of host memory");
-    }
-    if (add_other_shapes(instance, devices, err) || prepare(instance, devices, tuner, err)) {
+    cvd_instance *instance = NULL;
+    CVD_TRY(cvd_instance_plan(&instance, model, devices, device_count, tuner, options, err));
+    const cvd_status status = cvd_instance_start(instance, err);
+    if (status == CVD_OK)
+        *out = instance;
+    else
         cvd_instance_release(instance);
-        return err->status;
-    }
-    *out = instance;
-    return CVD_OK;
+    return status;
 }
 
 cvd_instance *cvd_instance_retain(cvd_instance *instance)
@@ -236,6 +263,7 @@ static void destroy(cvd_instance *instance)
     pthread_mutex_destroy(&instance->lock);
     for (int i = 0; i < instance->info.bucket_count; i++)
         cvd_schedule_free(&instance->schedules[i]);
+    free(instance->stalls);
     free(instance);
 }
 
@@ -293,30 +321,4 @@ void cvd_instance_hurry(cvd_instance *instance)
 {
     for (cvd_instance *at = instance->first; at; at = at->next_shape)
         cvd_queue_hurry(at->queue);
-}
-
-static cvd_status check_shape(cvd_instance *instance, int64_t patience_ns, cvd_error *err)
-{
-    enum { SLOWDOWN_BORNE = 20 };
-    const cvd_instance_info *info = &instance->info;
-    pthread_mutex_lock(&instance->lock);
-    *err = instance->fault;
-    pthread_mutex_unlock(&instance->lock);
-    const int64_t limit_ns =
-        cvd_max(patience_ns, SLOWDOWN_BORNE * info->costs_ns[info->bucket_count - 1]);
-    for (int i = 0; i < instance->worker_count && patience_ns > 0 && !err->status; i++) {
-        const int64_t now_ns = cvd_now_ns();
-        const int64_t since_ns = cvd_worker_busy_since_ns(instance->workers[i]);
-        if (since_ns && now_ns - since_ns > limit_ns)
-            cvd_error_set(err, CVD_EDEVICE, "a batch has hung on %s for %.1f s (--watchdog)",
-                          info->devices[i % info->device_count]->spec, cvd_seconds_since(since_ns));
-    }
-    return err->status ? cvd_model_wrap(instance->model, err) : CVD_OK;
-}
-
-cvd_status cvd_instance_check(cvd_instance *instance, int64_t patience_ns, cvd_error *err)
-{
-    for (cvd_instance *at = instance->first; at; at = at->next_shape)
-        CVD_TRY(check_shape(at, patience_ns, err));
-    return CVD_OK;
 }

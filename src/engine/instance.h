@@ -17,8 +17,10 @@ typedef struct {
     int workers;                /* on each device */
     int64_t max_batch_delay_ns; /* for which a request may wait for its batch to fill */
     int64_t timeout_ns;         /* for requests that name none; 0 for no limit */
-    /* Optional, and read only during create: the instance that this one replaces. If their plans
-     * are the same its costs are kept, since those measured on a busy device would be too high. */
+    bool reloading;             /* as in cvd_tuning_job */
+    /* Optional, and read only until it has started: the instance that this one replaces. If their
+     * plans are the same its costs are kept, since those measured on a busy device would be too
+     * high. */
     const cvd_instance *predecessor;
 } cvd_instance_options;
 
@@ -29,6 +31,13 @@ typedef struct {
 cvd_status cvd_instance_create(cvd_instance **out, cvd_model *model, cvd_device *const *devices,
                                int device_count, cvd_tuner *tuner,
                                const cvd_instance_options *options, cvd_error *err);
+/* The two halves of that. The first only tunes and leaves the devices alone, so that several models
+ * can be tuned before any is started. An instance that has not started can only be released. */
+cvd_status cvd_instance_plan(cvd_instance **out, cvd_model *model, cvd_device *const *devices,
+                             int device_count, cvd_tuner *tuner,
+                             const cvd_instance_options *options, cvd_error *err);
+cvd_status cvd_instance_start(cvd_instance *instance, cvd_error *err);
+
 cvd_instance *cvd_instance_retain(cvd_instance *instance);
 /* Accepts NULL. The last release joins the workers, so it must not come from a done callback. */
 void cvd_instance_release(cvd_instance *instance);
@@ -78,10 +87,6 @@ void cvd_instance_read_use(cvd_instance *instance, cvd_bucket_use *out);
 int cvd_instance_waiting_rows(const cvd_instance *instance); /* of all shapes */
 /* For an instance that gets no new callers: ends every wait for a batch to fill, for good. */
 void cvd_instance_hurry(cvd_instance *instance);
-
-/* CVD_EDEVICE if a device is broken for good, or if a batch has been running for longer than
- * patience_ns and also than 20 times its cost. A patience of 0 is endless. */
-cvd_status cvd_instance_check(cvd_instance *instance, int64_t patience_ns, cvd_error *err);
 
 /* What an instance would ask of the tuner and report of the answer, for tuning without one. */
 cvd_tuning_job cvd_instance_job(const cvd_model *model, const cvd_instance_options *options,

@@ -9,6 +9,18 @@
 
 typedef struct cvd_worker cvd_worker;
 
+/* What a worker is doing. It is getting nowhere for as long as both stay the same. */
+typedef struct {
+    int64_t busy_since_ns; /* when its present batch started; 0 if it has none */
+    uint64_t progress;
+} cvd_activity;
+
+/* The watchdog's notes on one worker. */
+typedef struct {
+    cvd_activity activity;
+    int64_t seen_ns, limit_ns; /* when it first saw that, and for how long it will bear it */
+} cvd_stall;
+
 struct cvd_instance {
     cvd_instance_info info;
     /* The first shape's instance owns the others and the model, and counts references for all. */
@@ -16,11 +28,13 @@ struct cvd_instance {
     atomic_int references;
     cvd_model *model;
     cvd_schedule schedules[CVD_MAX_BUCKETS];
-    cvd_buckets buckets;                   /* the first worker measures the costs */
+    cvd_buckets buckets; /* the first worker measures the costs */
+    cvd_device *devices[CVD_MAX_DEVICES];
     cvd_network networks[CVD_MAX_DEVICES]; /* by device */
     cvd_queue *queue;
     cvd_worker *workers[CVD_MAX_DEVICES * CVD_MAX_WORKERS];
     int worker_count;
+    cvd_stall *stalls;    /* by worker; only the watchdog's thread uses them */
     pthread_t timekeeper; /* fails the requests whose deadline passes while every worker is busy */
     bool has_timekeeper;
     pthread_mutex_t lock; /* guards the two below; nothing else is locked under it */
@@ -54,7 +68,6 @@ cvd_status cvd_worker_await(cvd_worker *worker, cvd_error *err);
 /* Lets it serve the instance's queue. */
 void cvd_worker_release(cvd_worker *worker);
 cvd_handle_memory cvd_worker_memory(const cvd_worker *worker); /* once it is prepared */
-/* When its present batch started; 0 if it has none. */
-int64_t cvd_worker_busy_since_ns(const cvd_worker *worker);
+cvd_activity cvd_worker_activity(const cvd_worker *worker);    /* likewise, from any thread */
 /* Waits for the thread and frees the worker. Accepts NULL, and one that was never released. */
 void cvd_worker_join(cvd_worker *worker);

@@ -210,9 +210,9 @@ cvd_handle_memory cvd_worker_memory(const cvd_worker *worker)
     return cvd_handle_describe_memory(worker->handle);
 }
 
-int64_t cvd_worker_busy_since_ns(const cvd_worker *worker)
+cvd_activity cvd_worker_activity(const cvd_worker *worker)
 {
-    return worker->busy_since_ns;
+    return (cvd_activity){worker->busy_since_ns, cvd_handle_progress(worker->handle)};
 }
 
 void cvd_worker_join(cvd_worker *worker)

@@ -1,6 +1,7 @@
 #include "server/catalog.h"
 
-#include "base/clock.h"
+#include "base/awake.h"
+#include "engine/watchdog.h"
 
 #include <inttypes.h>
 #include <malloc.h>
@@ -9,8 +10,9 @@
 
 struct cvd_retiree {
     cvd_retiree *next;
+    const cvd_entry *entry;
     cvd_instance *instance;
-    int64_t since_ns;
+    int64_t since_ns; /* of cvd_awake_ns */
 };
 
 static cvd_entry *match(const cvd_catalog *catalog, const char *name, int64_t version)
@@ -29,7 +31,6 @@ static cvd_entry *match(const cvd_catalog *catalog, const char *name, int64_t ve
 
 static cvd_status add_entry(cvd_catalog *catalog, const cvd_served_model *model, cvd_error *err)
 {
-    CVD_TRY(cvd_server_check_name(model->name, err));
     if (match(catalog, model->name, model->version))
         return cvd_fail(err, CVD_EINVAL, "two models are named \"%s\" and have version %" PRId64,
                         model->name, model->version);
@@ -97,7 +98,7 @@ void cvd_catalog_publish(cvd_catalog *catalog, cvd_entry *entry, cvd_instance *i
     cvd_instance *previous = entry->instance;
     entry->unloaded = !instance;
     entry->instance = instance ? cvd_instance_retain(instance) : NULL;
-    entry->state.ready = instance != NULL;
+    entry->state = (cvd_entry_state){.ready = instance != NULL};
     if (instance) {
         const int64_t version = cvd_instance_describe(instance)->model->version;
         cvd_stats_move_to(entry->stats, version);
@@ -115,7 +116,7 @@ void cvd_catalog_publish(cvd_catalog *catalog, cvd_entry *entry, cvd_instance *i
         return;
     }
     pthread_mutex_lock(&catalog->lock);
-    *retiree = (cvd_retiree){catalog->retirees, previous, cvd_now_ns()};
+    *retiree = (cvd_retiree){catalog->retirees, entry, previous, cvd_awake_ns()};
     catalog->retirees = retiree;
     pthread_mutex_unlock(&catalog->lock);
 }
@@ -131,15 +132,17 @@ void cvd_catalog_hurry(cvd_catalog *catalog)
     }
 }
 
-int cvd_catalog_evict(cvd_catalog *catalog, cvd_links *links, int64_t retired_by_ns)
+int cvd_catalog_evict(cvd_catalog *catalog, const cvd_entry *entry, cvd_links *links,
+                      int64_t retired_by_ns)
 {
     int count = 0;
     pthread_mutex_lock(&catalog->lock);
     for (const cvd_retiree *at = catalog->retirees; at; at = at->next) {
-        if (at->since_ns <= retired_by_ns) {
+        if (entry && at->entry != entry)
+            continue;
+        if (at->since_ns <= retired_by_ns)
             cvd_links_evict(links, at->instance);
-            count++;
-        }
+        count++;
     }
     pthread_mutex_unlock(&catalog->lock);
     return count;
@@ -177,19 +180,43 @@ void cvd_catalog_reap(cvd_catalog *catalog)
     pthread_mutex_unlock(&catalog->reaping);
 }
 
+static void weigh_all(cvd_catalog *catalog, cvd_watchdog_round *round)
+{
+    for (size_t i = 0; i < catalog->count; i++) {
+        cvd_instance *instance = cvd_entry_acquire(&catalog->entries[i]);
+        if (instance)
+            cvd_watchdog_weigh(round, instance);
+        cvd_instance_release(instance);
+    }
+    pthread_mutex_lock(&catalog->lock);
+    for (const cvd_retiree *at = catalog->retirees; at; at = at->next)
+        cvd_watchdog_weigh(round, at->instance);
+    pthread_mutex_unlock(&catalog->lock);
+}
+
 cvd_status cvd_catalog_check(cvd_catalog *catalog, int64_t patience_ns, cvd_error *err)
 {
+    cvd_watchdog_round round = {.now_ns = cvd_awake_ns(), .patience_ns = patience_ns};
+    weigh_all(catalog, &round);
     cvd_status status = CVD_OK;
     for (size_t i = 0; i < catalog->count && status == CVD_OK; i++) {
         cvd_instance *instance = cvd_entry_acquire(&catalog->entries[i]);
-        status = instance ? cvd_instance_check(instance, patience_ns, err) : CVD_OK;
+        status = instance ? cvd_watchdog_check(&round, instance, err) : CVD_OK;
         cvd_instance_release(instance);
     }
     pthread_mutex_lock(&catalog->lock);
     for (const cvd_retiree *at = catalog->retirees; at && status == CVD_OK; at = at->next)
-        status = cvd_instance_check(at->instance, patience_ns, err);
+        status = cvd_watchdog_check(&round, at->instance, err);
     pthread_mutex_unlock(&catalog->lock);
     return status;
+}
+
+void cvd_entry_set_aside(cvd_entry *entry, const cvd_error *failure)
+{
+    pthread_mutex_lock(&entry->lock);
+    entry->state.failure = *failure;
+    entry->unloaded = true;
+    pthread_mutex_unlock(&entry->lock);
 }
 
 void cvd_entry_note_reload(cvd_entry *entry, const cvd_error *failure)

@@ -13,7 +13,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* An unloaded model is left out of the server's readiness, as somebody has asked for that. */
+/* An unloaded or skipped model is left out of the server's readiness, as somebody asked for that.
+ */
 static void check_readiness(cvd_exchange *x)
 {
     const cvd_catalog *catalog = &x->service->catalog;

@@ -1,6 +1,7 @@
 #include "server/server.h"
 
 #include "base/arith.h"
+#include "base/awake.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/random.h"
@@ -11,6 +12,9 @@
 #include <assert.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+
+/* An upload may hold a replaced model for this long even if the next reload is waiting. */
+enum { UPLOAD_GRACE_NS = 2000000000, RETIREE_POLL_NS = 10000000 };
 
 struct cvd_server {
     cvd_service service;
@@ -126,24 +130,43 @@ cvd_instance *cvd_server_acquire(cvd_server *server, size_t index)
     return cvd_entry_acquire(entry_at(server, index));
 }
 
-void cvd_server_reap(cvd_server *server)
+static void await_retirees(cvd_server *server)
 {
+    nanosleep(&(struct timespec){.tv_nsec = RETIREE_POLL_NS}, NULL);
     cvd_catalog_reap(&server->service.catalog);
+}
+
+cvd_status cvd_server_make_room(cvd_server *server, size_t index, cvd_error *err)
+{
+    cvd_service *service = &server->service;
+    cvd_entry *entry = entry_at(server, index);
+    const int most_retirees = cvd_entry_read(entry).ready ? 0 : 1;
+    cvd_catalog_reap(&service->catalog);
+    while (cvd_catalog_evict(&service->catalog, entry, &service->links,
+                             cvd_awake_ns() - UPLOAD_GRACE_NS) > most_retirees) {
+        if (service->retreating)
+            return cvd_fail(err, CVD_ECANCELED, "the server is stopping");
+        await_retirees(server);
+    }
+    cvd_catalog_reap(&service->catalog); /* another thread may still be freeing the last one */
+    return CVD_OK;
 }
 
 bool cvd_server_reclaim(cvd_server *server)
 {
-    enum { ROUNDS = 200, ROUND_NS = 10000000 };
+    enum { ROUNDS = 200 };
     cvd_service *service = &server->service;
-    const int64_t now_ns = cvd_now_ns();
     int round = 0;
-    for (; round < ROUNDS && cvd_catalog_evict(&service->catalog, &service->links, now_ns);
-         round++) {
-        nanosleep(&(struct timespec){.tv_nsec = ROUND_NS}, NULL);
-        cvd_server_reap(server);
-    }
-    cvd_server_reap(server);
+    for (; round < ROUNDS && cvd_catalog_evict(&service->catalog, NULL, &service->links, INT64_MAX);
+         round++)
+        await_retirees(server);
+    cvd_catalog_reap(&service->catalog);
     return round > 0;
+}
+
+void cvd_server_set_aside(cvd_server *server, size_t index, const cvd_error *failure)
+{
+    cvd_entry_set_aside(entry_at(server, index), failure);
 }
 
 void cvd_server_note_reload(cvd_server *server, size_t index, const cvd_error *failure)

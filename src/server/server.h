@@ -7,7 +7,7 @@
 typedef struct cvd_server cvd_server;
 
 typedef struct {
-    const char *name; /* see cvd_server_check_name */
+    const char *name; /* UTF-8; only one that passes cvd_server_check_name can be reached */
     int64_t version;
 } cvd_served_model;
 
@@ -56,11 +56,14 @@ void cvd_server_set_tokens(cvd_server *server, cvd_text *tokens);
 void cvd_server_publish(cvd_server *server, size_t index, cvd_instance *instance);
 /* A reference to what is published, which the caller releases; or NULL. */
 cvd_instance *cvd_server_acquire(cvd_server *server, size_t index);
-/* Frees the replaced instances that no request uses any more, as the server soon would. */
-void cvd_server_reap(cvd_server *server);
+/* Waits until at most one copy of models[index] is left, so that another may be loaded. Uploads
+ * that hold a replaced copy for over 2 s are refused. It fails only if the server is stopping. */
+cvd_status cvd_server_make_room(cvd_server *server, size_t index, cvd_error *err);
 /* Refuses the unfinished uploads that hold replaced instances, and waits up to 2 s until those are
  * freed. False if there were no such instances. */
 bool cvd_server_reclaim(cvd_server *server);
+/* Shows a model whose first load failed as unavailable, and leaves it out of readiness. */
+void cvd_server_set_aside(cvd_server *server, size_t index, const cvd_error *failure);
 /* Records a load after the first, for the metrics and the index. failure is NULL on success. */
 void cvd_server_note_reload(cvd_server *server, size_t index, const cvd_error *failure);
 

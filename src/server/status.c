@@ -162,9 +162,14 @@ static void write_model(cvd_text *out, cvd_entry *entry)
     put_json(out, NULL, "{");
     put_text(out, "name", entry->name);
     put_count(out, "version", (uint64_t)entry->version);
-    put_text(out, "state", instance ? "ready" : entry->unloaded ? "unloaded" : "loading");
+    const bool broken = !instance && state.failure.status;
+    put_text(out, "state",
+             instance          ? "ready"
+             : broken          ? "unavailable"
+             : entry->unloaded ? "unloaded"
+                               : "loading");
     if (state.failure.status)
-        put_text(out, "reload_failure", state.failure.text);
+        put_text(out, broken ? "reason" : "reload_failure", state.failure.text);
     write_traffic(out, entry->stats);
     if (instance)
         write_instance(out, instance);

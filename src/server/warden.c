@@ -1,5 +1,6 @@
 #include "server/warden.h"
 
+#include "base/awake.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/wait.h"
@@ -69,9 +70,10 @@ static void *make_rounds(void *argument)
     cvd_warden *warden = argument;
     cvd_service *service = warden->service;
     for (bool ending = false; !ending;) {
-        const int64_t now_ns = cvd_now_ns();
+        cvd_awake_tick();
+        const int64_t now_ns = cvd_awake_ns();
         cvd_links_sweep(&service->links, now_ns);
-        cvd_catalog_evict(&service->catalog, &service->links,
+        cvd_catalog_evict(&service->catalog, NULL, &service->links,
                           now_ns - service->options.retirement_ns);
         check_devices(service);
         pthread_mutex_lock(&warden->lock);
@@ -85,6 +87,7 @@ static void *make_rounds(void *argument)
             pthread_cond_wait(&warden->changed, &warden->lock);
         pthread_mutex_unlock(&warden->lock);
     }
+    cvd_awake_end_ticks();
     return NULL;
 }
 

@@ -1,6 +1,9 @@
 #include "tune/child.h"
 
+#include "base/clock.h"
+
 #include <errno.h>
+#include <math.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
@@ -10,6 +13,9 @@
 #include <unistd.h>
 
 enum { POLL_MS = 20, START_TIMEOUT_S = 120, EXIT_GRACE_MS = 2000, DEFAULT_PATIENCE_S = 20 };
+
+/* A run that a shorter pause has stretched is followed by others, which outvote it. */
+static const double SHORTEST_HARMFUL_PAUSE_S = 0.05;
 
 bool cvd_tuning_is_canceled(const cvd_tuner_options *options)
 {
@@ -95,7 +101,15 @@ static cvd_child_fate find_cause_of_death(cvd_child *child, cvd_error *err)
     return own_fault ? CVD_CHILD_CRASHED : CVD_CHILD_KILLED;
 }
 
-/* Counts the polls that ran out, not the clock, so that being suspended is not a timeout. */
+static bool is_stopped(const cvd_child *child)
+{
+    siginfo_t info = {0};
+    return waitid(P_PID, (id_t)child->pid, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
+           info.si_pid != 0;
+}
+
+/* Counts the polls that ran out while the child was free to run, not the clock, so that a pause of
+ * either process is not a timeout. The rest of the time is added to child->paused_s. */
 static cvd_child_fate receive(cvd_child *child, void *message, size_t bytes, double timeout_s,
                               cvd_error *err)
 {
@@ -106,7 +120,10 @@ static cvd_child_fate receive(cvd_child *child, void *message, size_t bytes, dou
             cvd_error_set(err, CVD_ECANCELED, "tuning was stopped");
             return CVD_CHILD_CANCELED;
         }
+        const int64_t start_ns = cvd_now_ns();
         const int ready = poll(&(struct pollfd){.fd = child->socket, .events = POLLIN}, 1, POLL_MS);
+        const bool stopped = ready <= 0 && is_stopped(child);
+        child->paused_s += fmax(cvd_seconds_since(start_ns) - (stopped ? 0 : POLL_MS * 1e-3), 0);
         if (ready > 0) {
             const ssize_t count = read(child->socket, (char *)message + done, bytes - done);
             if (count == 0 || (count < 0 && errno != EINTR))
@@ -116,22 +133,37 @@ static cvd_child_fate receive(cvd_child *child, void *message, size_t bytes, dou
             reap(child, 0);
             cvd_error_set(err, CVD_EIO, "no answer within %.1f s", timeout_s);
             return CVD_CHILD_TIMED_OUT;
-        } else if (ready == 0) {
+        } else if (ready == 0 && !stopped) {
             waited_s += POLL_MS * 1e-3;
         }
     }
     return CVD_CHILD_ANSWERED;
 }
 
-cvd_child_fate cvd_child_ask(cvd_child *child, const cvd_order *order, double timeout_s,
-                             cvd_answer *answer)
+static cvd_child_fate ask_once(cvd_child *child, const cvd_order *order, double timeout_s,
+                               cvd_answer *answer)
 {
+    child->paused_s = 0;
     const size_t steps_bytes = (size_t)order->network.step_count * sizeof *order->steps;
     if (cvd_wire_send(child->socket, order, sizeof *order) &&
         cvd_wire_send(child->socket, order->steps, steps_bytes))
         return receive(child, answer, sizeof *answer, timeout_s, &answer->error);
     find_cause_of_death(child, &answer->error);
     return CVD_CHILD_KILLED; /* however it died, that was before this order */
+}
+
+/* A time that a pause may have stretched would be stored for good, so it is taken again. */
+cvd_child_fate cvd_child_ask(cvd_child *child, const cvd_order *order, double timeout_s,
+                             cvd_answer *answer)
+{
+    enum { MOST_TRIES = 3 };
+    const bool timed = order->kind == CVD_ORDER_TIME || order->kind == CVD_ORDER_REHEARSE;
+    for (int tries = 1;; tries++) {
+        const cvd_child_fate fate = ask_once(child, order, timeout_s, answer);
+        if (fate != CVD_CHILD_ANSWERED || answer->error.status || !timed || tries == MOST_TRIES ||
+            fmin(child->paused_s, answer->timing.seconds) < SHORTEST_HARMFUL_PAUSE_S)
+            return fate;
+    }
 }
 
 static cvd_status greet(cvd_child *child, cvd_error *err)

@@ -12,7 +12,8 @@ typedef struct {
     const cvd_tuner_options *options;
     pid_t pid; /* 0 while there is no process */
     int socket;
-    bool tainted; /* the owner sets it when a candidate may have damaged this process */
+    double paused_s; /* for how long either process was held up during the last order */
+    bool tainted;    /* the owner sets it when a candidate may have damaged this process */
 } cvd_child;
 
 typedef enum {

@@ -1,9 +1,8 @@
 /* schedule.c: one tuning job. It finds every bucket's misses before it races any, so that progress
  * knows the total and a frozen start can list them all. */
-#include "tune/draft.h"
-
 #include "base/log.h"
 #include "tune/descent.h"
+#include "tune/lookup.h"
 #include "tune/race.h"
 #include "tune/ranking.h"
 #include "tune/turn.h"
@@ -15,6 +14,7 @@ enum { MISSES_IN_ERROR = 3 };
 typedef struct {
     cvd_tuner *tuner;
     const cvd_tuning_job *job;
+    cvd_lookup lookup;
     cvd_draft *drafts; /* by bucket; zeroed where a stored plan answered */
     cvd_child child;
     cvd_turn turn;
@@ -87,23 +87,14 @@ static cvd_status refuse_misses(const tuning *t, cvd_error *err)
 
 static cvd_status survey(tuning *t, cvd_schedule *out, cvd_error *err)
 {
-    cvd_tuner *tuner = t->tuner;
-    cvd_plan_key key = {.job = t->job,
-                        .device = tuner->store.device,
-                        .problems = tuner->problems,
-                        .rules = &tuner->store.rules};
-    /* The caches may have changed since a long-lived tuner's last job. */
-    cvd_contests_expire(tuner->problems);
-    CVD_TRY(cvd_store_load_rules(&tuner->store, err));
-    CVD_TRY(cvd_plan_key_describe(&key, err));
+    CVD_TRY(cvd_lookup_run(&t->lookup, t->tuner, t->job, out, t->drafts, err));
     for (int i = 0; i < t->job->batch_count; i++) {
-        key.batch = t->job->batches[i];
-        if (cvd_store_load_plan(&tuner->store, &key, &out[i])) {
-            CVD_TRY(count_plan_hits(tuner, &out[i], err));
-        } else {
-            CVD_TRY(cvd_draft_open(&t->drafts[i], tuner, &key, err));
+        if (!t->drafts[i].groups)
+            CVD_TRY(count_plan_hits(t->tuner, &out[i], err));
+        else if (t->lookup.in_doubt && (t->job->reloading || t->job->mode == CVD_TUNING_FROZEN))
+            return cvd_lookup_refuse(&t->lookup, err);
+        else
             find_misses(t, &t->drafts[i]);
-        }
     }
     if (t->job->mode != CVD_TUNING_FROZEN || t->miss_count == 0)
         return CVD_OK;
@@ -139,6 +130,9 @@ static cvd_status settle(tuning *t, cvd_contest *problem, bool *raced, cvd_error
         cvd_race_run(problem, limit_bytes, &t->child, t->turn.overdue, &t->progress, err);
     cvd_progress_clear(&t->progress);
     if (is_worth_storing(problem) && !cvd_store_save_results(&tuner->store, problem))
+        tuner->all_stored = false;
+    /* A process that is waiting for its turn must find these results. */
+    if (t->turn.announced && !cvd_store_flush(&tuner->store))
         tuner->all_stored = false;
     if (status != CVD_OK)
         return status;
@@ -266,6 +260,10 @@ static cvd_status run(tuning *t, cvd_schedule *out, cvd_error *err)
     }
     cvd_progress_clear(&t->progress);
     conclude(t, out);
+    for (int i = 0; i < t->job->batch_count; i++) {
+        t->lookup.key.batch = t->job->batches[i];
+        CVD_TRY(cvd_memo_keep(&t->tuner->memos, &t->lookup.key, &out[i], err));
+    }
     return CVD_OK;
 }
 
@@ -286,6 +284,8 @@ cvd_status cvd_tuner_schedule(cvd_tuner *tuner, const cvd_tuning_job *job, cvd_s
 
     pthread_mutex_lock(&tuner->at_work);
     const cvd_status status = run(&t, out, err);
+    if (!cvd_store_flush(&tuner->store))
+        tuner->all_stored = false;
     cvd_child_stop(&t.child);
     cvd_turn_end(&t.turn);
     cvd_progress_end(&t.progress, status == CVD_OK);

@@ -18,6 +18,7 @@ cvd_status cvd_tuner_open(cvd_tuner **out, cvd_device *device, const cvd_tuner_o
                                .cache_count = options->cache_count,
                                .renews = options->renews};
     tuner->all_stored = true;
+    tuner->trouble_of_rules = CVD_CACHE_LOCKED; /* none were read, so any reading is better */
     pthread_mutex_init(&tuner->at_work, NULL);
     pthread_mutex_init(&tuner->board.lock, NULL);
 
@@ -42,6 +43,7 @@ void cvd_tuner_close(cvd_tuner *tuner)
         cvd_cache_destroy(tuner->store.caches[i]);
     free(tuner->store.caches);
     cvd_rules_free(&tuner->store.rules);
+    cvd_memos_free(tuner->memos);
     cvd_contests_destroy(tuner->problems);
     pthread_mutex_destroy(&tuner->at_work);
     pthread_mutex_destroy(&tuner->board.lock);

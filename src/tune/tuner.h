@@ -22,7 +22,7 @@ typedef struct {
     const char *const *racer_argv;
     const atomic_bool *cancel; /* optional; once set, tuning soon ends with CVD_ECANCELED */
     double patience_s; /* a candidate's timeout, before its problem's size adds to it; 0 for 20 s */
-    double wait_s; /* for what another process holds; 0 for 5 s on a cache and 2 min on a turn */
+    double wait_s; /* for what another process holds; 0 for 5 to 20 s on a cache, 2 min on a turn */
     bool renews;   /* provisional results and plans are misses, as they are for `convd tune` */
     int sm_limit;  /* that the device was opened with; the cache records it for `cache check` */
 } cvd_tuner_options;
@@ -71,6 +71,9 @@ typedef struct {
     const cvd_graph *graph;
     cvd_precision precision;
     cvd_tuning_mode mode;
+    /* It replaces a plan that is being served, so it fails rather than guess at what a cache that
+     * cannot be read just now may hold. */
+    bool reloading;
     size_t workspace_limit_bytes;
     const int *batches;
     int batch_count;

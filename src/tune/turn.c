@@ -2,7 +2,6 @@
  * file it needs no writable folder, works between users, and goes when its process dies. */
 #include "tune/turn.h"
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "tune/child.h"
 
@@ -15,8 +14,9 @@
 
 enum { POLL_MS = 2, WAIT_S = 120, NO_SOCKET = -1 };
 
-/* Gives NO_SOCKET if the wait ran out or was canceled, or if the system has no such locks. */
-static int acquire(cvd_turn *turn, const char *role, int64_t start_ns)
+/* Gives NO_SOCKET if the wait ran out or was canceled, or if the system has no such locks. It
+ * counts polls, not the clock, so that a pause uses up none of the wait. */
+static int acquire(cvd_turn *turn, const char *role, double *waited_s)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "convd/%s/%s", role,
@@ -28,7 +28,7 @@ static int acquire(cvd_turn *turn, const char *role, int64_t start_ns)
         return NO_SOCKET;
     while (bind(lock, (const struct sockaddr *)&address, sizeof address) != 0) {
         const bool taken = errno == EADDRINUSE;
-        turn->overdue = taken && cvd_seconds_since(start_ns) >= most_s;
+        turn->overdue = taken && *waited_s >= most_s;
         if (!taken || turn->overdue || cvd_tuning_is_canceled(turn->options)) {
             close(lock);
             return NO_SOCKET;
@@ -37,6 +37,7 @@ static int acquire(cvd_turn *turn, const char *role, int64_t start_ns)
             cvd_log_info("another process is tuning on %s; taking turns", turn->device->spec);
         turn->announced = true;
         poll(NULL, 0, POLL_MS);
+        *waited_s += POLL_MS * 1e-3;
     }
     return lock;
 }
@@ -46,9 +47,9 @@ cvd_status cvd_turn_take(cvd_turn *turn, cvd_error *err)
     if (!turn->device->identity[0])
         return CVD_OK;
     /* A waiter holds the gate, so a process that has just had its turn cannot get in before it. */
-    const int64_t start_ns = cvd_now_ns();
-    const int gate = acquire(turn, "gate", start_ns);
-    turn->socket = acquire(turn, "turn", start_ns);
+    double waited_s = 0;
+    const int gate = acquire(turn, "gate", &waited_s);
+    turn->socket = acquire(turn, "turn", &waited_s);
     if (gate != NO_SOCKET)
         close(gate);
     turn->held = turn->socket != NO_SOCKET;

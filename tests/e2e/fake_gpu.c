@@ -4,13 +4,19 @@
  *   broken   while it exists, every batch fails
  *   full     while it exists, there is no memory
  *   room     if it exists, holds the most blocks of memory that may be in use at once
+ *   crawl    while it exists, a batch that is held still shows progress, as a slow CPU's does
+ *   slow     if it exists, holds the milliseconds that each run of a network takes
+ *   alone    if it exists, one process at a time may use memory or streams, as in exclusive mode
  *   batches  gets a line "DEVICE ROWS" as each batch starts */
 #include "cpu/cpu.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <math.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 __attribute__((visibility("default"))) const cvd_backend *cvd_module_backend(void);
@@ -56,9 +62,53 @@ static cvd_status open_device(cvd_device **out, const cvd_device_options *option
     return CVD_OK;
 }
 
+/* Like a CUDA context, the lock lasts until the process ends. */
+static cvd_status open_context(cvd_error *err)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static int file = -1;
+    pthread_mutex_lock(&lock);
+    if (file < 0)
+        file = open(path_of("alone").text, O_RDONLY | O_CLOEXEC);
+    const bool refused = file >= 0 && flock(file, LOCK_EX | LOCK_NB) != 0;
+    pthread_mutex_unlock(&lock);
+    return refused ? cvd_fail(err, CVD_EDEVICE, "the fake GPU belongs to another process") : CVD_OK;
+}
+
+static cvd_status stream_create(cvd_stream **out, cvd_device *device, cvd_error *err)
+{
+    CVD_TRY(open_context(err));
+    return cvd_cpu_backend.stream_create(out, device, err);
+}
+
+static cvd_status program_run(cvd_program *program, cvd_error *err)
+{
+    const long slow_ms = read_number("slow", 0);
+    if (slow_ms > 0)
+        usleep((useconds_t)slow_ms * 1000);
+    return cvd_cpu_backend.program_run(program, err);
+}
+
+static cvd_status program_time(cvd_program *program, double *seconds, int count, cvd_error *err)
+{
+    CVD_TRY(cvd_cpu_backend.program_time(program, seconds, count, err));
+    const long claimed_ms = read_number("slow", 0);
+    for (int i = 0; claimed_ms > 0 && i < count; i++)
+        seconds[i] = (double)claimed_ms * 1e-3;
+    return CVD_OK;
+}
+
+static uint64_t progress(const cvd_stream *stream)
+{
+    static _Atomic uint64_t steps;
+    (void)stream;
+    return is_set("crawl") ? ++steps : steps;
+}
+
 static cvd_status alloc(cvd_device *device, cvd_memory_kind kind, size_t bytes, void **out,
                         cvd_error *err)
 {
+    CVD_TRY(open_context(err));
     if (is_set("full") || blocks_in_use >= read_number("room", LONG_MAX))
         return cvd_fail(err, CVD_ENOMEM, "the fake GPU is full");
     CVD_TRY(cvd_cpu_backend.alloc(device, kind, bytes, out, err));
@@ -108,6 +158,10 @@ const cvd_backend *cvd_module_backend(void)
         fake.open = open_device;
         fake.alloc = alloc;
         fake.release = release;
+        fake.stream_create = stream_create;
+        fake.program_run = program_run;
+        fake.program_time = program_time;
+        fake.progress = progress;
         fake.ingest = ingest;
         fake.wait = wait_for;
         fake.read_gauges = read_gauges;

@@ -14,18 +14,21 @@ class FakeGpu:
         self.folder = folder
         shutil.copy(module, folder / "libconvd_cuda.so")
         self.convd = Convd(shutil.copy(binary, folder), "cuda", folder / "cache")
+        self.environment = {"CONVD_TEST_GPU_FOLDER": str(folder)}
 
     @contextmanager
-    def serve(self, *options, model=DIGITS, before=None):
-        environment = {"CONVD_TEST_GPU_FOLDER": str(self.folder)}
+    def serve(self, *options, model=DIGITS, before=None, ready=True):
         arguments = [model, "--tuning", "heuristic", *options]
-        with self.convd.serve(*arguments, env=environment, before=before) as server:
-            (self.folder / "batches").write_text("")
+        with self.convd.serve(
+            *arguments, env=self.environment, before=before, ready=ready
+        ) as server:
+            if ready:
+                (self.folder / "batches").write_text("")
             yield server
 
     @contextmanager
     def being(self, state):
-        """state is hold, broken or full."""
+        """state is one of the files that fake_gpu.c lists."""
         (self.folder / state).touch()
         try:
             yield

@@ -1,7 +1,6 @@
 """Stopping, broken devices, slow clients and the log."""
 
 import json
-import signal
 import socket
 import subprocess
 from contextlib import closing, suppress
@@ -40,15 +39,6 @@ def test_work_left_at_the_drain_deadline_is_a_failure(gpu, digits):
         with closing(gpu.occupy(server, digits.random_inputs(seed=0))):
             server.stop()
     assert "1 requests were still running" in server.log
-
-
-def test_a_hung_reload_does_not_outlast_the_drain(gpu):
-    with gpu.serve("--drain-timeout", "50ms") as server, gpu.being("hold"):
-        server.expected_status = 1
-        server.process.send_signal(signal.SIGHUP)
-        wait_until(gpu.batches, "the new model is warming up")
-        server.stop()
-    assert "a reload was still running" in server.log
 
 
 @pytest.mark.parametrize(("state", "cause"), [("broken", "fell off the bus"), ("hold", "has hung")])

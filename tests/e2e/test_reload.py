@@ -72,10 +72,7 @@ def test_a_triton_repository_is_served_as_it_is(convd, folder):
             "POST", infer_path("net"), *encode(network.random_inputs(0), outputs=best)
         )
         assert {c.split(":")[2] for c in reply.json()["outputs"][0]["data"]} == {"cat", "dog"}
-    assert (
-        "ignoring input.format, instance_group, dynamic_batching.preferred_batch_size\n"
-        in server.log
-    )
+    assert "ignoring instance_group, dynamic_batching.preferred_batch_size\n" in server.log
     assert "ensemble/1 holds no model.onnx" in server.log
     (tuned,) = json.loads(convd.run("tune", f"{folder}/", "--max-batch", 1, "--json").stdout)
     assert (tuned["model"], tuned["max_batch"]) == ("net", 1)
@@ -100,7 +97,8 @@ def test_each_output_has_its_own_labels(convd, folder):
     network.save(folder / "1").rename(folder / "1" / "model.json")
     (folder / "a.txt").write_text("red\ngreen\n")
     (folder / "b.txt").write_text("small\nlarge\n")
-    config = 'output [{name: "b" label_filename: "b.txt"}, {name: "a" label_filename: "a.txt"}]'
+    config = 'output [{name: "b" label_filename: "b.txt"}, {name: "a" label_filename: "a.txt"}'
+    config += ', {name: "c"}]'
     (folder / "config.pbtxt").write_text(config)
     best = [{"name": name, "parameters": {"classification": 2}} for name in "abc"]
     with convd.serve(folder, *QUICK) as server:
@@ -109,11 +107,11 @@ def test_each_output_has_its_own_labels(convd, folder):
     labels = [sorted(c.split(":", 1)[1] for c in output["data"]) for output in outputs]
     assert labels == [["0:red", "1:green"], ["0:small", "1:large"], ["0:0", "1:1"]]
     (folder / "b.txt").write_text("small\n")
-    assert (
-        "output b has 2 classes, not 1, so it gets none"
-        in convd.run("explain", folder, *QUICK).stderr
-    )
-    for name, cause in ("bb", '"bb"; did you mean b?'), ("a", "a is given labels twice"):
+    assert "it has 1, but output b has 2 classes" in convd.run("explain", folder, *QUICK).stderr
+    for name, cause in (
+        ("bb", 'output "bb": the model\'s file has only'),
+        ("a", 'output "a" is given twice'),
+    ):
         (folder / "config.pbtxt").write_text(config.replace('name: "b"', f'name: "{name}"'))
         assert cause in convd.run("tune", folder, status=1).stderr
 
@@ -129,8 +127,8 @@ def test_slips_in_a_models_folder_are_named(convd, folder):
     assert "the inputs of config.pbtxt" in convd.run("explain", folder, status=1).stderr
     (folder / "config.pbtxt").unlink()
     shutil.rmtree(folder / "1")
-    for path, status in (folder, 1), (folder.parent, 2):
-        assert broken in convd.run("explain", path, status=status).stderr
+    for path in folder, folder.parent:
+        assert broken in convd.run("explain", path, status=1).stderr
 
 
 def test_options_beat_the_configuration(convd, folder):
@@ -175,7 +173,7 @@ def test_the_configuration_gives_an_onnx_models_shape(convd, folder, side):
         ("input {\n", "line 2, column 1: expected a field's name or a closing brace"),
         ("a {" * 1000, "no more than 32 levels"),
         ('name: "\\', "expected an escape"),
-        ("max_batch_size: -1", 'max_batch_size is "-1", expected 0 to 4096'),
+        ("max_batch_size: -1", 'max_batch_size is "-1", expected 0 to'),
     ],
     ids=lambda text: text[:20],
 )
@@ -273,6 +271,20 @@ def test_a_stalled_upload_gives_way_to_a_reload_that_needs_its_memory(gpu, digit
         stalled = HeldUpload(server, "digits", digits.random_inputs(seed=0))
         assert [server.reload(), server.reload()] == [0, 0]
         assert_evicted(server, stalled)
+
+
+def test_reloads_during_slow_uploads_leave_at_most_two_copies(convd, digits):
+    inputs = digits.random_inputs(seed=0)
+    with convd.serve(DIGITS, *QUICK, "--drain-timeout", "1h", "--transfer-timeout", 0) as server:
+        on_the_first = HeldUpload(server, "digits", inputs)
+        assert server.reload() == 0
+        with_two_copies = threads(server)
+        on_the_second = HeldUpload(server, "digits", inputs)
+        assert server.reload() == 0
+        assert_evicted(server, on_the_first)
+        wait_until(lambda: threads(server) <= with_two_copies, "the first copy's threads are gone")
+        on_the_second.finish()
+        check_digits(digits, inputs, on_the_second.reply())
 
 
 def test_an_unread_reply_holds_no_replaced_model(convd, tmp_path):

@@ -2,6 +2,7 @@
 #include "caller.h"
 #include "engine/queue.h"
 #include "engine/timing.h"
+#include "engine/watchdog.h"
 #include "runner.h"
 #include "spy.h"
 
@@ -270,7 +271,7 @@ START_TEST(a_device_error_fails_its_batch_alone)
     ck_assert_int_eq(error->status, CVD_EDEVICE);
     ck_assert_ptr_nonnull(strstr(error->text, "the spy broke the device"));
     ck_assert_int_eq(spy_read().streams[0].waits, waits_before + 2); /* with the second try */
-    assert_ok(cvd_instance_check(instance, 0, &err), &err);
+    assert_ok(cvd_watchdog_check(&(cvd_watchdog_round){0}, instance, &err), &err);
     call_end(&failed);
     for (uint64_t seed = 0; seed < 10; seed++)
         infer(2, seed);

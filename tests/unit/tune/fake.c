@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static fake_script script;
@@ -157,6 +158,18 @@ typedef struct {
     int slot; /* of its first launch */
 } fake_program;
 
+static void stop_for_a_while(void)
+{
+    const pid_t self = getpid();
+    if (fork() == 0) {
+        kill(self, SIGSTOP);
+        usleep(1500000);
+        kill(self, SIGCONT);
+        _exit(0);
+    }
+    wait(NULL);
+}
+
 static double us_alone(fake_state *state)
 {
     const fake_algorithm *fake = &script.algorithms[state->slot];
@@ -166,6 +179,10 @@ static double us_alone(fake_state *state)
         abort();
     if (fake->habit == FAKE_SPOILS_INPUT)
         *(float *)state->binding.d_values[0] = 1e6F;
+    if (fake->habit == FAKE_IS_STOPPED_ONCE && mkdir("stopped", 0700) == 0) {
+        stop_for_a_while();
+        return 1.5e6;
+    }
     const int us = fake->lucky_us && timings[state->slot] == 1 ? fake->lucky_us : fake->us;
     return us + state->config;
 }

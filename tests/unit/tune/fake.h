@@ -18,7 +18,8 @@ typedef enum {
     FAKE_IS_KILLED,
     FAKE_IS_KILLED_ONCE,
     FAKE_PRINTS,
-    FAKE_PRESSES_CTRL_C, /* right, but first sends SIGINT to the tuner's process group */
+    FAKE_IS_STOPPED_ONCE, /* right, but its process is stopped during its first timing */
+    FAKE_PRESSES_CTRL_C,  /* right, but first sends SIGINT to the tuner's process group */
     FAKE_REFUSES,
     FAKE_SPOILS_INPUT,
     FAKE_CRASHES_IN_NETWORK,

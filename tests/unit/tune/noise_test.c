@@ -133,11 +133,22 @@ START_TEST(a_turn_that_never_comes_makes_results_provisional)
 }
 END_TEST
 
+START_TEST(a_stopped_racer_neither_times_out_nor_slows_its_candidate)
+{
+    const setup how = {.script = {{{"plain", FAKE_ANY_LAYER, .us = 100, .estimate_us = 1},
+                                   {"quick", FAKE_CONV, FAKE_IS_STOPPED_ONCE, .us = 20}}},
+                       .patience_s = 1};
+    const outcome run = tune_to(&how, "quick");
+    ck_assert_double_eq_tol(entry_of(&run, "quick")->seconds, 20e-6, 1e-6);
+}
+END_TEST
+
 static void add_tests(TCase *tests)
 {
     tcase_add_test(tests, only_a_later_tune_replaces_provisional_results);
     tcase_add_test(tests, a_plan_made_of_provisional_results_is_provisional);
     tcase_add_loop_test(tests, one_pause_is_not_a_candidates_time, 0, CVD_COUNT(pauses));
+    tcase_add_test(tests, a_stopped_racer_neither_times_out_nor_slows_its_candidate);
     tcase_add_test(tests, a_tuner_waits_for_its_turn_which_a_dead_process_gives_up);
     tcase_add_test(tests, a_turn_that_never_comes_makes_results_provisional);
 }
