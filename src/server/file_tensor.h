@@ -14,10 +14,3 @@ const cvd_model *cvd_file_tensor_choose_shape(const cvd_model *first, const cvd_
 cvd_status cvd_file_tensor_decode(cvd_request *request, const cvd_graph *graph, int input,
                                   const cvd_text *elements, int64_t count,
                                   cvd_checkpoint checkpoint, cvd_error *err);
-
-static inline cvd_status cvd_file_tensor_write(cvd_request *request, const cvd_graph *graph,
-                                               int input, const cvd_text *elements, int64_t count,
-                                               cvd_error *err)
-{
-    return cvd_file_tensor_decode(request, graph, input, elements, count, (cvd_checkpoint){0}, err);
-}

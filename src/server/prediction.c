@@ -14,7 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { USUAL_TOP = 5 };
+enum { USUAL_TOP = 5, LONG_LIST = 1000 /* classes, which take a while to write */ };
 
 typedef struct {
     int input;
@@ -26,7 +26,6 @@ struct cvd_prediction {
     const cvd_model *first_shape, *model;
     int max_rows;
     int64_t top;
-    cvd_checkpoint checkpoint;
     file *files; /* in the order given */
     size_t file_count;
     cvd_envelope envelope;
@@ -66,7 +65,7 @@ void cvd_prediction_destroy(cvd_prediction *prediction)
 
 void cvd_prediction_set_checkpoint(cvd_prediction *prediction, cvd_checkpoint checkpoint)
 {
-    prediction->checkpoint = checkpoint;
+    prediction->envelope.checkpoint = checkpoint;
 }
 
 /* A row is one item of a batched input, and all the items of a fixed one. */
@@ -99,7 +98,7 @@ static cvd_status refuse_file(const cvd_prediction *p, const file *f, cvd_error 
 cvd_status cvd_prediction_add_file(cvd_prediction *p, int input, const char *name,
                                    const void *bytes, size_t length, cvd_error *err)
 {
-    CVD_TRY(cvd_checkpoint_pass(p->checkpoint, err));
+    CVD_TRY(cvd_checkpoint_pass(p->envelope.checkpoint, err));
     choose_shape(p, input, bytes, length);
     const cvd_graph *graph = p->model->graph;
     const int64_t most_items = p->max_rows * items_per_row(&graph->inputs[input]);
@@ -298,7 +297,10 @@ static void put_predictions(cvd_text *out, const cvd_prediction *p, const float 
     cvd_text_printf(out, ",\"predictions\":[");
     for (int64_t image = 0; image < p->items[0] && !out->failed; image++) {
         cvd_text_printf(out, image ? ",[" : "[");
-        if (best && cvd_guess_classes(p->model, scores + image * classes, best, p->top))
+        cvd_error unused;
+        const bool wanted =
+            p->top <= LONG_LIST || !cvd_checkpoint_pass(p->envelope.checkpoint, &unused);
+        if (wanted && best && cvd_guess_classes(p->model, scores + image * classes, best, p->top))
             put_guesses(out, best, p->top);
         else
             out->failed = true;

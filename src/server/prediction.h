@@ -18,7 +18,7 @@ cvd_status cvd_prediction_create(cvd_prediction **out, const cvd_model *model, i
                                  int64_t top, cvd_error *err);
 void cvd_prediction_destroy(cvd_prediction *prediction); /* accepts NULL */
 
-/* The checkpoint is passed before each file is decoded. */
+/* The checkpoint is passed before each file is decoded, and while a long reply is written. */
 void cvd_prediction_set_checkpoint(cvd_prediction *prediction, cvd_checkpoint checkpoint);
 
 /* These two decode, and keep none of the bytes. A file's name may be empty. A body is one file or
