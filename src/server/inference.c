@@ -149,7 +149,8 @@ cvd_status cvd_inference_create(cvd_inference **out, cvd_entry *entry, cvd_insta
                                          .json_length = json_length,
                                          .begin = begin_request,
                                          .write = write_input,
-                                         .context = inference};
+                                         .context = inference,
+                                         .checkpoint = caller};
     inference->claims = cvd_claims_begin(regions);
     inference->body_limit_bytes = cvd_body_limit_bytes(options.model, options.max_batch);
     const cvd_status status = cvd_decoder_create(&inference->decoder, &options, err);

@@ -2,10 +2,11 @@
 
 import gzip
 from pathlib import Path
+from select import select
 
 import pytest
 from harness import DIGITS, QUICK, wait_until
-from pictures import bytes_request, element, form, saved
+from pictures import bytes_request, element, form, npy, saved
 from PIL import Image
 from transfers import check_echo, echo_inputs, held_mib, refused, save_echo, send_echo
 from wire import encode, infer_path
@@ -54,6 +55,32 @@ def test_a_result_whose_caller_has_left_is_not_written(gpu, tmp_path):
         wait_until(lambda: refused(server, "caller_left") == 1, "the drop is counted")
         assert server.metrics().total("convd_requests_total", code="200") == 0
         wait_until(lambda: held_mib(server) == 0, "all is freed")
+
+
+@pytest.mark.parametrize("route", ["infer", "predict"])
+def test_writing_stops_when_the_caller_leaves(convd, tmp_path, route):
+    rows = 32  # which take seconds to write
+    request = encode(echo_inputs(rows)) if route == "infer" else [npy(echo_inputs(rows)["x"])]
+    with convd.serve(save_echo(tmp_path), *QUICK, "--max-batch", rows) as server:
+        caller = server.connect()
+        caller.request("POST", f"/v2/models/echo/{route}", *request)
+        wait_until(lambda: held_mib(server) > 2 * rows, "writing has begun")
+        caller.close()
+        wait_until(lambda: held_mib(server) == 0, "all is freed")
+        assert server.metrics().total("convd_requests_total", code="200") == 0
+        wait_until(lambda: refused(server, "caller_left") == 1, "the drop is counted")
+
+
+def test_only_so_many_loads_wait(gpu):
+    with gpu.serve("--allow-model-control", "--max-batch", 1) as server:
+        callers = [server.connect() for _ in range(70)]
+        with gpu.being("hold"):
+            for caller in callers:
+                caller.request("POST", "/v2/repository/models/digits/load")
+            wait_until(lambda: select([c.sock for c in callers], [], [], 0)[0], "one is refused")
+        statuses = [caller.last_reply().status for caller in callers]
+    assert set(statuses) == {200, 503}
+    assert statuses.count(200) >= 64
 
 
 def test_the_wait_to_be_written_counts_against_a_timeout(convd, tmp_path):
