@@ -1,5 +1,6 @@
 /* Resize and Upsample. Every mode is separable, so each axis that changes gets a table of taps.
- * Coordinates are worked out in fp32, as exporters' runtimes do, since ties pick the nearest pixel.
+ * Coordinates are worked out in fp32 and in ONNX Runtime's order, since their last bit can decide
+ * which pixel is the nearest.
  */
 #include "formats/onnx/node.h"
 
@@ -37,7 +38,6 @@ typedef struct {
 typedef struct {
     int64_t extent, size; /* before and after */
     float scale;
-    float length; /* after, before it was made whole */
     float roi_start, roi_end;
 } stretch;
 
@@ -65,12 +65,15 @@ static float source_of(const settings *s, const stretch *axis, int64_t pixel)
     switch (s->transform) {
     case HALF_PIXEL:
         return centred - 0.5F;
-    case HALF_PIXEL_SYMMETRIC:
-        return (float)axis->extent / 2 * (1 - (float)axis->size / axis->length) + centred - 0.5F;
+    case HALF_PIXEL_SYMMETRIC: {
+        const float extent = (float)axis->extent;
+        const float offset = extent / 2 * (1 - (float)axis->size / (axis->scale * extent));
+        return (float)(offset + (x + 0.5) / axis->scale - 0.5);
+    }
     case PYTORCH_HALF_PIXEL:
         return axis->size > 1 ? centred - 0.5F : 0;
     case ALIGN_CORNERS:
-        return axis->size > 1 ? x * last / (axis->length - 1) : 0;
+        return axis->size > 1 ? x * last / (float)(axis->size - 1) : 0;
     case ASYMMETRIC:
         return x / axis->scale;
     case TF_HALF_PIXEL:
@@ -81,13 +84,17 @@ static float source_of(const settings *s, const stretch *axis, int64_t pixel)
     if (axis->size == 1)
         return (axis->roi_start + axis->roi_end) / 2 * last;
     return axis->roi_start * last +
-           x * (axis->roi_end - axis->roi_start) * last / (axis->length - 1);
+           x * (axis->roi_end - axis->roi_start) * last / (float)(axis->size - 1);
 }
 
 static float nearest_pixel(rounding rule, float x, float scale)
 {
+    /* Dividing by a rounded scale can leave an exact tie this far off. ONNX Runtime allows the
+     * same.
+     */
+    const bool tie = fabsf(x - floorf(x) - 0.5F) <= 1e-6F;
     if (rule == PREFER_FLOOR || rule == PREFER_CEIL)
-        return x - floorf(x) != 0.5F ? roundf(x) : rule == PREFER_FLOOR ? floorf(x) : ceilf(x);
+        return !tie ? roundf(x) : rule == PREFER_FLOOR ? floorf(x) : ceilf(x);
     return rule == CEIL || (rule == TOWARDS_ORIGINAL && scale < 1) ? ceilf(x) : floorf(x);
 }
 
@@ -158,8 +165,7 @@ static void keep_aspect(aspect_policy policy, stretch *stretches, int count)
                                      : fmaxf(scale, stretches[i].scale);
     for (int i = 0; i < count; i++) {
         stretches[i].scale = scale;
-        stretches[i].length = scale * (float)stretches[i].extent;
-        stretches[i].size = cvd_onnx_clamp(roundf(stretches[i].length));
+        stretches[i].size = cvd_onnx_clamp(roundf(scale * (float)stretches[i].extent));
     }
 }
 
@@ -181,15 +187,15 @@ static void read_stretches(const cvd_onnx_node *node, const settings *s, const i
                           .scale = (float)cvd_onnx_number(node, scales, i, 1),
                           .roi_start = (float)cvd_onnx_number(node, roi, i, 0),
                           .roi_end = (float)cvd_onnx_number(node, roi, count + i, 1)};
-        axis->length = axis->scale * (float)axis->extent;
+        float length = axis->scale * (float)axis->extent;
         if (sizes.count > 0) {
             const cvd_number size = cvd_array_at(sizes.numbers, i);
             if (size.times_batch != (x->batched && axes[i] == 0))
                 (void)cvd_build_fail_batch(node->b);
-            axis->length = (float)size.value;
-            axis->scale = axis->length / (float)axis->extent;
+            length = (float)size.value;
+            axis->scale = length / (float)axis->extent;
         }
-        axis->size = cvd_onnx_clamp(floorf(axis->length));
+        axis->size = cvd_onnx_clamp(floorf(length));
     }
     const aspect_policy policy = (aspect_policy)cvd_onnx_choice(node, "keep_aspect_ratio_policy");
     if (sizes.count > 0 && policy != STRETCH)
@@ -230,10 +236,20 @@ static cvd_array *lower_resize(const cvd_onnx_node *node)
         cvd_onnx_axes(node, cvd_onnx_get_list(node, CVD_NO_INPUT, "axes"), rank, axes);
     read_stretches(node, &s, axes, count, stretches);
 
+    /* PyTorch and ONNX Runtime leave a tensor alone whose scales are too near 1 to change a size.
+     */
+    bool changes = s.transform == TF_CROP;
+    for (int i = 0; i < count; i++)
+        changes |= stretches[i].size != stretches[i].extent;
+    if (!changes)
+        return x;
+
     const cvd_table *tables[CVD_MAX_RANK] = {0};
     for (int i = 0; i < count && !b->failed; i++) {
         const stretch *axis = &stretches[i];
-        if (axis->scale == 1 && axis->roi_start == 0 && axis->roi_end == 1)
+        /* With antialiasing, they do so axis by axis. */
+        const bool stays = s.antialias ? axis->size == axis->extent : axis->scale == 1;
+        if (stays && axis->roi_start == 0 && axis->roi_end == 1)
             continue;
         if (x->batched && axes[i] == 0)
             return cvd_build_fail_batch(b);
