@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+enum { FLOAT_ATTRIBUTE = 1, INT_ATTRIBUTE = 2 };
+
 const cvd_onnx_operator *cvd_onnx_find_operator(const Onnx__Node *message)
 {
     static const cvd_onnx_operator *const tables[] = {
@@ -82,13 +84,17 @@ int cvd_onnx_axis(const cvd_onnx_node *node, int64_t axis, int rank)
     return 0;
 }
 
+/* A proto3 writer leaves a zero out, so only the type says that there is a number. */
 static const cvd_array *attribute_numbers(cvd_builder *b, const Onnx__Attribute *attribute)
 {
     if (attribute->n_floats > 0)
         return cvd_build_constant(b, &(cvd_shape){1, {(int64_t)attribute->n_floats}}, CVD_HOST_F32,
                                   attribute->floats);
-    if (attribute->has_f)
+    const bool untyped = attribute->type == 0 && attribute->n_ints == 0;
+    if (attribute->type == FLOAT_ATTRIBUTE || (untyped && attribute->has_f))
         return cvd_build_scalar(b, attribute->f);
+    if (attribute->type == INT_ATTRIBUTE || (untyped && attribute->has_i))
+        return cvd_build_constant(b, &(cvd_shape){0}, CVD_HOST_I64, &attribute->i);
     return cvd_build_constant(b, &(cvd_shape){1, {(int64_t)attribute->n_ints}}, CVD_HOST_I64,
                               attribute->ints);
 }
