@@ -3,6 +3,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* Check reads this when a test case is made. Its own 4 s would fail sound tests on a busy machine.
+ */
+__attribute__((constructor)) static void lengthen_default_timeout(void)
+{
+    setenv("CK_DEFAULT_TIMEOUT", "120", 0);
+}
+
 int run_suite(Suite *suite)
 {
     SRunner *runner = srunner_create(suite);

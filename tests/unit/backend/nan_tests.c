@@ -98,12 +98,9 @@ static const char *fault_in(const void *result, const cvd_view *view, const bool
     return NULL;
 }
 
-START_TEST(nan_propagates)
+/* Gives how many candidates it checked. */
+static size_t check_candidates(const step_case *row, cvd_precision precision)
 {
-    const step_case *row = &rows[_i / CVD_FLOAT_PRECISIONS];
-    const cvd_precision precision = _i % CVD_FLOAT_PRECISIONS;
-    if (!subject_runs(precision))
-        return;
     const cvd_step step = case_step(row, precision);
     const int output = step.nodes[step.node_count - 1].output;
     cvd_problem problem = {0};
@@ -128,13 +125,44 @@ START_TEST(nan_propagates)
     free(nans);
     cvd_problem_free(&problem);
     ck_assert_int_eq(failures, 0);
+    return count;
+}
+
+static bool tests_every_algorithm(void)
+{
+    const cvd_backend *backend = subject_device()->backend;
+    bool every = true;
+    for (size_t i = 0; i < backend->algorithm_count; i++)
+        every &= subject_includes(backend->algorithms[i]);
+    return every;
+}
+
+/* A device runs every single layer, but only some of the fused steps. */
+START_TEST(nan_propagates)
+{
+    const cvd_precision precision = _i;
+    if (!subject_runs(precision)) {
+        ck_assert_int_ne(precision, CVD_FP32);
+        return;
+    }
+    const bool every = tests_every_algorithm();
+    size_t fused_checked = 0;
+    for (size_t i = 0; i < CVD_COUNT(rows); i++) {
+        const size_t checked = check_candidates(&rows[i], precision);
+        if (case_step(&rows[i], precision).node_count > 1)
+            fused_checked += checked;
+        else
+            ck_assert_msg(checked > 0 || !every, "nothing runs \"%s\"", rows[i].why);
+    }
+    ck_assert_msg(fused_checked > 0 || !every || precision != subject_device()->default_precision,
+                  "nothing runs a fused step");
 }
 END_TEST
 
 TCase *nan_tests(void)
 {
     TCase *tests = tcase_create("nan");
-    tcase_set_timeout(tests, 120);
-    tcase_add_loop_test(tests, nan_propagates, 0, CVD_COUNT(rows) * CVD_FLOAT_PRECISIONS);
+    tcase_set_timeout(tests, 600);
+    tcase_add_loop_test(tests, nan_propagates, 0, CVD_FLOAT_PRECISIONS);
     return tests;
 }

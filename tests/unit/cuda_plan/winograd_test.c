@@ -128,6 +128,7 @@ static bool is_sound(const cvd_step *step, const cvd_config *config)
 
 START_TEST(plans_are_sound)
 {
+    size_t checked = 0;
     for (size_t i = 0; i < step_case_count; i++) {
         const cvd_step step = case_step(&step_cases[i], CVD_FP32);
         if (!cvd_step_is(&step, CVD_OP_CONV) || cvd_winograd_refusal(&step))
@@ -138,7 +139,9 @@ START_TEST(plans_are_sound)
         for (size_t c = 0; c < count; c++)
             ck_assert_msg(is_sound(&step, &configs[c]), "%s, %s", step_cases[i].why,
                           configs[c].text);
+        checked += count;
     }
+    ck_assert_uint_gt(checked, 0);
 }
 END_TEST
 

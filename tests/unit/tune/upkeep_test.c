@@ -40,7 +40,7 @@ static const struct {
     {"a failure beats a time",
      {{PLAIN, QUICK}},
      {{PLAIN, {"quick", FAKE_CONV, FAKE_WRONG, .us = 20}}},
-     "quick",
+     "plain",
      "plain plain"},
 };
 
