@@ -8,7 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -156,41 +155,6 @@ cvd_status cvd_file_sync_folder(const char *path, cvd_error *err)
         close(folder);
     free(name);
     return failed ? cvd_fail(err, CVD_EIO, "cannot sync its folder: %s", strerror(code)) : CVD_OK;
-}
-
-static cvd_status map_descriptor(cvd_mapping *out, int descriptor, cvd_error *err)
-{
-    struct stat about;
-    if (fstat(descriptor, &about) != 0)
-        return fail_with(errno, err);
-    if (S_ISDIR(about.st_mode))
-        return fail_with(EISDIR, err);
-    if (!S_ISREG(about.st_mode))
-        return cvd_fail(err, CVD_EINVAL, "this is a pipe or a device, not a regular file");
-    const size_t length = (size_t)about.st_size;
-    void *bytes = length > 0 ? mmap(NULL, length, PROT_READ, MAP_PRIVATE, descriptor, 0) : NULL;
-    if (bytes == MAP_FAILED)
-        return fail_with(errno, err);
-    *out = (cvd_mapping){bytes, length};
-    return CVD_OK;
-}
-
-cvd_status cvd_file_map(cvd_mapping *out, const char *path, cvd_error *err)
-{
-    /* Without O_NONBLOCK, opening a pipe would wait for its writer. */
-    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor < 0)
-        return fail_with(errno, err);
-    const cvd_status status = map_descriptor(out, descriptor, err);
-    close(descriptor);
-    return status;
-}
-
-void cvd_file_unmap(cvd_mapping *mapping)
-{
-    if (mapping->bytes)
-        munmap((void *)mapping->bytes, mapping->length);
-    *mapping = (cvd_mapping){0};
 }
 
 static const char *last_component(const char *path)

@@ -37,15 +37,6 @@ cvd_status cvd_file_changed(cvd_error *err);
  */
 cvd_status cvd_file_sync_folder(const char *path, cvd_error *err);
 
-typedef struct {
-    const unsigned char *bytes; /* NULL for an empty file */
-    size_t length;
-} cvd_mapping;
-
-/* Maps a regular file read-only. On success the caller ends *out with cvd_file_unmap. */
-cvd_status cvd_file_map(cvd_mapping *out, const char *path, cvd_error *err);
-void cvd_file_unmap(cvd_mapping *mapping); /* accepts a zeroed one */
-
 /* Whether the path ends in the extension, such as ".json", in either case. */
 bool cvd_path_has_extension(const char *path, const char *extension);
 

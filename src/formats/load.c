@@ -16,6 +16,7 @@ typedef struct {
     cvd_text text;
     cvd_layer_list list;
     char *weights_path, *labels_path;
+    uint64_t version; /* stands for the files of the graph and its weights, as they were read */
 } loading;
 
 static cvd_status out_of_memory(cvd_error *err)
@@ -47,14 +48,14 @@ static cvd_status set_name(cvd_model *model, const char *name, const char *path,
     return CVD_OK;
 }
 
-static cvd_status load_onnx(cvd_model *model, const char *path, const cvd_load_options *options,
-                            cvd_error *err)
+static cvd_status load_onnx(cvd_model *model, loading *held, const char *path,
+                            const cvd_load_options *options, cvd_error *err)
 {
     if (options->weights_path)
         return cvd_fail(err, CVD_EINVAL,
                         "an ONNX model has its own weights, so leave --weights out");
     CVD_TRY(set_name(model, options->name, path, err));
-    CVD_TRY(cvd_onnx_load(&model->graph, path, options, err));
+    CVD_TRY(cvd_onnx_load(&model->graph, &held->version, path, options, err));
     if (options->labels_path)
         CVD_TRY(cvd_labels_load(model, options->labels_path, err));
     return cvd_graph_optimise(model->graph, err);
@@ -65,25 +66,33 @@ static cvd_status load_into(cvd_model *model, loading *held, const char *path,
 {
     const cvd_layer_list *list = &held->list;
     if (cvd_onnx_is_model(path))
-        return load_onnx(model, path, options, err);
+        return load_onnx(model, held, path, options, err);
+    const uint64_t list_version = cvd_file_version(path);
     CVD_TRY(cvd_text_file_read(&held->text, path, "a layer list", err));
     CVD_TRY(cvd_layer_list_parse(&held->list, held->text.data, options, err));
     CVD_TRY(set_name(model, options->name ? options->name : list->name, path, err));
     CVD_TRY(choose_path(&held->weights_path, options->weights_path, list->weights, path, err));
     CVD_TRY(choose_path(&held->labels_path, options->labels_path, list->labels, path, err));
+    held->version = list_version + (held->weights_path ? cvd_file_version(held->weights_path) : 0);
     CVD_TRY(cvd_layer_list_build(&model->graph, list, held->weights_path, err));
+    if (cvd_file_version(path) != list_version) /* the weights may be the new list's */
+        return cvd_file_changed(err);
     if (held->labels_path)
         CVD_TRY(cvd_labels_load(model, held->labels_path, err));
     return cvd_graph_optimise(model->graph, err);
 }
 
-/* The caller destroys *out, after a failure too. */
-static cvd_status load_shape(cvd_model **out, const char *path, const cvd_load_options *options,
-                             cvd_error *err)
+/* The caller destroys *out, after a failure too. Each shape reads the files again, and must find
+ * the *version that the one before it left. */
+static cvd_status load_shape(cvd_model **out, uint64_t *version, const char *path,
+                             const cvd_load_options *options, cvd_error *err)
 {
     cvd_model *model = *out = calloc(1, sizeof *model);
     loading held = {0};
     cvd_status status = model ? load_into(model, &held, path, options, err) : out_of_memory(err);
+    if (status == CVD_OK && *version && *version != held.version)
+        status = cvd_file_changed(err);
+    *version = held.version;
     if (status == CVD_OK)
         status = cvd_preprocessing_apply(model->graph, &options->preprocessing, err);
     free(held.labels_path);
@@ -109,7 +118,7 @@ static cvd_status name_shape(cvd_model *model, cvd_error *err)
 static cvd_status check_alike(const cvd_graph *first, const cvd_graph *other, cvd_error *err)
 {
     if (first->input_count != other->input_count || first->output_count != other->output_count)
-        return cvd_fail(err, CVD_EINVAL, "the file changed while it was read");
+        return cvd_file_changed(err);
     for (int i = 0; i < first->input_count + first->output_count; i++) {
         const bool is_input = i < first->input_count;
         const cvd_port *a = is_input ? &first->inputs[i] : &first->outputs[i - first->input_count];
@@ -141,16 +150,17 @@ static cvd_status load_shapes(cvd_model **list, const char *path, const cvd_load
 {
     const char *const *texts = options->input_shapes;
     size_t sets;
+    uint64_t version = 0;
     CVD_TRY(cvd_input_shape_count_sets(texts, options->input_shape_count, &sets, err));
     if (sets == 1)
-        return load_shape(list, path, options, err);
+        return load_shape(list, &version, path, options, err);
     cvd_load_options one = *options;
     one.input_shapes = room;
     for (size_t set = 0; set < sets; set++) {
         one.input_shape_count =
             cvd_input_shape_pick_set(texts, options->input_shape_count, set, room);
         cvd_model *model;
-        if (load_shape(&model, path, &one, err) || name_shape(model, err) ||
+        if (load_shape(&model, &version, path, &one, err) || name_shape(model, err) ||
             (*list && check_alike((*list)->graph, model->graph, err))) {
             cvd_model_destroy(model);
             return cvd_wrap(err, "shape %zu of %zu", set + 1, sets);

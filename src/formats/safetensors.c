@@ -17,7 +17,7 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "stored numbers are copied as they are");
 
-enum { LENGTH_BYTES = 8 };
+enum { LENGTH_BYTES = 8, START_BYTES = 256, BLOCK_BYTES = 64 << 10 };
 
 typedef struct {
     const char *name;
@@ -29,12 +29,13 @@ struct cvd_stored_tensor {
     const char *name, *dtype; /* borrowed from the header */
     const float_type *type;   /* NULL for a dtype that cannot be read; shape is then unset */
     cvd_shape shape;
-    const unsigned char *begin, *end;
+    const cvd_file *source;
+    size_t begin, end; /* offsets in the file */
     bool used, allows_non_finite;
 };
 
 struct cvd_safetensors {
-    cvd_mapping mapping;
+    cvd_file source;
     cJSON *header;
     cvd_stored_tensor *tensors; /* sorted by name */
     size_t count;
@@ -67,43 +68,47 @@ static void convert_bf16(float *out, const unsigned char *stored, size_t count)
 static const float_type float_types[] = {
     {"F32", 4, convert_f32}, {"F16", 2, convert_f16}, {"BF16", 2, convert_bf16}};
 
-static cvd_status refuse_other_kind(const cvd_mapping *mapping, cvd_error *err)
+static cvd_status refuse_other_kind(const unsigned char *start, size_t length, cvd_error *err)
 {
-    const char *kind = cvd_sniff(mapping->bytes, mapping->length);
+    const char *kind = cvd_sniff(start, length);
     if (kind)
         return cvd_fail(err, CVD_EINVAL, "expected safetensors, but this is %s", kind);
     /* A server's refusal, saved in the file's place, explains itself. */
     int printable = 0;
-    while (printable < cvd_min((int64_t)mapping->length, 60) && isprint(mapping->bytes[printable]))
+    while (printable < cvd_min((int64_t)length, 60) && isprint(start[printable]))
         printable++;
     if (printable > LENGTH_BYTES)
         return cvd_fail(err, CVD_EINVAL, "expected safetensors, but this is text: %.*s", printable,
-                        (const char *)mapping->bytes);
-    if (mapping->length <= LENGTH_BYTES)
-        return cvd_fail(err, CVD_EINVAL, "the file is cut off: it has only %zu bytes",
-                        mapping->length);
+                        (const char *)start);
+    if (length <= LENGTH_BYTES)
+        return cvd_fail(err, CVD_EINVAL, "the file is cut off: it has only %zu bytes", length);
     return cvd_fail(err, CVD_EINVAL, "expected safetensors, but the file has no such header");
 }
 
 static cvd_status parse_header(cvd_safetensors *file, size_t *data_offset, cvd_error *err)
 {
-    const cvd_mapping *mapping = &file->mapping;
-    if (!cvd_sniff_safetensors(mapping->bytes, mapping->length))
-        return refuse_other_kind(mapping, err);
+    const cvd_file *source = &file->source;
+    unsigned char start[START_BYTES];
+    const size_t start_bytes = source->length < sizeof start ? source->length : sizeof start;
+    CVD_TRY(cvd_file_read_at(source, 0, start_bytes, start, err));
+    if (!cvd_sniff_safetensors(start, start_bytes))
+        return refuse_other_kind(start, start_bytes, err);
     uint64_t header_bytes;
-    memcpy(&header_bytes, mapping->bytes, LENGTH_BYTES);
+    memcpy(&header_bytes, start, LENGTH_BYTES);
     if (header_bytes > CVD_MAX_TEXT_BYTES)
         return cvd_fail(err, CVD_EINVAL, "a header of %" PRIu64 " bytes passes the limit of %d MiB",
                         header_bytes, CVD_MAX_TEXT_BYTES >> 20);
     *data_offset = LENGTH_BYTES + header_bytes;
-    if (*data_offset > mapping->length)
+    if (*data_offset > source->length)
         return cvd_fail(err, CVD_EINVAL,
                         "the file is cut off: it has %zu bytes, and its header alone needs %zu",
-                        mapping->length, *data_offset);
-    char *text = strndup((const char *)mapping->bytes + LENGTH_BYTES, header_bytes);
+                        source->length, *data_offset);
+    char *text = calloc(header_bytes + 1, 1);
     if (!text)
         return cvd_fail(err, CVD_ENOMEM, "out of memory for the header");
-    const cvd_status status = cvd_json_parse(&file->header, text, err);
+    cvd_status status = cvd_file_read_at(source, LENGTH_BYTES, header_bytes, text, err);
+    if (status == CVD_OK)
+        status = cvd_json_parse(&file->header, text, err);
     free(text);
     return status == CVD_OK ? CVD_OK : cvd_wrap(err, "header");
 }
@@ -116,14 +121,14 @@ static cvd_status parse_shape(cvd_stored_tensor *tensor, const cJSON *dims, cvd_
         return cvd_json_mismatch(dims, "a list of up to 8 sizes", err);
     int64_t bytes;
     if (!cvd_checked_mul(cvd_shape_elements(shape), tensor->type->bytes, &bytes) ||
-        bytes != tensor->end - tensor->begin)
-        return cvd_fail(err, CVD_EINVAL, "%s of shape %s does not match its %td bytes",
+        (size_t)bytes != tensor->end - tensor->begin)
+        return cvd_fail(err, CVD_EINVAL, "%s of shape %s does not match its %zu bytes",
                         tensor->dtype, cvd_shape_format(shape).text, tensor->end - tensor->begin);
     return CVD_OK;
 }
 
 static cvd_status parse_tensor(cvd_stored_tensor *tensor, const cJSON *entry,
-                               const cvd_mapping *mapping, size_t data_offset, cvd_error *err)
+                               const cvd_file *source, size_t data_offset, cvd_error *err)
 {
     tensor->name = entry->string;
     CVD_TRY(cvd_json_require(entry, "dtype", err));
@@ -135,12 +140,13 @@ static cvd_status parse_tensor(cvd_stored_tensor *tensor, const cJSON *entry,
     int64_t range[2];
     if (cvd_json_to_integers(offsets, 0, INT64_MAX, range, 2) != 2 || range[0] > range[1])
         return cvd_json_mismatch(offsets, "[begin, end] in bytes", err);
-    if ((size_t)range[1] > mapping->length - data_offset)
+    if ((size_t)range[1] > source->length - data_offset)
         return cvd_fail(err, CVD_EINVAL,
                         "the file is cut off: it has %zu bytes, and this tensor ends at byte %zu",
-                        mapping->length, data_offset + (size_t)range[1]);
-    tensor->begin = mapping->bytes + data_offset + range[0];
-    tensor->end = mapping->bytes + data_offset + range[1];
+                        source->length, data_offset + (size_t)range[1]);
+    tensor->source = source;
+    tensor->begin = data_offset + (size_t)range[0];
+    tensor->end = data_offset + (size_t)range[1];
 
     for (size_t i = 0; i < CVD_COUNT(float_types); i++)
         if (strcmp(tensor->dtype, float_types[i].name) == 0)
@@ -180,14 +186,14 @@ static cvd_status sort_tensors(cvd_stored_tensor *tensors, size_t count, cvd_err
 static cvd_status index_file(cvd_safetensors *file, const char *path, cvd_error *err)
 {
     size_t data_offset = 0;
-    CVD_TRY(cvd_file_map(&file->mapping, path, err));
+    CVD_TRY(cvd_file_open(&file->source, path, err));
     CVD_TRY(parse_header(file, &data_offset, err));
     file->tensors = calloc((size_t)cJSON_GetArraySize(file->header) + 1, sizeof *file->tensors);
     if (!file->tensors)
         return cvd_fail(err, CVD_ENOMEM, "out of memory for the header");
     for (const cJSON *entry = file->header->child; entry; entry = entry->next)
         if (strcmp(entry->string, "__metadata__") != 0 &&
-            parse_tensor(&file->tensors[file->count++], entry, &file->mapping, data_offset, err))
+            parse_tensor(&file->tensors[file->count++], entry, &file->source, data_offset, err))
             return cvd_wrap(err, "tensor %s", entry->string);
     return sort_tensors(file->tensors, file->count, err);
 }
@@ -211,7 +217,7 @@ void cvd_safetensors_close(cvd_safetensors *file)
         return;
     free(file->tensors);
     cJSON_Delete(file->header);
-    cvd_file_unmap(&file->mapping);
+    cvd_file_close(&file->source);
     free(file);
 }
 
@@ -258,7 +264,14 @@ cvd_status cvd_safetensors_find(cvd_safetensors *file, const char *name, const c
 cvd_status cvd_safetensors_read(const cvd_stored_tensor *tensor, float *out, cvd_error *err)
 {
     const size_t count = (size_t)cvd_shape_elements(&tensor->shape);
-    tensor->type->convert(out, tensor->begin, count);
+    const size_t width = (size_t)tensor->type->bytes;
+    unsigned char block[BLOCK_BYTES];
+    for (size_t at = tensor->begin; at < tensor->end; at += sizeof block) {
+        const size_t bytes = tensor->end - at < sizeof block ? tensor->end - at : sizeof block;
+        if (cvd_file_read_at(tensor->source, at, bytes, block, err))
+            return cvd_wrap(err, "tensor %s", tensor->name);
+        tensor->type->convert(out + (at - tensor->begin) / width, block, bytes / width);
+    }
     for (size_t i = 0; i < count && !tensor->allows_non_finite; i++)
         if (!isfinite(out[i]))
             return cvd_fail(err, CVD_EINVAL, "tensor %s holds %s at element %zu", tensor->name,

@@ -1,4 +1,4 @@
-/* safetensors.h: named tensors in a mapped file. One thread at a time. */
+/* safetensors.h: named tensors in a file. One thread at a time. */
 #pragma once
 
 #include "base/error.h"
@@ -17,7 +17,8 @@ void cvd_safetensors_allow_non_finite(cvd_safetensors *file);
 cvd_status cvd_safetensors_find(cvd_safetensors *file, const char *name, const cvd_shape *shape,
                                 bool optional, const cvd_stored_tensor **out, cvd_error *err);
 
-/* Converts all its elements. Fails on infinity and NaN, unless the file allows them. */
+/* Reads and converts all its elements. Fails on infinity and NaN, unless the file allows them, and
+ * if the file has changed since it was opened. */
 cvd_status cvd_safetensors_read(const cvd_stored_tensor *tensor, float *out, cvd_error *err);
 
 /* How many tensors of floats were never found; if any, *example is the name of one. */

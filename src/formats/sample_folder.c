@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "formats/sample.h"
+#include "formats/sample_file.h"
 
 #include <errno.h>
 #include <fts.h>
@@ -87,12 +88,6 @@ typedef struct {
     bool has_pixels;
 } collection;
 
-static const void *bytes_of(const cvd_mapping *file)
-{
-    return file->bytes ? file->bytes : (const void *)"";
-}
-
-/* A sample needs no mending if memory ran out, or if the input takes no pixels at all. */
 static cvd_status blame(const collection *all, const char *path, cvd_error *err)
 {
     cvd_error refusal;
@@ -100,6 +95,11 @@ static cvd_status blame(const collection *all, const char *path, cvd_error *err)
                           (cvd_port_check_pixels(&all->graph->inputs[all->input], &refusal) &&
                            strcmp(refusal.text, err->text) == 0);
     return cvd_wrap(err, "%s%s", is_sound ? "" : "mend or remove the sample ", path);
+}
+
+static int64_t items_in(const collection *all, const cvd_sample_file *file)
+{
+    return cvd_sample_count_items(&all->graph->inputs[all->input], file->bytes, file->length);
 }
 
 static cvd_status count_items(collection *all, cvd_error *err)
@@ -110,23 +110,26 @@ static cvd_status count_items(collection *all, cvd_error *err)
     int64_t items = 0;
     const char *path = all->files.paths.data;
     for (int64_t i = 0; i < all->files.count; i++, path += strlen(path) + 1) {
-        cvd_mapping file = {0};
-        if (cvd_path_has_extension(path, ".npy") && cvd_file_map(&file, path, err))
-            return blame(all, path, err);
-        all->file_items[i] =
-            cvd_sample_count_items(&all->graph->inputs[all->input], bytes_of(&file), file.length);
+        cvd_sample_file file = {0};
+        const bool is_array = cvd_path_has_extension(path, ".npy");
+        const bool failed = is_array && cvd_sample_file_open(&file, path, err);
+        all->file_items[i] = is_array && !failed ? items_in(all, &file) : 1;
         items += all->file_items[i];
-        cvd_file_unmap(&file);
+        cvd_sample_file_close(&file);
+        if (failed)
+            return blame(all, path, err);
     }
     all->rows_offered = items / all->items_per_row;
     return CVD_OK;
 }
 
-static cvd_status take_item(collection *all, const cvd_mapping *file, int64_t item, cvd_error *err)
+static cvd_status take_item(collection *all, cvd_sample_file *file, int64_t item, cvd_error *err)
 {
+    const int64_t items = items_in(all, file);
+    CVD_TRY(item < items ? cvd_sample_file_fetch(file, item, items, err) : cvd_file_changed(err));
     cvd_sample sample = {0};
-    cvd_status status = cvd_sample_read_item(&sample, all->graph, all->input, item, bytes_of(file),
-                                             file->length, err);
+    cvd_status status =
+        cvd_sample_read_item(&sample, all->graph, all->input, item, file->bytes, file->length, err);
     for (int64_t i = 0; status == CVD_OK && i < all->item_elements; i++)
         if (!isfinite(sample.values[i]))
             status = cvd_fail(err, CVD_EINVAL, "it holds NaN or an infinity");
@@ -150,22 +153,22 @@ static cvd_status take_rows(collection *all, int64_t rows, cvd_error *err)
 {
     const int64_t each = all->items_per_row;
     const char *path = all->files.paths.data;
-    cvd_mapping file = {0};
+    cvd_sample_file file = {0};
     cvd_status status = CVD_OK;
     for (int64_t taken = 0, index = 0, first = 0; status == CVD_OK && taken < rows * each;
          taken++) {
         const int64_t item = taken / each * all->rows_offered / rows * each + taken % each;
         for (; item >= first + all->file_items[index]; path += strlen(path) + 1) {
             first += all->file_items[index++];
-            cvd_file_unmap(&file);
+            cvd_sample_file_close(&file);
         }
-        if ((!file.bytes && cvd_file_map(&file, path, err)) ||
+        if ((!file.bytes && cvd_sample_file_open(&file, path, err)) ||
             take_item(all, &file, item - first, err))
             status = blame(all, path, err);
         if (taken % each == 0)
             note_origin(all, path, item - first, all->file_items[index]);
     }
-    cvd_file_unmap(&file);
+    cvd_sample_file_close(&file);
     return status == CVD_OK && all->origins.failed ? out_of_memory(err) : status;
 }
 
@@ -173,9 +176,9 @@ static cvd_status take_rows(collection *all, int64_t rows, cvd_error *err)
 static cvd_status check_first_file(collection *all, cvd_error *err)
 {
     const char *path = all->files.paths.data;
-    cvd_mapping file = {0};
-    const bool failed = cvd_file_map(&file, path, err) || take_item(all, &file, 0, err);
-    cvd_file_unmap(&file);
+    cvd_sample_file file = {0};
+    const bool failed = cvd_sample_file_open(&file, path, err) || take_item(all, &file, 0, err);
+    cvd_sample_file_close(&file);
     return failed ? blame(all, path, err) : CVD_OK;
 }
 

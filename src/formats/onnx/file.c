@@ -10,13 +10,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum { OLDEST_OPSET = 6, SNIFFED_BYTES = 64, PARSER_SPARE_BYTES = 80 << 20 };
-
-struct cvd_data_file {
-    struct cvd_data_file *next;
-    const char *location;
-    cvd_mapping mapping;
-};
+enum { OLDEST_OPSET = 6, SNIFFED_BYTES = 256, PARSER_SPARE_BYTES = 80 << 20 };
 
 bool cvd_onnx_is_model(const char *path)
 {
@@ -59,18 +53,36 @@ static void release(void *context, void *block)
     free(block);
 }
 
-static cvd_status parse(cvd_onnx_file *file, const cvd_mapping *mapping, cvd_error *err)
+/* From its start and its length, so that a large file of another kind is never read. */
+static cvd_status screen(const cvd_file *source, bool *starts_well, cvd_error *err)
 {
-    const bool starts_well = cvd_sniff_onnx(mapping->bytes, mapping->length);
-    const char *other = starts_well ? NULL : cvd_sniff(mapping->bytes, mapping->length);
+    unsigned char start[SNIFFED_BYTES];
+    const size_t length = source->length < sizeof start ? source->length : sizeof start;
+    CVD_TRY(cvd_file_read_at(source, 0, length, start, err));
+    *starts_well = cvd_sniff_onnx(start, length);
+    const char *other = *starts_well ? NULL : cvd_sniff(start, length);
     if (other)
         return cvd_fail(err, CVD_EINVAL, "this is %s, not an ONNX model", other);
-    if (mapping->length > INT_MAX)
+    if (source->length > INT_MAX)
         return cvd_fail(err, CVD_EINVAL,
                         "an ONNX file holds at most 2 GiB; larger models need external data");
-    allowance memory = {.bytes_left = 2 * (int64_t)mapping->length + PARSER_SPARE_BYTES};
+    return CVD_OK;
+}
+
+static cvd_status parse(cvd_onnx_file *file, const cvd_file *source, cvd_error *err)
+{
+    bool starts_well;
+    CVD_TRY(screen(source, &starts_well, err));
+    uint8_t *bytes = malloc(source->length);
+    if (!bytes)
+        return cvd_fail(err, CVD_ENOMEM, "out of memory for the file");
+    allowance memory = {.bytes_left = 2 * (int64_t)source->length + PARSER_SPARE_BYTES};
     ProtobufCAllocator allocator = {allocate, release, &memory};
-    file->model = onnx__model__unpack(&allocator, mapping->length, mapping->bytes);
+    const cvd_status status = cvd_file_read_at(source, 0, source->length, bytes, err);
+    if (status == CVD_OK)
+        file->model = onnx__model__unpack(&allocator, source->length, bytes);
+    free(bytes); /* the messages hold copies */
+    CVD_TRY(status);
     if (memory.exceeded)
         return cvd_fail(err, CVD_ENOMEM,
                         "reading it takes more memory than twice its size and %d MiB",
@@ -79,7 +91,7 @@ static cvd_status parse(cvd_onnx_file *file, const cvd_mapping *mapping, cvd_err
         return CVD_OK;
     if (starts_well)
         return cvd_fail(err, CVD_EINVAL, "this ONNX file is cut off or damaged; it has %zu bytes",
-                        mapping->length);
+                        source->length);
     return cvd_fail(err, CVD_EINVAL, "this is not an ONNX model");
 }
 
@@ -101,12 +113,13 @@ static cvd_status find_opset(cvd_onnx_file *file, cvd_error *err)
 
 cvd_status cvd_onnx_file_open(cvd_onnx_file *file, const char *path, cvd_error *err)
 {
-    cvd_mapping mapping;
-    CVD_TRY(cvd_file_map(&mapping, path, err));
+    cvd_file source;
+    CVD_TRY(cvd_file_open(&source, path, err));
     file->path = path;
-    file->bytes = mapping.length;
-    const cvd_status status = parse(file, &mapping, err);
-    cvd_file_unmap(&mapping); /* the messages hold copies */
+    file->version = source.version;
+    file->bytes = source.length;
+    const cvd_status status = parse(file, &source, err);
+    cvd_file_close(&source);
     return status == CVD_OK ? find_opset(file, err) : status;
 }
 
@@ -115,61 +128,9 @@ void cvd_onnx_file_close(cvd_onnx_file *file)
     while (file->data_files) {
         struct cvd_data_file *data = file->data_files;
         file->data_files = data->next;
-        cvd_file_unmap(&data->mapping);
         free(data);
     }
     if (file->model)
         onnx__model__free_unpacked(file->model, NULL);
     *file = (cvd_onnx_file){0};
-}
-
-/* Whether a resolved path lies in or below the folder of a file. */
-static bool is_beside(const char *resolved, const char *file)
-{
-    char *folder = cvd_path_beside(file, "."), real[PATH_MAX];
-    const bool found = folder && realpath(folder, real);
-    free(folder);
-    if (!found)
-        return false;
-    const size_t length = strcmp(real, "/") == 0 ? 0 : strlen(real);
-    return strncmp(resolved, real, length) == 0 && resolved[length] == '/';
-}
-
-/* Links are followed first. Download caches link both the model and its data to one other folder,
- * so the folder that the model really is in counts too. */
-static cvd_status resolve(const cvd_onnx_file *file, const char *location, char resolved[PATH_MAX],
-                          cvd_error *err)
-{
-    char *path = cvd_path_beside(file->path, location), model[PATH_MAX];
-    const bool relative = location[0] != '/', found = path && relative && realpath(path, resolved);
-    free(path);
-    if (relative && !found)
-        return cvd_fail(err, CVD_ENOENT, "no such file beside the model");
-    if (found && (is_beside(resolved, file->path) ||
-                  (realpath(file->path, model) && is_beside(resolved, model))))
-        return CVD_OK;
-    return cvd_fail(err, CVD_EINVAL,
-                    "it must be a relative path that stays inside the model's folder");
-}
-
-cvd_status cvd_onnx_file_data(cvd_onnx_file *file, const char *location, cvd_mapping *out,
-                              cvd_error *err)
-{
-    for (const struct cvd_data_file *data = file->data_files; data; data = data->next) {
-        if (strcmp(data->location, location) == 0) {
-            *out = data->mapping;
-            return CVD_OK;
-        }
-    }
-    char resolved[PATH_MAX];
-    CVD_TRY(resolve(file, location, resolved, err));
-    CVD_TRY(cvd_file_map(out, resolved, err));
-    struct cvd_data_file *data = malloc(sizeof *data);
-    if (!data) {
-        cvd_file_unmap(out);
-        return cvd_fail(err, CVD_ENOMEM, "out of memory");
-    }
-    *data = (struct cvd_data_file){file->data_files, location, *out};
-    file->data_files = data;
-    return CVD_OK;
 }

@@ -6,9 +6,18 @@
 
 #include <onnx.pb-c.h>
 
+/* A file of external data that has been read from. */
+struct cvd_data_file {
+    struct cvd_data_file *next;
+    const char *location;
+    uint64_t version;
+    size_t bytes_read;
+};
+
 typedef struct {
     const char *path;
-    size_t bytes;
+    uint64_t version;
+    size_t bytes;       /* with the external data that has been read */
     Onnx__Model *model; /* it has a graph */
     int opset;          /* of the default domain */
     struct cvd_data_file *data_files;
@@ -18,13 +27,17 @@ typedef struct {
 cvd_status cvd_onnx_file_open(cvd_onnx_file *file, const char *path, cvd_error *err);
 void cvd_onnx_file_close(cvd_onnx_file *file);
 
-/* Maps a file of external data for as long as the model is open. It must be in the model's folder.
- */
-cvd_status cvd_onnx_file_data(cvd_onnx_file *file, const char *location, cvd_mapping *out,
-                              cvd_error *err);
+/* Reads that many bytes of a tensor's external data, which makes them its raw data. Their file must
+ * be in the model's folder. */
+cvd_status cvd_onnx_read_external(cvd_onnx_file *file, Onnx__Tensor *tensor, size_t bytes,
+                                  cvd_error *err);
+
+/* Fails if the model has external data and one of its files has changed since it was first read,
+ * because the parts may then be of different models. *version stands for all the files. */
+cvd_status cvd_onnx_check_versions(const cvd_onnx_file *file, uint64_t *version, cvd_error *err);
 
 /* The builder must not outlive the file. */
-cvd_array *cvd_onnx_constant(cvd_builder *b, cvd_onnx_file *file, const Onnx__Tensor *tensor);
+cvd_array *cvd_onnx_constant(cvd_builder *b, cvd_onnx_file *file, Onnx__Tensor *tensor);
 
 enum { CVD_ONNX_UINT8 = 2, CVD_ONNX_INT8 = 3, CVD_ONNX_BOOL = 9, CVD_ONNX_E4M3 = 17 };
 

@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "formats/layer_list.h"
-#include "formats/onnx/inputs.h"
+#include "formats/onnx/open_sizes.h"
 #include "formats/onnx/screen.h"
 #include "graph/names.h"
 
@@ -14,6 +14,12 @@
 
 /* Folding and weights may take this many numbers, and two more for each byte of the files. */
 enum { SPARE_CONSTANTS = 1 << 28 };
+
+/* A node takes about as long to build as this many constants. */
+enum { WORK_PER_NODE = 1000 };
+
+/* A complaint that is longer might be cut off in the error. */
+enum { MOST_OFFER_BYTES = 600 };
 
 /* How an open first axis is taken. A Squeeze without axes removes a batch of one and no other. */
 typedef enum { ANY_BATCH, BATCH_OF_ONE, BATCH_OF_SEVERAL } batching;
@@ -27,9 +33,13 @@ typedef struct {
 typedef struct {
     cvd_onnx_file file;
     cvd_onnx_index index;
+    const cvd_load_options *options;
+    const cvd_shape *trial_shapes; /* if set, they stand in for the inputs' own */
+    int64_t work;
 
     /* Of one attempt. */
     batching batching;
+    size_t nodes_tried;
     cvd_onnx_inputs inputs;
     cvd_builder builder;
     named_value *values; /* in step with the index's names */
@@ -187,14 +197,23 @@ static void end_attempt(importer *im)
     cvd_complaints_free(&im->complaints);
 }
 
-/* Stops early at the first node that needs a fixed batch. Neither that nor a complaint fails it. */
-static cvd_status attempt(importer *im, const cvd_load_options *options, batching how,
-                          cvd_error *err)
+static bool goes_on(const importer *im)
+{
+    return !im->builder.needs_fixed_batch && !(im->trial_shapes && im->complaints.count > 0);
+}
+
+/* Stops early at the first node that needs a fixed batch, and in a trial at the first complaint.
+ * Neither of those fails it. */
+static cvd_status attempt(importer *im, batching how, cvd_error *err)
 {
     cvd_builder *b = &im->builder;
     end_attempt(im);
-    CVD_TRY(cvd_onnx_inputs_read(&im->inputs, im->file.model->graph, &im->index, options,
+    CVD_TRY(cvd_onnx_inputs_read(&im->inputs, im->file.model->graph, &im->index, im->options,
                                  &im->complaints, err));
+    for (int i = 0; im->trial_shapes && i < im->inputs.count; i++) {
+        im->inputs.shapes[i] = im->trial_shapes[i];
+        im->inputs.lacks_sizes[i] = false;
+    }
     im->batching = how;
     bool batched = how != BATCH_OF_ONE;
     for (int i = 0; i < im->inputs.count; i++)
@@ -207,45 +226,107 @@ static cvd_status attempt(importer *im, const cvd_load_options *options, batchin
         return cvd_fail(err, CVD_ENOMEM, "out of memory for the graph");
     for (int i = 0; i < im->inputs.count; i++)
         import_input(im, i);
-    for (size_t i = 0; i < im->index.order_count && !b->needs_fixed_batch; i++)
-        import_node(im, im->index.order[i]);
-    for (size_t i = 0; i < im->file.model->graph->n_output && !b->needs_fixed_batch; i++)
+    for (im->nodes_tried = 0; im->nodes_tried < im->index.order_count && goes_on(im);)
+        import_node(im, im->index.order[im->nodes_tried++]);
+    for (size_t i = 0; i < im->file.model->graph->n_output && goes_on(im); i++)
         import_output(im, i);
+    im->work += SPARE_CONSTANTS + 2 * (int64_t)im->file.bytes - b->constant_budget +
+                (int64_t)(WORK_PER_NODE * (im->nodes_tried + 1) + im->index.name_count);
     return CVD_OK;
 }
 
-static cvd_status import(importer *im, const char *path, const cvd_load_options *options,
-                         cvd_error *err)
+/* Ends with the attempt that counts. `culprit` gets the node, if any, that fixes the batch. */
+static cvd_status build(importer *im, char culprit[CVD_MAX_NAME_BYTES + 1], cvd_error *err)
+{
+    CVD_TRY(attempt(im, ANY_BATCH, err));
+    if (!im->builder.needs_fixed_batch)
+        return CVD_OK;
+    memcpy(culprit, im->label, sizeof im->label);
+    CVD_TRY(attempt(im, BATCH_OF_ONE, err));
+    if (im->complaints.count == 0)
+        return CVD_OK;
+    CVD_TRY(attempt(im, BATCH_OF_SEVERAL, err));
+    if (!im->builder.needs_fixed_batch && im->complaints.count == 0)
+        return CVD_OK;
+    return attempt(im, BATCH_OF_ONE, err);
+}
+
+static void list_operand_sizes(const importer *im, const Onnx__Node *node, cvd_size_trial *trial)
+{
+    for (size_t i = node->n_input; i-- > 0;) {
+        const cvd_array *operand =
+            node->input[i][0] ? value_named(im, node->input[i])->array : NULL;
+        for (int axis = 0; operand && axis < operand->shape.rank; axis++)
+            if (trial->hint_count < CVD_MOST_SIZE_HINTS)
+                trial->hints[trial->hint_count++] = operand->shape.dims[axis];
+    }
+}
+
+static cvd_size_trial try_shapes(void *context, const cvd_shape *shapes)
+{
+    importer *im = context;
+    im->trial_shapes = shapes;
+    im->work = 0;
+    char culprit[sizeof im->label];
+    cvd_error err;
+    if (build(im, culprit, &err))
+        return (cvd_size_trial){.work = SPARE_CONSTANTS};
+    cvd_size_trial trial = {
+        .fits = im->complaints.count == 0, .nodes_tried = im->nodes_tried, .work = im->work};
+    if (im->nodes_tried > 0)
+        list_operand_sizes(im, im->file.model->graph->node[im->index.order[im->nodes_tried - 1]],
+                           &trial);
+    return trial;
+}
+
+static void complain_of_open_sizes(importer *im)
+{
+    const cvd_onnx_inputs inputs = im->inputs; /* each trial writes over the importer's */
+    const bool searches = im->complaints.count == 0;
+    cvd_text offer = {0};
+    cvd_onnx_offer_sizes(&offer, &inputs, searches ? try_shapes : NULL, im);
+    if (searches)
+        end_attempt(im);
+    const bool is_long = offer.length > MOST_OFFER_BYTES;
+    if (is_long)
+        cvd_log_error("%s", offer.data);
+    cvd_complain(&im->complaints, "", "%s",
+                 is_long || offer.failed
+                     ? "the model leaves sizes open; give --input-shape as the log above shows"
+                     : offer.data);
+    cvd_text_free(&offer);
+}
+
+static cvd_status import(importer *im, const char *path, cvd_error *err)
 {
     CVD_TRY(cvd_onnx_file_open(&im->file, path, err));
     CVD_TRY(cvd_onnx_index_make(&im->index, im->file.model->graph, err));
-    CVD_TRY(attempt(im, options, ANY_BATCH, err));
-    if (!im->builder.needs_fixed_batch)
-        return cvd_complaints_report(&im->complaints, err);
-
-    char culprit[sizeof im->label];
-    memcpy(culprit, im->label, sizeof culprit);
-    CVD_TRY(attempt(im, options, BATCH_OF_ONE, err));
-    if (im->complaints.count > 0) {
-        CVD_TRY(attempt(im, options, BATCH_OF_SEVERAL, err));
-        if (!im->builder.needs_fixed_batch && im->complaints.count == 0)
-            return CVD_OK;
-        CVD_TRY(attempt(im, options, BATCH_OF_ONE, err));
-        return cvd_complaints_report(&im->complaints, err);
-    }
-    cvd_log_warning("%s: %s does not keep the rows of a batch apart, so the model is served with a "
-                    "fixed batch of 1; --input-shape with all sizes sets another",
-                    path, culprit);
+    char culprit[sizeof im->label] = "";
+    CVD_TRY(build(im, culprit, err));
+    bool lacks_sizes = false;
+    for (int i = 0; i < im->inputs.count; i++)
+        lacks_sizes |= im->inputs.lacks_sizes[i];
+    if (lacks_sizes)
+        complain_of_open_sizes(im);
+    CVD_TRY(cvd_complaints_report(&im->complaints, err));
+    if (im->batching == BATCH_OF_ONE)
+        cvd_log_warning(
+            "%s: %s does not keep the rows of a batch apart, so the model is served with a "
+            "fixed batch of 1; --input-shape with all sizes sets another",
+            path, culprit);
     return CVD_OK;
 }
 
-cvd_status cvd_onnx_load(cvd_graph **out, const char *path, const cvd_load_options *options,
-                         cvd_error *err)
+cvd_status cvd_onnx_load(cvd_graph **out, uint64_t *version, const char *path,
+                         const cvd_load_options *options, cvd_error *err)
 {
     importer *im = calloc(1, sizeof *im);
     if (!im)
         return cvd_fail(err, CVD_ENOMEM, "out of memory for the model");
-    cvd_status status = import(im, path, options, err);
+    im->options = options;
+    cvd_status status = import(im, path, err);
+    if (status == CVD_OK)
+        status = cvd_onnx_check_versions(&im->file, version, err);
     if (status == CVD_OK)
         status = cvd_graph_separate_names(im->builder.graph, err);
     if (status == CVD_OK) {

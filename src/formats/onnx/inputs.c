@@ -5,8 +5,6 @@
 
 #include <inttypes.h>
 
-enum { OPEN_SIZE = 0, EXAMPLE_SIDE = 224, EXAMPLE_CHANNELS = 3, UNKNOWN_RANK = -1 };
-
 static cvd_status read_input(cvd_onnx_inputs *out, const Onnx__Port *port, cvd_error *err)
 {
     const Onnx__TensorType *tensor = port->type ? port->type->tensor_type : NULL;
@@ -19,12 +17,12 @@ static cvd_status read_input(cvd_onnx_inputs *out, const Onnx__Port *port, cvd_e
     if (out->count == CVD_MAX_PORTS || (tensor->shape && tensor->shape->n_dim > CVD_MAX_RANK))
         return cvd_fail(err, CVD_EINVAL, "a model has at most %d inputs, of at most %d axes",
                         CVD_MAX_PORTS, CVD_MAX_RANK);
-    cvd_shape shape = {.rank = tensor->shape ? (int)tensor->shape->n_dim : UNKNOWN_RANK};
+    cvd_shape shape = {.rank = tensor->shape ? (int)tensor->shape->n_dim : CVD_UNKNOWN_RANK};
     for (int axis = 0; tensor->shape && axis < shape.rank; axis++) {
         const int64_t size = tensor->shape->dim[axis]->dim_value;
         if (size == 0 && tensor->shape->dim[axis]->has_dim_value)
             return cvd_fail(err, CVD_EINVAL, "it is empty, with axis %d of size 0", axis);
-        shape.dims[axis] = size > 0 ? size : axis == 0 ? CVD_BATCH : OPEN_SIZE;
+        shape.dims[axis] = size > 0 ? size : axis == 0 ? CVD_BATCH : CVD_OPEN_SIZE;
     }
     out->names[out->count] = port->name;
     out->is_uint8[out->count] = type.integer;
@@ -39,7 +37,7 @@ static cvd_status apply_option(cvd_onnx_inputs *inputs, const char *option, cvd_
     cvd_shape sizes;
     CVD_TRY(cvd_input_shape_parse(option, inputs->names, inputs->count, &input, &sizes, err));
     cvd_shape *shape = &inputs->shapes[input];
-    if (shape->rank == UNKNOWN_RANK)
+    if (shape->rank == CVD_UNKNOWN_RANK)
         *shape = (cvd_shape){sizes.rank + 1, {CVD_BATCH}};
     const int skipped = shape->rank - sizes.rank;
     if (skipped != 0 && skipped != 1)
@@ -57,25 +55,12 @@ static cvd_status apply_option(cvd_onnx_inputs *inputs, const char *option, cvd_
     return CVD_OK;
 }
 
-/* Appends an option to paste, and says whether the shape needs one. */
-static bool suggest(cvd_text *options, const char *name, cvd_shape shape)
+static bool lacks_sizes(const cvd_shape *shape)
 {
-    bool open = shape.rank == UNKNOWN_RANK;
-    for (int axis = 1; axis < shape.rank; axis++)
-        open |= shape.dims[axis] == OPEN_SIZE;
-    if (!open)
-        return false;
-    if (shape.rank == UNKNOWN_RANK)
-        shape = (cvd_shape){.rank = 4};
-    const bool channels_last = shape.rank == 4 && shape.dims[3] > 0 && shape.dims[3] <= 4;
-    cvd_text_printf(options, " --input-shape %s", name);
-    for (int axis = 1; axis < shape.rank; axis++) {
-        const bool is_channels = axis == 1 && shape.rank > 2 && !channels_last;
-        const int64_t example = is_channels ? EXAMPLE_CHANNELS : EXAMPLE_SIDE;
-        cvd_text_printf(options, "%c%" PRId64, axis > 1 ? 'x' : '=',
-                        shape.dims[axis] ? shape.dims[axis] : example);
-    }
-    return true;
+    bool open = shape->rank == CVD_UNKNOWN_RANK;
+    for (int axis = 1; axis < shape->rank; axis++)
+        open |= shape->dims[axis] == CVD_OPEN_SIZE;
+    return open;
 }
 
 cvd_status cvd_onnx_inputs_read(cvd_onnx_inputs *out, const Onnx__Graph *graph,
@@ -96,13 +81,7 @@ cvd_status cvd_onnx_inputs_read(cvd_onnx_inputs *out, const Onnx__Graph *graph,
     for (size_t i = 0; out->count > 0 && i < options->input_shape_count; i++)
         if (apply_option(out, options->input_shapes[i], err) && all_read)
             return cvd_wrap(err, "--input-shape %s", options->input_shapes[i]);
-
-    cvd_text missing = {0};
     for (int i = 0; i < out->count; i++)
-        out->lacks_sizes[i] = suggest(&missing, out->names[i], out->shapes[i]);
-    if (missing.length > 0 || missing.failed)
-        cvd_complain(complaints, "", "the model leaves sizes open; choose them, as in:%s",
-                     cvd_onnx_text(missing.data));
-    cvd_text_free(&missing);
+        out->lacks_sizes[i] = lacks_sizes(&out->shapes[i]);
     return CVD_OK;
 }

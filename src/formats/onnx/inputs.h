@@ -5,6 +5,8 @@
 #include "formats/onnx/complaints.h"
 #include "formats/onnx/index.h"
 
+enum { CVD_OPEN_SIZE = 0, CVD_UNKNOWN_RANK = -1 };
+
 typedef struct {
     int count;
     const char *names[CVD_MAX_PORTS];
@@ -12,7 +14,7 @@ typedef struct {
     bool is_uint8[CVD_MAX_PORTS], lacks_sizes[CVD_MAX_PORTS];
 } cvd_onnx_inputs;
 
-/* An unsupported input is left out. That and sizes left open are complaints, not failures. */
+/* An unsupported input is left out, and is a complaint, not a failure. Sizes may stay open. */
 cvd_status cvd_onnx_inputs_read(cvd_onnx_inputs *out, const Onnx__Graph *graph,
                                 const cvd_onnx_index *index, const cvd_load_options *options,
                                 cvd_complaints *complaints, cvd_error *err);

@@ -2,10 +2,6 @@
 #include "formats/onnx/file.h"
 
 #include "base/arith.h"
-#include "formats/sniff.h"
-
-#include <stdlib.h>
-#include <string.h>
 
 enum { EXTERNAL_LOCATION = 1 };
 
@@ -48,36 +44,13 @@ typedef struct {
     cvd_host_type type;
 } stored_elements;
 
-static const char *external_field(const Onnx__Tensor *tensor, const char *key)
+static void read_external(cvd_builder *b, cvd_onnx_file *file, Onnx__Tensor *tensor, size_t bytes)
 {
-    for (size_t i = 0; i < tensor->n_external_data; i++)
-        if (strcmp(cvd_onnx_text(tensor->external_data[i]->key), key) == 0)
-            return cvd_onnx_text(tensor->external_data[i]->value);
-    return "";
-}
-
-/* Sets the data of elements whose size is known. */
-static void find_external(cvd_builder *b, cvd_onnx_file *file, const Onnx__Tensor *tensor,
-                          stored_elements *elements)
-{
-    const char *location = external_field(tensor, "location"),
-               *length = external_field(tensor, "length");
-    const uint64_t offset = strtoull(external_field(tensor, "offset"), NULL, 10);
-    cvd_mapping mapping;
     cvd_error err;
-    if (cvd_onnx_file_data(file, location, &mapping, &err)) {
-        (void)cvd_build_fail(b, "external data \"%.200s\": %s", location, err.text);
-    } else if (offset > mapping.length || elements->bytes > mapping.length - offset) {
-        const char *other = cvd_sniff(mapping.bytes, mapping.length);
-        (void)cvd_build_fail(b, "external data \"%.200s\" is %s", location,
-                             other ? other : "cut off");
-    } else if (length[0] && strtoull(length, NULL, 10) != elements->bytes) {
-        (void)cvd_build_fail(b, "its external data has length %.32s, not %zu", length,
-                             elements->bytes);
-    } else if (elements->bytes > 0) {
-        elements->data = mapping.bytes + offset;
-        b->constant_budget += 2 * (int64_t)elements->bytes;
-    }
+    if (cvd_onnx_read_external(file, tensor, bytes, &err))
+        (void)cvd_build_fail(b, "%.400s", err.text);
+    else
+        b->constant_budget += 2 * (int64_t)bytes;
 }
 
 /* Without raw data each type has a list, in which short floats are the bits in 32-bit integers. */
@@ -113,7 +86,7 @@ static stored_elements listed_elements(cvd_builder *b, const Onnx__Tensor *tenso
     }
 }
 
-cvd_array *cvd_onnx_constant(cvd_builder *b, cvd_onnx_file *file, const Onnx__Tensor *tensor)
+cvd_array *cvd_onnx_constant(cvd_builder *b, cvd_onnx_file *file, Onnx__Tensor *tensor)
 {
     const char *name = cvd_onnx_text(tensor->name);
     const cvd_onnx_type type = cvd_onnx_type_of(tensor->data_type);
@@ -131,13 +104,12 @@ cvd_array *cvd_onnx_constant(cvd_builder *b, cvd_onnx_file *file, const Onnx__Te
         return NULL;
 
     const size_t count = (size_t)cvd_array_count(constant);
-    stored_elements elements = {tensor->raw_data.data, tensor->raw_data.len, type.raw};
-    if (tensor->data_location == EXTERNAL_LOCATION) {
-        elements.bytes = count * cvd_host_type_bytes(type.raw);
-        find_external(b, file, tensor, &elements);
-    } else if (elements.bytes == 0) {
-        elements = listed_elements(b, tensor, type.raw);
-    }
+    if (tensor->data_location == EXTERNAL_LOCATION)
+        read_external(b, file, tensor, count * cvd_host_type_bytes(type.raw));
+    const stored_elements elements =
+        tensor->raw_data.len > 0
+            ? (stored_elements){tensor->raw_data.data, tensor->raw_data.len, type.raw}
+            : listed_elements(b, tensor, type.raw);
     if (b->failed || elements.bytes != count * cvd_host_type_bytes(elements.type))
         return cvd_build_fail(b, "tensor \"%.100s\" of shape %s has %zu bytes of %s", name,
                               cvd_shape_format(&shape).text, elements.bytes, type.name);
