@@ -1,5 +1,6 @@
 #include "tune/rules.h"
 
+#include "base/arith.h"
 #include "base/hash.h"
 
 #include <inttypes.h>
@@ -39,10 +40,30 @@ void cvd_rules_free(cvd_rules *rules)
     *rules = (cvd_rules){0};
 }
 
+/* Steps over a word such as "cufft=12000". A rule must not lapse when a library is updated. */
+static const char *past_library_version(const char *config)
+{
+    static const char *const libraries[] = {"cublaslt=", "cufft="};
+    for (size_t i = 0; i < CVD_COUNT(libraries); i++)
+        if (strncmp(config, libraries[i], strlen(libraries[i])) == 0)
+            return config + strcspn(config, " ");
+    return config;
+}
+
+static bool is_same_config(const char *a, const char *b)
+{
+    for (;; a++, b++) {
+        a = past_library_version(a);
+        b = past_library_version(b);
+        if (*a != *b || !*a)
+            return *a == *b;
+    }
+}
+
 bool cvd_name_covers(const cvd_candidate_name *name, const cvd_candidate *candidate)
 {
     return strcmp(name->algorithm, candidate->algorithm->name) == 0 &&
-           (!name->config[0] || strcmp(name->config, candidate->config.text) == 0);
+           (!name->config[0] || is_same_config(name->config, candidate->config.text));
 }
 
 static bool applies(const cvd_rule *rule, uint64_t problem)

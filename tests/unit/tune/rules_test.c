@@ -2,6 +2,7 @@
 #include "rig.h"
 
 #include "base/arith.h"
+#include "tune/rules.h"
 
 #include <stdio.h>
 
@@ -130,8 +131,29 @@ START_TEST(a_ban_beats_a_pin_and_a_later_pin_an_earlier_one)
 }
 END_TEST
 
+static const struct {
+    const char *rule, *offered;
+    bool covers;
+} updates[] = {
+    {"whole=80x80 slices=1 cufft=11000", "whole=80x80 slices=1 cufft=12000", true},
+    {"whole=80x80 slices=1 cufft=11000", "whole=80x80 slices=12 cufft=11000", false},
+    {"cublaslt=120900 suggestion=1 room=2MiB", "cublaslt=130100 suggestion=1 room=2MiB", true},
+    {"cublaslt=120900 suggestion=1 room=2MiB", "cublaslt=120900 suggestion=2 room=2MiB", false},
+};
+
+START_TEST(a_rule_outlives_an_update_of_a_library)
+{
+    cvd_candidate_name name = {.algorithm = "library"};
+    cvd_candidate candidate = {.algorithm = &(cvd_algorithm){.name = "library"}};
+    snprintf(name.config, sizeof name.config, "%s", updates[_i].rule);
+    snprintf(candidate.config.text, sizeof candidate.config.text, "%s", updates[_i].offered);
+    ck_assert_int_eq(cvd_name_covers(&name, &candidate), updates[_i].covers);
+}
+END_TEST
+
 static void add_tests(TCase *tests)
 {
+    tcase_add_loop_test(tests, a_rule_outlives_an_update_of_a_library, 0, CVD_COUNT(updates));
     tcase_add_loop_test(tests, a_rule_counts_at_once_and_undoing_it_brings_the_old_bits_back, 0,
                         CVD_COUNT(cases));
     tcase_add_loop_test(tests, a_rule_from_before_the_first_race_leaves_no_trace, 0, 2);
