@@ -9,7 +9,8 @@
 #include <string.h>
 
 /* Commits may take one part in this many of a job's time. They may run ahead of that by the credit,
- * so short jobs commit every problem, and no result is queued for longer than the longest pause. */
+ * so a job's first problems are committed one by one. A slow commit puts off the next one by no
+ * more than the longest pause. */
 enum { TIME_PER_COMMIT_TIME = 100 };
 static const int64_t CREDIT_NS = 5000000000, LONGEST_PAUSE_NS = 10000000000;
 

@@ -17,7 +17,7 @@ static const int64_t common_sides[] = {224, 256, 640, 512, 384, 320, 128, 64,  3
 
 typedef struct {
     int rank; /* for an input that declares none */
-    int64_t channels;
+    int channels;
     bool channels_last;
 } layout;
 

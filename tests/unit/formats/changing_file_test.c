@@ -50,8 +50,11 @@ START_TEST(weights_come_from_the_file_as_it_was_opened_or_not_at_all)
     assert_ok(cvd_safetensors_find(file, "w", &shape, false, &tensor, &err), &err);
     const cvd_status expected = apply(_i, "w.safetensors");
     ck_assert_int_eq(cvd_safetensors_read(tensor, got, &err), expected);
+    int same = 0;
+    while (same < COUNT && got[same] == values[same])
+        same++;
     if (expected == CVD_OK)
-        ck_assert_int_eq(memcmp(got, values, sizeof values), 0);
+        ck_assert_int_eq(same, COUNT);
     else
         ck_assert_ptr_nonnull(strstr(err.text, "changed while it was read"));
     cvd_safetensors_close(file);
