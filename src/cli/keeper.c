@@ -4,7 +4,6 @@
 #include "base/log.h"
 #include "cli/loader.h"
 #include "formats/text_file.h"
-#include "server/bounds.h"
 #include "server/tokens.h"
 
 #include <stdio.h>
@@ -105,7 +104,7 @@ static cvd_status start_server(cvd_keeper *keeper, cvd_error *err)
         .watchdog_ns = serve->watchdog_ns,
         .slow_request_ns = serve->slow_request_ns,
         .retirement_ns = serve->drain_ns,
-        .transfer_memory_bytes = CVD_MAX_TRANSFER_MEMORY_BYTES,
+        .transfer_memory_bytes = (int64_t)serve->transfer_memory_bytes,
         .io_threads = serve->io_threads,
         .allow_shared_memory = serve->allow_shared_memory,
         .allowed_origins = serve->allowed_origins.items,

@@ -189,6 +189,7 @@ static int run(service *s)
         return result;
     mask_signals(SIG_UNBLOCK);
     uv_run(&s->loop, UV_RUN_DEFAULT);
+    mask_signals(SIG_BLOCK); /* a stream of them would keep restarting the waits of the stop */
     finish(s, &thread);
     cvd_keeper_close(s->keeper);
     return 0;

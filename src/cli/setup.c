@@ -111,6 +111,7 @@ static cvd_exit load_models(cvd_setup *setup, const cvd_settings *settings, cvd_
 
 typedef struct {
     const cvd_settings *settings;
+    bool may_race;
     cvd_device *device;
     cvd_status status;
     cvd_error why_cpu, error;
@@ -122,12 +123,28 @@ static void open_device(void *argument)
     opening->status =
         cvd_open_device(&opening->device, opening->settings->device, opening->settings->threads,
                         opening->settings->sm_limit, &opening->why_cpu, &opening->error);
+    if (opening->status != CVD_OK || opening->may_race)
+        return;
+    /* With no racing process to leave it to, a GPU's context is made now, while the models load. A
+     * failure comes up again at the first real use. */
+    cvd_stream *stream;
+    cvd_error ignored;
+    if (opening->device->backend->stream_create(&stream, opening->device, &ignored) == CVD_OK)
+        opening->device->backend->stream_destroy(stream);
+}
+
+static bool may_race(const cvd_setup *setup, const cvd_settings *settings)
+{
+    bool races = setup->tuner_options.renews || settings->common.tuning == CVD_TUNING_RACE;
+    for (size_t i = 0; i < settings->model_count; i++)
+        races |= settings->models[i].tuning == CVD_TUNING_RACE;
+    return races;
 }
 
 /* A GPU's driver takes about as long to start as a model does to load, so they go side by side. */
 static cvd_exit load_and_open(cvd_setup *setup, const cvd_settings *settings, cvd_error *err)
 {
-    device_opening opening = {.settings = settings};
+    device_opening opening = {.settings = settings, .may_race = may_race(setup, settings)};
     uv_thread_t thread;
     const bool threaded = uv_thread_create(&thread, open_device, &opening) == 0;
     const cvd_exit loaded = load_models(setup, settings, err);

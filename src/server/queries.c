@@ -84,6 +84,10 @@ static void carry_out_order(void *context)
 static void describe_races(void *context)
 {
     cvd_exchange *x = context;
+    if (!cvd_exchange_check_caller(x)) {
+        cvd_exchange_resume(x);
+        return;
+    }
     const char *shape = MHD_lookup_connection_value(x->connection, MHD_GET_ARGUMENT_KIND, "shape");
     const char *batch = MHD_lookup_connection_value(x->connection, MHD_GET_ARGUMENT_KIND, "batch");
     cvd_instance *instance = cvd_exchange_acquire(x, x->entry);
@@ -109,10 +113,7 @@ static void take_order(cvd_exchange *x, const cJSON *body)
             return;
         }
     }
-    if (cvd_exchange_accept(x) && cvd_exchange_suspend(x)) {
-        x->chore = (cvd_chore){.run = carry_out_order, .context = x};
-        cvd_crew_post(x->service->loader, &x->chore);
-    }
+    cvd_exchange_defer(x, x->service->loader, carry_out_order);
 }
 
 static cvd_status register_region(const cvd_exchange *x, const cJSON *body, cvd_error *err)
@@ -172,10 +173,7 @@ static void answer(cvd_exchange *x, const cJSON *body)
         cvd_status_write(&x->reply, service);
         break;
     case CVD_ROUTE_RACES:
-        if (cvd_exchange_accept(x) && cvd_exchange_suspend(x)) {
-            x->chore = (cvd_chore){.run = describe_races, .context = x};
-            cvd_crew_post(service->reporter, &x->chore);
-        }
+        cvd_exchange_defer(x, service->reporter, describe_races);
         break;
     case CVD_ROUTE_MODEL:
     case CVD_ROUTE_MODEL_CONFIG:

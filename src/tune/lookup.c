@@ -19,7 +19,7 @@ static void note_trouble(cvd_lookup *lookup, const cvd_tuner *tuner)
         }
     }
     lookup->in_doubt =
-        lookup->trouble == CVD_CACHE_LOCKED || lookup->trouble > tuner->trouble_of_rules;
+        lookup->trouble == CVD_CACHE_LOCKED || lookup->trouble > tuner->usual_trouble;
 }
 
 /* The pins and bans that were read earlier stay in force while their cache cannot be read. */
@@ -31,13 +31,13 @@ static cvd_status read_rules(cvd_lookup *lookup, cvd_tuner *tuner, cvd_error *er
     lookup->trouble = CVD_CACHE_READABLE;
     const cvd_status status = cvd_store_load_rules(&fresh, err);
     note_trouble(lookup, tuner);
-    if (status != CVD_OK || lookup->trouble > tuner->trouble_of_rules) {
+    if (status != CVD_OK || lookup->trouble > tuner->usual_trouble) {
         cvd_rules_free(&fresh.rules);
         return status;
     }
     cvd_rules_free(&tuner->store.rules);
     tuner->store.rules = fresh.rules;
-    tuner->trouble_of_rules = lookup->trouble;
+    tuner->usual_trouble = lookup->trouble;
     return CVD_OK;
 }
 
@@ -93,6 +93,8 @@ cvd_status cvd_lookup_run(cvd_lookup *out, cvd_tuner *tuner, const cvd_tuning_jo
             cvd_log_info("waiting up to %g s for the lock on %s", wait_s, out->path);
         poll(NULL, 0, POLL_MS);
     }
+    if (!job->reloading) /* damage may show only past the rules, and is no news to a later reload */
+        tuner->usual_trouble = out->trouble;
     tuner->gave_up_ns = out->trouble == CVD_CACHE_LOCKED ? cvd_awake_ns() : 0;
     return CVD_OK;
 }

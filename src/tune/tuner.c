@@ -18,7 +18,7 @@ cvd_status cvd_tuner_open(cvd_tuner **out, cvd_device *device, const cvd_tuner_o
                                .cache_count = options->cache_count,
                                .renews = options->renews};
     tuner->all_stored = true;
-    tuner->trouble_of_rules = CVD_CACHE_LOCKED; /* none were read, so any reading is better */
+    tuner->usual_trouble = CVD_CACHE_LOCKED; /* nothing was read yet, so no reading is worse */
     pthread_mutex_init(&tuner->at_work, NULL);
     pthread_mutex_init(&tuner->board.lock, NULL);
 
