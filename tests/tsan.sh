@@ -15,7 +15,8 @@ cmake --build build-tsan --parallel "$(nproc)" --target convd fake_gpu >/dev/nul
 wanted='test_queue and not too_large or own_answers or under_load and not 200_shutdowns'
 wanted+=' or stalled_upload or own_counts or unloads or dead_device_fails or several_gpus'
 wanted+=' or slow_upload or metrics_port or nobody_reads or compresses or tensors_travel'
-wanted+=' or test_stalled_clients or test_backlog or test_shared_memory'
+wanted+=' or give_up or test_shared_memory or result_whose_caller or wait_to_be_written'
+wanted+=' or so_many_loads or larger_than_the_limit and gzip'
 wanted+=' or two_copies or tried_again or abandons or a_pause'
 CONVD_TEST_BINARY=build-tsan/convd TSAN_OPTIONS=atexit_sleep_ms=0 "${PYTHON:-.venv/bin/python}" \
     -m pytest -q tests/e2e/test_{queue,faults,reload,extensions,life_cycle}.py \

@@ -8,7 +8,6 @@ enum {
     CVD_MAX_NUMBER_BYTES = 128,
     CVD_BODY_BYTES_PER_ELEMENT = 64,     /* a double's digits, on an indented line of their own */
     CVD_MAX_DISCARDED_BYTES = 256 << 20, /* of a refused body, read so that the reply arrives */
-    CVD_MAX_TRANSFER_MEMORY_BYTES = 1 << 30,
     CVD_MAX_COMPRESSED_BYTES = 1 << 30,
     CVD_MAX_FILES_BYTES = 64 << 20, /* of the image and .npy files in one request */
     CVD_MAX_BASE64_BYTES = CVD_MAX_FILES_BYTES / 2 * 3, /* with escapes and line ends */
