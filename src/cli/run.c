@@ -173,7 +173,7 @@ static cvd_status save_outputs(const job *j, cvd_error *err)
     const char *folder = j->settings->output;
     if (mkdir(folder, ACCESSPERMS) != 0 && errno != EEXIST)
         return cvd_fail(err, CVD_EIO, "cannot make the folder %s: %s", folder, strerror(errno));
-    for (int i = 0; i < j->model->graph->output_count; i++)
+    for (int i = 0; i < cvd_served_output_count(j->model->graph); i++)
         CVD_TRY(save_output(j, i, err));
     return CVD_OK;
 }
@@ -225,7 +225,7 @@ static cvd_status print_summary(const job *j, cvd_error *err)
         {"min", "min", CVD_CELL_EXPONENT, 3},   {"mean", "mean", CVD_CELL_EXPONENT, 3},
         {"max", "max", CVD_CELL_EXPONENT, 3},   {0}};
     cJSON *rows = cJSON_CreateArray();
-    for (int output = 0; output < j->model->graph->output_count; output++) {
+    for (int output = 0; output < cvd_served_output_count(j->model->graph); output++) {
         const cvd_shape shape = output_shape(j, output);
         const int64_t count = cvd_shape_elements(&shape);
         double least = NAN, most = NAN, total = 0;

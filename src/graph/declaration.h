@@ -14,5 +14,6 @@ typedef struct {
     bool one_row; /* metadata shows 1 for the batch axis, which the file leaves open */
     bool half;    /* FP16 in place of FP32 */
     cvd_image_format format;
-    int position; /* in the configuration's list, from 1; 0 if it is not listed */
+    int file_position; /* among the file's outputs, from 0, if hiding some has reordered them */
+    int position;      /* in the configuration's list, from 1; 0 if it is not listed */
 } cvd_declaration;

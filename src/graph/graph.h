@@ -66,10 +66,16 @@ typedef struct {
     cvd_layer *layers; /* each comes after the layers that it reads */
     cvd_port *inputs, *outputs;
     int tensor_count, layer_count, input_count, output_count;
+    int hidden_output_count; /* the last outputs, which a configuration keeps from callers */
     /* Every tensor's dims[0] is CVD_BATCH and rows are independent. Otherwise all shapes are fixed,
      * and one whole set of inputs is called a row. */
     bool batched;
 } cvd_graph;
+
+static inline int cvd_served_output_count(const cvd_graph *graph)
+{
+    return graph->output_count - graph->hidden_output_count;
+}
 
 /* The layer behind a tensor that has one reader, or CVD_NO_LAYER. */
 static inline int cvd_private_producer(const cvd_graph *graph, int tensor)

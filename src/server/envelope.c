@@ -52,10 +52,10 @@ static cvd_status read_output(const cvd_envelope *envelope, const cvd_spec_reade
 static void want_all_outputs(cvd_envelope *envelope, const cvd_graph *graph, bool binary)
 {
     int order[CVD_MAX_PORTS];
-    cvd_ports_in_order(graph->outputs, graph->output_count, order);
-    for (int i = 0; i < graph->output_count; i++)
+    cvd_ports_in_order(graph->outputs, cvd_served_output_count(graph), order);
+    for (int i = 0; i < cvd_served_output_count(graph); i++)
         envelope->outputs[i] = (cvd_wanted_output){.port = order[i], .binary = binary};
-    envelope->output_count = graph->output_count;
+    envelope->output_count = cvd_served_output_count(graph);
 }
 
 static cvd_status read_outputs(cvd_envelope *envelope, const cvd_spec_reader *reader,
@@ -73,7 +73,7 @@ static cvd_status read_outputs(cvd_envelope *envelope, const cvd_spec_reader *re
     for (const cJSON *tensor = list->child; tensor; tensor = tensor->next) {
         cvd_wanted_output *output = &envelope->outputs[envelope->output_count++];
         output->binary = cJSON_IsTrue(binary);
-        CVD_TRY(cvd_spec_find_port(tensor, "output", graph->outputs, graph->output_count,
+        CVD_TRY(cvd_spec_find_port(tensor, "output", graph->outputs, cvd_served_output_count(graph),
                                    &output->port, err));
         if (read_output(envelope, reader, tensor, output, err))
             return cvd_wrap(err, "output \"%s\"", graph->outputs[output->port].name);
@@ -157,7 +157,8 @@ static cvd_status allocate_lists(cvd_envelope *envelope, const cvd_model *model,
     const cvd_graph *graph = model->graph;
     envelope->model = model;
     envelope->inputs = calloc((size_t)graph->input_count + 1, sizeof *envelope->inputs);
-    envelope->outputs = calloc((size_t)graph->output_count + 1, sizeof *envelope->outputs);
+    envelope->outputs =
+        calloc((size_t)cvd_served_output_count(graph) + 1, sizeof *envelope->outputs);
     if (!envelope->inputs || !envelope->outputs)
         return cvd_fail(err, CVD_ENOMEM, "out of host memory");
     return CVD_OK;

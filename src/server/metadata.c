@@ -60,7 +60,7 @@ void cvd_encode_model_metadata(cvd_text *out, const cvd_served_model *served,
                     served->version);
     put_port_metadata(out, info->model, graph->inputs, graph->input_count);
     put(out, "],\"outputs\":[");
-    put_port_metadata(out, info->model, graph->outputs, graph->output_count);
+    put_port_metadata(out, info->model, graph->outputs, cvd_served_output_count(graph));
     put(out, "]}");
 }
 
@@ -109,7 +109,7 @@ void cvd_encode_model_config(cvd_text *out, const cvd_served_model *served,
     put(out, ",\"input\":[");
     put_port_config(out, info->model, graph->inputs, graph->input_count);
     put(out, "],\"output\":[");
-    put_port_config(out, info->model, graph->outputs, graph->output_count);
+    put_port_config(out, info->model, graph->outputs, cvd_served_output_count(graph));
     put(out, "]");
     if (graph->batched && cvd_model_shows_batch(info->model))
         cvd_text_printf(out, ",\"dynamic_batching\":{\"max_queue_delay_microseconds\":%" PRId64 "}",

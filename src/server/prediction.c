@@ -214,7 +214,8 @@ cvd_status cvd_prediction_finish(cvd_prediction *p, cvd_error *err)
                             "input \"%s\" has a batch of %" PRId64 ", expected %" PRId64,
                             input->name, p->items[i], rows * items_per_row(input));
     }
-    p->envelope.outputs = calloc((size_t)graph->output_count, sizeof *p->envelope.outputs);
+    p->envelope.outputs =
+        calloc((size_t)cvd_served_output_count(graph), sizeof *p->envelope.outputs);
     if (!p->envelope.outputs)
         return out_of_memory(err);
     if (p->top == CVD_DEFAULT_TOP)
@@ -222,8 +223,8 @@ cvd_status cvd_prediction_finish(cvd_prediction *p, cvd_error *err)
     p->top = cvd_min(p->top, cvd_class_count(graph));
     p->envelope.model = p->model;
     p->envelope.rows = (int)rows;
-    p->envelope.output_count = graph->output_count;
-    for (int i = 0; i < graph->output_count; i++)
+    p->envelope.output_count = cvd_served_output_count(graph);
+    for (int i = 0; i < cvd_served_output_count(graph); i++)
         p->envelope.outputs[i] = (cvd_wanted_output){.port = i, .classes = p->top};
     return CVD_OK;
 }

@@ -52,8 +52,12 @@ cvd_status cvd_plan_key_describe(cvd_plan_key *key, cvd_error *err)
             append_source(&text, graph, graph->layers[i].inputs[j]);
     }
     cvd_text_printf(&text, "\noutputs");
+    int outputs[CVD_MAX_PORTS] = {0}; /* in the file's order */
     for (int i = 0; i < graph->output_count; i++)
-        append_source(&text, graph, graph->outputs[i].tensor);
+        outputs[graph->hidden_output_count ? graph->outputs[i].declared.file_position : i] =
+            graph->outputs[i].tensor;
+    for (int i = 0; i < graph->output_count; i++)
+        append_source(&text, graph, outputs[i]);
 
     uint64_t hash;
     CVD_TRY(hash_and_free(&text, &hash, err));

@@ -215,6 +215,16 @@ def test_only_the_listed_outputs_are_served_and_in_their_order(server):
     assert server.call("POST", infer_path("listed"), *hidden).status == 400
 
 
+def test_hiding_an_output_keeps_the_files_tuned_plans(convd, tmp_path):
+    folder = save(tmp_path / "m", two_heads(), 'output { name: "t2_0" }')
+    options = "--cache", tmp_path / "c.db", "--max-batch", 1
+    convd.run("tune", folder / "1" / "model.onnx", *options)
+    report = json.loads(convd.run("cache", "check", folder, "--json", *options).stdout)
+    assert report == json.loads(
+        convd.run("cache", "check", f"m={folder}/1/model.onnx", "--json", *options).stdout
+    )
+
+
 def test_keys_about_speed_are_passed_over_with_a_warning(server):
     assert (
         "tuned/config.pbtxt: ignoring response_cache, dynamic_batching.priority_levels, "

@@ -1,7 +1,6 @@
 #include "formats/triton/signature.h"
 
 #include "formats/labels.h"
-#include "graph/passes.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -118,18 +117,20 @@ static cvd_status declare_ports(cvd_port *ports, int count, const cvd_triton_con
     return CVD_OK;
 }
 
-/* No route can then return them, and the layers that only they needed do not run. */
-static cvd_status drop_unlisted_outputs(cvd_graph *graph, cvd_error *err)
+/* The hidden outputs are still computed, so that the graph stays the one for which its plans and
+ * scales were stored. */
+static void hide_unlisted_outputs(cvd_graph *graph)
 {
-    int kept = 0;
+    int served = 0;
     for (int i = 0; i < graph->output_count; i++) {
-        if (graph->outputs[i].declared.position > 0)
-            graph->outputs[kept++] = graph->outputs[i];
-        else
-            free(graph->outputs[i].name);
+        cvd_port port = graph->outputs[i];
+        port.declared.file_position = i;
+        const int place = port.declared.position > 0 ? served++ : i;
+        memmove(&graph->outputs[place + 1], &graph->outputs[place],
+                (size_t)(i - place) * sizeof port);
+        graph->outputs[place] = port;
     }
-    graph->output_count = kept;
-    return cvd_pass_sweep(graph, err);
+    graph->hidden_output_count = graph->output_count - served;
 }
 
 static cvd_status load_labels(cvd_model *model, const cvd_triton_tensor *output, const char *folder,
@@ -150,7 +151,7 @@ static cvd_status load_labels(cvd_model *model, const cvd_triton_tensor *output,
  * on every port. */
 static bool has_batch_of_one(const cvd_graph *graph)
 {
-    for (int i = 0; i < graph->input_count + graph->output_count; i++) {
+    for (int i = 0; i < graph->input_count + cvd_served_output_count(graph); i++) {
         const cvd_shape *shape = cvd_port_shape(
             i < graph->input_count ? &graph->inputs[i] : &graph->outputs[i - graph->input_count]);
         if (shape->rank == 0 || shape->dims[0] != 1)
@@ -166,7 +167,7 @@ cvd_status cvd_triton_apply_signature(cvd_model *model, const cvd_triton_config 
     CVD_TRY(declare_ports(graph->inputs, graph->input_count, config, true, err));
     CVD_TRY(declare_ports(graph->outputs, graph->output_count, config, false, err));
     if (config->outputs.count > 0 && config->outputs.count < graph->output_count)
-        CVD_TRY(drop_unlisted_outputs(graph, err));
+        hide_unlisted_outputs(graph);
     if (config->unbatched)
         model->batch_axis = CVD_BATCH_AXIS_HIDDEN;
     else if (config->max_batch > 0 && has_batch_of_one(graph))
