@@ -187,16 +187,14 @@ static bool has_shape(const cvd_model_settings *model, const char *input)
     return false;
 }
 
-/* A model's file may leave its height and width open and the configuration fix them. Without a
- * max_batch_size the sizes start with the first axis. Where that is 1 or open it is left to the
- * file, so that requests can still share a batch. */
+/* A layer list takes the configuration's sizes as it would take --input-shape. */
 static cvd_status add_input_shape(cvd_model_settings *model, const cvd_triton_tensor *input,
-                                  bool has_first_axis, cvd_settings *texts, cvd_error *err)
+                                  cvd_settings *texts, cvd_error *err)
 {
     const cvd_shape *shape = &input->file_dims;
     cvd_text sizes = {0};
     bool fixed = model->input_shapes.count < CVD_MAX_LIST && !has_shape(model, input->name);
-    for (int axis = has_first_axis && shape->dims[0] <= 1; axis < shape->rank; axis++) {
+    for (int axis = 0; axis < shape->rank; axis++) {
         fixed &= shape->dims[axis] >= 0;
         cvd_text_printf(&sizes, "%s%" PRId64, sizes.length ? "x" : "", shape->dims[axis]);
     }
@@ -221,20 +219,19 @@ static cvd_status add_parameters(cvd_model_settings *model, const cvd_triton_con
     return status;
 }
 
-/* Only an ONNX file is sure to let --input-shape leave its first axis out. */
 static cvd_status fill_settings(cvd_model_settings *model, const cvd_triton_config *config,
                                 bool is_onnx, cvd_settings *texts, cvd_error *err)
 {
     if (!model->max_batch && config->max_batch > CVD_MAX_BATCH)
-        return cvd_fail(err, CVD_EINVAL, "max_batch_size is %d, expected 0 to %d",
-                        config->max_batch, CVD_MAX_BATCH);
+        cvd_log_warning("%s/" CVD_TRITON_CONFIG_NAME
+                        ": max_batch_size is %d, so the limit of %d is taken",
+                        model->folder, config->max_batch, CVD_MAX_BATCH);
     if (!model->max_batch)
-        model->max_batch = config->max_batch;
+        model->max_batch = (int)cvd_min(config->max_batch, CVD_MAX_BATCH);
     if (model->max_batch_delay_ns == CVD_NO_DELAY_GIVEN)
         model->max_batch_delay_ns = (int64_t)config->max_delay_us * 1000;
-    for (int i = 0; (config->max_batch > 0 || is_onnx) && i < config->inputs.count; i++)
-        CVD_TRY(
-            add_input_shape(model, &config->inputs.items[i], config->max_batch == 0, texts, err));
+    for (int i = 0; config->max_batch > 0 && !is_onnx && i < config->inputs.count; i++)
+        CVD_TRY(add_input_shape(model, &config->inputs.items[i], texts, err));
     return model->parameters ? CVD_OK : add_parameters(model, config, texts, err);
 }
 

@@ -39,13 +39,21 @@ cvd_status cvd_open_device(cvd_device **out, cvd_device_spec spec, int threads, 
 
 static cvd_status load_file(cvd_model **out, const cvd_model_settings *wanted, cvd_error *err)
 {
+    cvd_triton_config config = {0};
     const cvd_load_options options = {.name = wanted->name,
+                                      .config = wanted->folder ? &config : NULL,
                                       .weights_path = wanted->weights,
                                       .labels_path = wanted->labels,
                                       .preprocessing = wanted->preprocessing,
                                       .input_shapes = wanted->input_shapes.items,
                                       .input_shape_count = wanted->input_shapes.count};
-    CVD_TRY(cvd_model_load(out, wanted->path, &options, err));
+    cvd_status status = wanted->triton_config
+                            ? cvd_triton_config_parse(&config, wanted->triton_config, err)
+                            : CVD_OK;
+    if (status == CVD_OK)
+        status = cvd_model_load(out, wanted->path, &options, err);
+    cvd_triton_config_free(&config);
+    CVD_TRY(status);
     cvd_model *model = *out;
     do {
         model->version = wanted->version;

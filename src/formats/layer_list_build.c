@@ -48,6 +48,7 @@ static cvd_status read_scale(cvd_preprocessing *rule, const cJSON *input, double
     const cJSON *given = cvd_json_find(input, "scale");
     const bool has_others = cvd_json_find(input, "mean") || cvd_json_find(input, "std");
     if (!cJSON_IsString(given) || strcmp(given->valuestring, "unknown") != 0) {
+        rule->scale_given = given != NULL;
         rule->range = given || has_others ? CVD_RANGE_GIVEN : CVD_RANGE_DEFAULT;
         return cvd_json_get_number(input, "scale", scale, err);
     }
@@ -159,6 +160,7 @@ static cvd_status fold_statistics(cvd_layer *layer, const stored_layer *stored, 
                                   size_t channels, float *scratch, cvd_error *err)
 {
     float *mean = scratch, *variance = scratch + channels;
+    layer->normalised = true;
     CVD_TRY(cvd_safetensors_read(stored->mean, mean, err));
     CVD_TRY(cvd_safetensors_read(stored->variance, variance, err));
     for (size_t c = 0; c < channels; c++) {

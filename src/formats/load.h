@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/preprocessing_settings.h"
+#include "formats/triton/config.h"
 #include "graph/model.h"
 
 typedef struct {
@@ -12,6 +13,8 @@ typedef struct {
      * Several for one input give a list of models. */
     const char *const *input_shapes;
     size_t input_shape_count;
+    /* NULL unless the model is a folder's. It sizes the ONNX inputs that input_shapes leave out. */
+    const cvd_triton_config *config;
     cvd_preprocessing_texts preprocessing; /* laid over the file's */
 } cvd_load_options;
 

@@ -175,6 +175,31 @@ static void set_device_rule(cvd_port *port, const cvd_shape *tensor, bool by_cha
     }
 }
 
+static void reverse_colours(double values[CVD_COLOURS])
+{
+    const double first = values[0];
+    values[0] = values[CVD_COLOURS - 1];
+    values[CVD_COLOURS - 1] = first;
+}
+
+/* Refuses an option's mean or std that is far beyond every pixel under a scale that nobody chose.
+ */
+static cvd_status check_units(const cvd_preprocessing *rule, const cvd_preprocessing_texts *options,
+                              cvd_error *err)
+{
+    const double brightest = rule->scale * UINT8_MAX;
+    for (int c = 0; c < CVD_COLOURS; c++) {
+        const bool by_mean = options->mean && fabs(rule->mean[c]) > 2 * brightest;
+        if (by_mean || (options->std && rule->std[c] > 2 * brightest))
+            return cvd_fail(err, CVD_EINVAL,
+                            "the %s is %g, but pixels are scaled to at most %g first; if it is "
+                            "in pixel values from 0 to 255, add --scale 1",
+                            by_mean ? "mean" : "std", by_mean ? rule->mean[c] : rule->std[c],
+                            brightest);
+    }
+    return CVD_OK;
+}
+
 /* frame is NULL for an input that is no picture, whose channels are all treated alike. */
 static cvd_status set_values(const cvd_graph *graph, cvd_port *port, const cvd_frame *frame,
                              const cvd_preprocessing_texts *preset,
@@ -188,6 +213,15 @@ static cvd_status set_values(const cvd_graph *graph, cvd_port *port, const cvd_f
         return CVD_OK;
     if (parse_values(&port->preprocessing, &values, frame ? frame->channels : 1, err))
         return preset->preset ? cvd_wrap(err, "with --preprocess %s", preset->preset) : err->status;
+    if (!values.scale && !port->preprocessing.scale_given)
+        CVD_TRY(check_units(&port->preprocessing, options, err));
+    /* A preset's numbers belong to colours, while an option's are in the network's order. */
+    const bool reordered = preset->channel_order && options->channel_order &&
+                           strcasecmp(preset->channel_order, options->channel_order) != 0;
+    if (reordered && !options->mean)
+        reverse_colours(port->preprocessing.mean);
+    if (reordered && !options->std)
+        reverse_colours(port->preprocessing.std);
     set_device_rule(port, &graph->tensors[port->tensor].shape, frame && !frame->channels_last);
     port->preprocessing.range = CVD_RANGE_GIVEN;
     port->preprocessing.given = true;

@@ -3,6 +3,7 @@
 #include "base/arith.h"
 #include "formats/npy.h"
 #include "formats/sniff.h"
+#include "graph/model.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -283,10 +284,47 @@ static cvd_status take_items(cvd_sample *out, const target *to, const cvd_shape 
     return CVD_OK;
 }
 
+/* Whether the array has the shape that a configuration tells callers in place of the input's. */
+static bool has_declared_shape(const cvd_npy *array, const cvd_port *port)
+{
+    cvd_shape wanted = *cvd_port_shape(port);
+    const cvd_shape given = with_first_axis(*array, wanted.rank).shape;
+    for (int axis = 0; axis < wanted.rank; axis++)
+        if (wanted.dims[axis] == CVD_BATCH)
+            wanted.dims[axis] = cvd_max(given.dims[axis], 1);
+    return port->declared.reshaped && cvd_shape_equal(&given, &wanted);
+}
+
+/* A reshape keeps the row-major order, which need not be the file's, so the elements are copied. */
+static cvd_status take_reshaped(cvd_sample *out, const target *to, const cvd_shape *tensor,
+                                const cvd_npy *array, cvd_error *err)
+{
+    const int64_t count = cvd_shape_elements(&array->shape), bytes = array->element_bytes;
+    uint8_t *data = calloc((size_t)count, (size_t)bytes);
+    if (!data)
+        return cvd_fail(err, CVD_ENOMEM, "out of host memory for the input");
+    for (int64_t i = 0; i < count; i++)
+        memcpy(data + i * bytes, array->data + offset_of(array, i) * bytes, (size_t)bytes);
+    cvd_npy packed = *array;
+    packed.data = data;
+    packed.shape = *to->shape;
+    packed.shape.dims[0] = count / to->item_elements;
+    int64_t stride = 1;
+    for (int axis = packed.shape.rank - 1; axis >= 0; axis--) {
+        packed.strides[axis] = stride;
+        stride *= packed.shape.dims[axis];
+    }
+    const cvd_status status = take_items(out, to, tensor, &packed, err);
+    free(data);
+    return status;
+}
+
 /* Fills the sample, or else the image if the array is a picture that must still be fitted. */
 static cvd_status read_array(cvd_sample *out, cvd_image *image, const target *to,
                              const cvd_shape *tensor, const cvd_npy *array, cvd_error *err)
 {
+    if (has_declared_shape(array, to->port))
+        return take_reshaped(out, to, tensor, array, err);
     cvd_npy arranged;
     if (arrange(&arranged, array, to))
         return take_items(out, to, tensor, &arranged, err);
@@ -295,7 +333,8 @@ static cvd_status read_array(cvd_sample *out, cvd_image *image, const target *to
         return copy_picture(image, &arranged, err);
     }
     return cvd_fail(err, CVD_EINVAL, "the array's shape is %s, expected %s%s",
-                    cvd_shape_format(&array->shape).text, cvd_shape_format(to->shape).text,
+                    cvd_shape_format(&array->shape).text,
+                    cvd_shape_format(cvd_port_shape(to->port)).text,
                     to->is_picture ? ", or one uint8 picture of any size" : "");
 }
 

@@ -61,6 +61,7 @@ cvd_status cvd_graph_copy(cvd_graph **out, const cvd_graph *graph, cvd_error *er
         copy->layer_count = graph->layer_count;
         copy->input_count = graph->input_count;
         copy->output_count = graph->output_count;
+        copy->batch_was_open = graph->batch_was_open;
         copy->hidden_output_count = graph->hidden_output_count;
         for (int l = 0; l < graph->layer_count; l++)
             own_layer(graph, &copy->layers[l], &failed);

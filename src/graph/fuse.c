@@ -64,6 +64,7 @@ static cvd_status fuse_scale(cvd_graph *graph, cvd_layer *scale, cvd_error *err)
             return cvd_fail(err, CVD_EINVAL,
                             "layer %s: it scales channel %zu of %s past the largest fp32 number",
                             scale->name, k, host->name);
+    host->normalised |= scale->normalised;
     absorb(graph, host, scale);
     return CVD_OK;
 }

@@ -30,6 +30,7 @@ typedef struct {
      * codes times their filter's scale. */
     float *weight_scales;
     char *fp16_reason;
+    bool normalised; /* it ends in a batch norm, which tells what its numbers mean and no more */
 } cvd_layer;
 
 /* Frees what the layer owns and zeroes it. */
@@ -70,6 +71,7 @@ typedef struct {
     /* Every tensor's dims[0] is CVD_BATCH and rows are independent. Otherwise all shapes are fixed,
      * and one whole set of inputs is called a row. */
     bool batched;
+    bool batch_was_open; /* in its file, but is fixed at 1 because rows might meet */
 } cvd_graph;
 
 static inline int cvd_served_output_count(const cvd_graph *graph)

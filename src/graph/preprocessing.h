@@ -40,6 +40,7 @@ enum { CVD_COLOURS = 3 };
 
 typedef struct {
     bool given;          /* some field comes from a setting, and not from the defaults */
+    bool scale_given;    /* by the model's file */
     bool channels_first; /* a mean or std was given along the second axis */
     bool channels_last;  /* a configuration says so, whatever the second axis could be */
     cvd_resize resize;

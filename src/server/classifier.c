@@ -31,8 +31,9 @@ bool cvd_is_classifier(const cvd_model *model)
     const int64_t classes = cvd_class_count(model->graph);
     if (classes == 0)
         return false;
+    const cvd_score_kind kind = kind_of(model->graph);
     return model->output_labels[0].count > 0 || model->labels.count == classes ||
-           kind_of(model->graph) != CVD_SCORES_UNKNOWN;
+           (kind != CVD_SCORES_UNKNOWN && kind != CVD_SCORES_SCALED_SIGMOID);
 }
 
 /* The sum of scores of which none is negative; NaN for any others. */
@@ -46,20 +47,18 @@ static double positive_total(const float *scores, int64_t count)
 
 /* What the scores must be divided by to be probabilities, or 0 if they need a softmax. Logits may
  * sum to 1 by chance, so the values decide only where the graph does not. */
-static double find_divisor(const cvd_graph *graph, const float *scores, int64_t count,
-                           double highest)
+static double find_divisor(const cvd_graph *graph, const float *scores, int64_t count)
 {
     const double bf16_slack = 0.01;
     const cvd_score_kind kind = kind_of(graph);
     if (kind == CVD_SCORES_LOGITS)
         return 0;
-    if (kind == CVD_SCORES_SOFTMAX)
+    if (kind == CVD_SCORES_SOFTMAX || kind == CVD_SCORES_SIGMOID ||
+        kind == CVD_SCORES_SCALED_SIGMOID)
         return 1;
     const double total = positive_total(scores, count);
     if (kind == CVD_SCORES_SCALED_SOFTMAX && total > 0)
         return total;
-    if (kind == CVD_SCORES_SIGMOID && total >= 0 && highest < 1 + bf16_slack)
-        return 1;
     return fabs(total - 1) < bf16_slack;
 }
 
@@ -71,7 +70,7 @@ bool cvd_guess_classes(const cvd_model *model, const float *scores, cvd_guess *b
         return false;
     cvd_classify(scores, count, ranked, wanted);
     const double highest = ranked[0].score;
-    const double divisor = find_divisor(model->graph, scores, count, highest);
+    const double divisor = find_divisor(model->graph, scores, count);
     const bool needs_softmax = divisor == 0;
     double total = 0;
     for (int64_t i = 0; needs_softmax && i < count; i++)

@@ -45,6 +45,11 @@ def places(g, x):
     return g.conv(g.Reshape(x, [-1, 1, 2, 3]), 1, COUNT, size=1)
 
 
+def batch_norm(g, x):
+    ones = np.ones(COUNT, np.float32)
+    return g.BatchNormalization(x, g.normal(COUNT), g.normal(COUNT), g.normal(COUNT), ones)
+
+
 # Each has its head, and what makes probabilities of its output; None if it is no classifier.
 HEADS = {
     "linear": (linear, softmax),
@@ -78,6 +83,14 @@ HEADS = {
     "ensemble": (lambda g, x: g.Add(g.Softmax(x), g.Softmax(linear(g, x))), lambda y: y / 2),
     "percent": (lambda g, x: g.Mul(g.Softmax(x), 100.0), lambda y: y / 100),
     "pooled": (lambda g, x: pooled(g, places(g, x)), None),
+    "hard_sigmoid": (lambda g, x: g.HardSigmoid(x), same),
+    "spelt_sigmoid": (lambda g, x: g.Reciprocal(g.Add(g.Exp(g.Neg(x)), 1.0)), same),
+    "odds": (lambda g, x: g.Div(y := g.Exp(x), g.Add(y, 1.0)), same),
+    "norm_first": (lambda g, x: linear(g, batch_norm(g, linear(g, x))), softmax),
+    "batch_norm": (lambda g, x: batch_norm(g, linear(g, x)), None),
+    "map": (lambda g, x: g.Flatten(places(g, x)), None),
+    "box": (lambda g, x: g.Mul(g.Sigmoid(x), 224.0), None),
+    "quantised_box": (lambda g, x: pair(g, g.Mul(g.Sigmoid(x), 224.0), 0.9, np.uint8(0)), None),
     "relu": (lambda g, x: g.Relu(linear(g, x)), None),
     "quantised_relu": (lambda g, x: pair(g, linear(g, x), 0.1, np.uint8(0)), None),
     "tanh": (lambda g, x: g.Tanh(linear(g, x)), None),
@@ -110,7 +123,10 @@ def test_only_classes_get_probabilities(server, head):
     reply, meaning = predict(server, head, npy(X)).json(), HEADS[head][1]
     assert ("predictions" in reply, "outputs" in reply) == (bool(meaning), not meaning)
     if not meaning:
-        reply, meaning = predict(server, head, npy(X), "?top=5").json(), softmax
+        reply, meaning = (
+            predict(server, head, npy(X), "?top=5").json(),
+            same if "box" in head else softmax,
+        )
     expected = np.sort(meaning(scores.ravel()))[::-1][:5]
     got = [guess["probability"] for guess in reply["predictions"][0]]
     assert got == pytest.approx(expected, rel=1e-3)

@@ -249,9 +249,35 @@ def test_the_default_is_warned_of_and_reported(convd, tmp_path):
         np.testing.assert_array_equal(seen(server, "pixels", PNG), PIXELS)
 
 
+@pytest.mark.parametrize(
+    ("options", "mean", "std"),
+    [
+        (["imagenet", "--channel-order", "bgr"], [0.406, 0.456, 0.485], [0.225, 0.224, 0.229]),
+        (
+            ["imagenet", "--channel-order", "bgr", "--mean", "0,1,2"],
+            [0, 1, 2],
+            [0.225, 0.224, 0.229],
+        ),
+        (["caffe", "--channel-order", "rgb"], [123, 117, 104], [1, 1, 1]),
+        (["caffe", "--channel-order", "BGR"], [104, 117, 123], [1, 1, 1]),
+    ],
+)
+def test_a_presets_numbers_follow_their_colours(convd, tmp_path, options, mean, std):
+    model = write_onnx_mirror(tmp_path / "m.onnx", [1, 3, HEIGHT, WIDTH])
+    (tmp_path / "x.png").write_bytes(PNG)
+    done = convd.run("run", model, tmp_path / "x.png", "--json", *QUICKLY, "--preprocess", *options)
+    (used,) = json.loads(done.stdout)["preprocessing"]
+    assert used["mean"] + used["std"] == pytest.approx(mean + std)
+
+
 def test_a_newcomers_slips_are_named(convd, tmp_path):
     model = write_onnx_mirror(tmp_path / "m.onnx", [1, 3, HEIGHT, WIDTH])
-    with convd.serve(model, *QUICKLY, "--mean", "123.7,116.3,103.5") as server:
+    for slip in ("--mean", "0,116.3,103.5"), ("--std", 58):
+        assert "add --scale 1" in convd.run("explain", model, *slip, status=1).stderr
+        convd.run("explain", model, *QUICKLY, *slip, "--scale", 1)
+    with convd.serve(
+        model, *QUICKLY, "--preprocess", "unit", "--mean", "123.7,116.3,103.5"
+    ) as server:
         assert "a mean in pixel values needs --scale 1" in server.log
         for body in b"cat.png", PNG.replace(b"\n", b"").replace(b"\r", b""):
             assert "--data-binary @FILE" in predict(server, "m", body).json()["error"]

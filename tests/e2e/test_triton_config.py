@@ -55,6 +55,8 @@ MODELS = {
     "pair": (relu("N", 2), f"input {{ {X} dims: 4 reshape {{ shape: [2, 2] }} }}"),
     "unbatched": (relu("N", 3), f"max_batch_size: 0 input {{ {X} dims: [-1, 3] }}"),
     "single": (relu("N", 3), f"input {{ {X} dims: [1, 3] }} output {{ {Y} dims: [1, 3] }}"),
+    "completed": (relu("N", 1, "W"), f"input {{ {X} dims: [1, 3] }} output {{ {Y} dims: [1, 3] }}"),
+    "huge": (relu("N", 2), "max_batch_size: 8192"),
     "fixed": (relu(1, 3), "max_batch_size: 1"),
     "stated": (relu("N", 3, 5, 3), f"max_batch_size: 2 input {{ {X} format: FORMAT_NHWC }}"),
     "last": (relu("N", 4, 5, 3), ""),
@@ -225,6 +227,42 @@ def test_hiding_an_output_keeps_the_files_tuned_plans(convd, tmp_path):
     )
 
 
+def test_sizes_without_the_batch_axis_make_a_batched_model(server):
+    assert describe(server, "completed")[1]["max_batch_size"] > 0
+    assert classes(server, "completed", count(2, 1, 3), 2) == ([2, 2], ["2:2", "1:1"] * 2)
+
+
+def test_too_large_a_batch_is_cut_to_the_limit(server):
+    assert describe(server, "huge")[1]["max_batch_size"] == 4096
+    assert "max_batch_size is 8192, so the limit of 4096 is taken" in server.log
+
+
+@pytest.mark.parametrize("x", [count(12), np.asfortranarray(count(2, 12)), count(2, 3, 2, 2)])
+def test_an_array_file_may_have_the_shape_that_callers_see(server, x):
+    file = io.BytesIO()
+    np.save(file, x)
+    (y,) = decode(server.call("POST", "/v2/models/flat/predict?top=0", file.getvalue())).values()
+    assert y.ravel().tolist() == x.reshape(-1, 4).max(axis=1).tolist()
+
+
+@pytest.mark.parametrize(
+    ("start", "dims", "offer"),
+    [
+        ("max_batch_size: 4", "[3, 48, -1]", "[3, 48, 224]"),
+        ("max_batch_size: 0", "[-1, 3, 48, -1]", "[-1, 3, 48, 224]"),
+        ("", "[]", "[3, 224, 224]"),
+    ],
+)
+def test_a_folder_is_offered_dims_that_keep_its_fixed_sizes(convd, tmp_path, start, dims, offer):
+    folder = save(tmp_path / "m", pool("N", 3, "H", "W"), f"{start} input {{ {X} dims: {dims} }}")
+    error, line = convd.run("explain", folder, status=1).stderr, f"input {{ {X} dims: {offer} }}"
+    assert line in error
+    assert "--input-shape" not in error
+    convd.run("explain", folder, *QUICK, "--input-shape", "3x8x8")
+    (folder / "config.pbtxt").write_text(f"{start} {line}")
+    convd.run("explain", folder, *QUICK)
+
+
 def test_keys_about_speed_are_passed_over_with_a_warning(server):
     assert (
         "tuned/config.pbtxt: ignoring response_cache, dynamic_batching.priority_levels, "
@@ -256,6 +294,8 @@ def test_keys_about_speed_are_passed_over_with_a_warning(server):
         (f"output {{ {Y} dims: 5 reshape {{ shape: [1, 6] }} }}", "as many elements"),
         (f"output {{ {Y} dims: 6 reshape {{ shape: [-1, 6] }} }}", "as many open sizes"),
         (f"input {{ {X} dims: [1, 1, 1, 1, 1, 1, 1, 1, 6] }}", "more than 8 sizes"),
+        (f"max_batch_size: 0 input {{ {X} dims: 6 }}", "write dims: [-1, 6]"),
+        (f"max_batch_size: 2 output {{ {Y} dims: [1, 6] }}", "write dims: [6]"),
         ("version_polcy { all {} }", "did you mean version_policy?"),
         ("version_policy { specific { version: 1 } }", "key version_policy.specific.version;"),
         ("version_policy { specific { versions: [] } }", "names no version"),

@@ -284,7 +284,7 @@ static void complain_of_open_sizes(importer *im)
     const cvd_onnx_inputs inputs = im->inputs; /* each trial writes over the importer's */
     const bool searches = im->complaints.count == 0;
     cvd_text offer = {0};
-    cvd_onnx_offer_sizes(&offer, &inputs, searches ? try_shapes : NULL, im);
+    cvd_onnx_offer_sizes(&offer, &inputs, im->options->config, searches ? try_shapes : NULL, im);
     if (searches)
         end_attempt(im);
     const bool is_long = offer.length > MOST_OFFER_BYTES;
@@ -292,7 +292,7 @@ static void complain_of_open_sizes(importer *im)
         cvd_log_error("%s", offer.data);
     cvd_complain(&im->complaints, "", "%s",
                  is_long || offer.failed
-                     ? "the model leaves sizes open; give --input-shape as the log above shows"
+                     ? "the model leaves sizes open; give them as the log above shows"
                      : offer.data);
     cvd_text_free(&offer);
 }
@@ -331,6 +331,7 @@ cvd_status cvd_onnx_load(cvd_graph **out, uint64_t *version, const char *path,
         status = cvd_graph_separate_names(im->builder.graph, err);
     if (status == CVD_OK) {
         *out = im->builder.graph;
+        (*out)->batch_was_open = im->batching == BATCH_OF_ONE;
         im->builder.graph = NULL;
     }
     end_attempt(im);

@@ -31,11 +31,13 @@ static cvd_status read_input(cvd_onnx_inputs *out, const Onnx__Port *port, cvd_e
 }
 
 /* The sizes leave the first axis out, unless there are as many as the input has axes. */
-static cvd_status apply_option(cvd_onnx_inputs *inputs, const char *option, cvd_error *err)
+static cvd_status apply_option(cvd_onnx_inputs *inputs, const char *option, bool *given,
+                               cvd_error *err)
 {
     int input;
     cvd_shape sizes;
     CVD_TRY(cvd_input_shape_parse(option, inputs->names, inputs->count, &input, &sizes, err));
+    given[input] = true;
     cvd_shape *shape = &inputs->shapes[input];
     if (shape->rank == CVD_UNKNOWN_RANK)
         *shape = (cvd_shape){sizes.rank + 1, {CVD_BATCH}};
@@ -46,6 +48,30 @@ static cvd_status apply_option(cvd_onnx_inputs *inputs, const char *option, cvd_
     for (int axis = skipped; axis < shape->rank; axis++) {
         const int64_t size = sizes.dims[axis - skipped];
         if (size < 1)
+            return cvd_fail(err, CVD_EINVAL, "every size must be at least 1");
+        if (shape->dims[axis] > 0 && shape->dims[axis] != size)
+            return cvd_fail(err, CVD_EINVAL, "axis %d is already fixed at %" PRId64, axis,
+                            shape->dims[axis]);
+        shape->dims[axis] = size;
+    }
+    return CVD_OK;
+}
+
+/* A first size of 1 leaves an open batch open, so that requests can still share one. Sizes of the
+ * wrong rank are left for the check of the whole configuration, which says what to write. */
+static cvd_status apply_config(cvd_shape *shape, const cvd_shape *sizes, bool batched,
+                               cvd_error *err)
+{
+    if (shape->rank == CVD_UNKNOWN_RANK)
+        *shape = (cvd_shape){sizes->rank + batched, {CVD_BATCH}};
+    const int skipped = shape->rank - sizes->rank;
+    if (skipped != 1 && (skipped != 0 || batched))
+        return CVD_OK;
+    for (int axis = skipped; axis < shape->rank; axis++) {
+        const int64_t size = sizes->dims[axis - skipped];
+        if (size < 0 || (axis == 0 && size == 1))
+            continue;
+        if (size == 0)
             return cvd_fail(err, CVD_EINVAL, "every size must be at least 1");
         if (shape->dims[axis] > 0 && shape->dims[axis] != size)
             return cvd_fail(err, CVD_EINVAL, "axis %d is already fixed at %" PRId64, axis,
@@ -78,10 +104,17 @@ cvd_status cvd_onnx_inputs_read(cvd_onnx_inputs *out, const Onnx__Graph *graph,
     const bool all_read = complaints->count == 0;
     if (all_read && (out->count == 0 || graph->n_output == 0))
         return cvd_fail(err, CVD_EINVAL, "the model has no %s", out->count ? "output" : "input");
+    bool given[CVD_MAX_PORTS] = {0};
     for (size_t i = 0; out->count > 0 && i < options->input_shape_count; i++)
-        if (apply_option(out, options->input_shapes[i], err) && all_read)
+        if (apply_option(out, options->input_shapes[i], given, err) && all_read)
             return cvd_wrap(err, "--input-shape %s", options->input_shapes[i]);
-    for (int i = 0; i < out->count; i++)
+    for (int i = 0; i < out->count; i++) {
+        const cvd_triton_tensor *stated = cvd_triton_sized_input(options->config, out->names[i]);
+        if (stated && !given[i] &&
+            apply_config(&out->shapes[i], &stated->file_dims, options->config->max_batch > 0, err))
+            return cvd_wrap(err, "input \"%.80s\" is %s in " CVD_TRITON_CONFIG_NAME, stated->name,
+                            cvd_shape_format(&stated->file_dims).text);
         out->lacks_sizes[i] = lacks_sizes(&out->shapes[i]);
+    }
     return CVD_OK;
 }

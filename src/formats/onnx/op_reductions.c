@@ -112,8 +112,11 @@ static cvd_array *lower_batch_norm(const cvd_onnx_node *node)
     cvd_array *gain =
         cvd_build_binary(b, CVD_FN_DIV, per_channel(node, 1, x), apply(b, CVD_FN_SQRT, variance));
     cvd_array *shift = cvd_build_binary(b, CVD_FN_MUL, per_channel(node, 3, x), gain);
-    return cvd_build_affine(b, x, gain,
-                            cvd_build_binary(b, CVD_FN_SUB, per_channel(node, 2, x), shift));
+    cvd_array *y = cvd_build_affine(
+        b, x, gain, cvd_build_binary(b, CVD_FN_SUB, per_channel(node, 2, x), shift));
+    if (y && !cvd_array_is_constant(y) && b->graph->tensors[y->tensor].producer != CVD_NO_LAYER)
+        b->graph->layers[b->graph->tensors[y->tensor].producer].normalised = true;
+    return y;
 }
 
 static cvd_array *lower_instance_norm(const cvd_onnx_node *node)

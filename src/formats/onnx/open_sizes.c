@@ -181,16 +181,57 @@ static void put_option(cvd_text *out, const char *name, const cvd_shape *shape)
     cvd_text_printf(out, "%s%s", shape->rank == CVD_UNKNOWN_RANK ? "=?" : "", quote);
 }
 
-void cvd_onnx_offer_sizes(cvd_text *out, const cvd_onnx_inputs *inputs, cvd_size_test *test,
-                          void *context)
+/* Whether the configuration's sizes for an input start with its first axis. */
+static bool has_first_axis(const cvd_triton_config *config, const cvd_triton_tensor *stated,
+                           const cvd_shape *declared)
+{
+    if (config->states_max_batch)
+        return config->max_batch == 0;
+    return declared->rank == CVD_UNKNOWN_RANK || declared->dims[0] != CVD_BATCH ||
+           (stated && stated->file_dims.rank == declared->rank);
+}
+
+/* Puts an input as config.pbtxt has it. */
+static void put_input(cvd_text *out, const cvd_triton_config *config, const char *name,
+                      const cvd_shape *declared, const cvd_shape *shape)
+{
+    const cvd_triton_tensor *stated = cvd_triton_sized_input(config, name);
+    const bool reshaped = stated && stated->reshaped;
+    const int first = !has_first_axis(config, stated, declared);
+    cvd_text_printf(out, " input { name: \"");
+    for (; *name; name++)
+        cvd_text_printf(out, "%s%c", strchr("\"\\", *name) ? "\\" : "", *name);
+    cvd_text_printf(out, "\" %s: [", reshaped ? "reshape { shape" : "dims");
+    for (int axis = first; axis < shape->rank; axis++) {
+        cvd_text_printf(out, "%s", axis > first ? ", " : "");
+        if (shape->dims[axis] == CVD_OPEN_SIZE)
+            cvd_text_printf(out, "?");
+        else
+            cvd_text_printf(out, "%" PRId64, shape->dims[axis]);
+    }
+    cvd_text_printf(out, "%s]%s }", shape->rank == CVD_UNKNOWN_RANK ? "?" : "",
+                    reshaped ? " }" : "");
+}
+
+void cvd_onnx_offer_sizes(cvd_text *out, const cvd_onnx_inputs *inputs,
+                          const cvd_triton_config *config, cvd_size_test *test, void *context)
 {
     search s = {.inputs = inputs, .test = test, .context = context, .layout = layouts};
     lay_out(inputs, layouts, s.best);
     const bool found = !test || find_sizes(&s);
-    cvd_text_printf(out, "the model leaves sizes open%s",
-                    found ? "; choose them, as in:"
-                          : ", and no common ones fit it; put those that it was made for in:");
-    for (int i = 0; i < inputs->count; i++)
-        if (inputs->lacks_sizes[i])
-            put_option(out, inputs->names[i], found ? &s.best[i] : &inputs->shapes[i]);
+    const char *where = config ? " in its " CVD_TRITON_CONFIG_NAME : "";
+    if (found)
+        cvd_text_printf(out, "the model leaves sizes open; choose them%s, as in:", where);
+    else
+        cvd_text_printf(out,
+                        "the model leaves sizes open, and no common ones fit it; put those that it "
+                        "was made for%s%s in:",
+                        where, config ? ", as" : "");
+    for (int i = 0; i < inputs->count; i++) {
+        const cvd_shape *shape = found ? &s.best[i] : &inputs->shapes[i];
+        if (inputs->lacks_sizes[i] && config)
+            put_input(out, config, inputs->names[i], &inputs->shapes[i], shape);
+        else if (inputs->lacks_sizes[i])
+            put_option(out, inputs->names[i], shape);
+    }
 }

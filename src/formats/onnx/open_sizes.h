@@ -19,6 +19,7 @@ typedef struct {
 typedef cvd_size_trial cvd_size_test(void *context, const cvd_shape *shapes);
 
 /* Appends the complaint about the inputs that lack sizes. Without a test, as for a model that is
- * refused anyway, it offers common sizes. */
-void cvd_onnx_offer_sizes(cvd_text *out, const cvd_onnx_inputs *inputs, cvd_size_test *test,
-                          void *context);
+ * refused anyway, it offers common sizes. With a configuration it offers what to write there, since
+ * an option would reach a repository's other models too. */
+void cvd_onnx_offer_sizes(cvd_text *out, const cvd_onnx_inputs *inputs,
+                          const cvd_triton_config *config, cvd_size_test *test, void *context);

@@ -169,7 +169,7 @@ static cvd_status check_version_policy(const cvd_triton_config *config, cvd_erro
  * the file, as convd does. */
 static bool is_unbatched(const cvd_triton_config *config)
 {
-    bool stated = cvd_json_find(config->tree, "max_batch_size") != NULL;
+    bool stated = config->states_max_batch;
     for (int i = 0; i < config->inputs.count; i++)
         stated |= config->inputs.items[i].dims.rank > 0;
     for (int i = 0; i < config->outputs.count; i++)
@@ -189,6 +189,7 @@ cvd_status cvd_triton_config_parse(cvd_triton_config *out, const char *text, cvd
                        &out->max_delay_us, err));
     CVD_TRY(read_tensors(out, "input", &out->inputs, err));
     CVD_TRY(read_tensors(out, "output", &out->outputs, err));
+    out->states_max_batch = cvd_json_find(out->tree, "max_batch_size") != NULL;
     out->unbatched = is_unbatched(out);
     return CVD_OK;
 }
@@ -200,6 +201,16 @@ void cvd_triton_config_free(cvd_triton_config *config)
     free(config->outputs.items);
     cvd_text_free(&config->ignored);
     *config = (cvd_triton_config){0};
+}
+
+const cvd_triton_tensor *cvd_triton_sized_input(const cvd_triton_config *config, const char *name)
+{
+    for (int i = 0; config && i < config->inputs.count; i++) {
+        const cvd_triton_tensor *input = &config->inputs.items[i];
+        if (strcmp(input->name, name) == 0 && input->file_dims.rank > 0)
+            return input;
+    }
+    return NULL;
 }
 
 const cJSON *cvd_triton_specific_versions(const cvd_triton_config *config)

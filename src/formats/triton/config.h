@@ -33,7 +33,8 @@ typedef struct {
     bool is_foreign;       /* an ensemble, or for a backend that runs code of the model's own */
 
     int max_batch;
-    bool unbatched; /* it says that callers see no batch axis */
+    bool states_max_batch;
+    bool unbatched; /* callers see no batch axis, unless its sizes turn out to leave that out */
     int max_delay_us;
     cvd_triton_tensors inputs, outputs;
     cvd_text ignored; /* the keys that are passed over, as a list to show */
@@ -43,6 +44,9 @@ typedef struct {
  * failure too. */
 cvd_status cvd_triton_config_parse(cvd_triton_config *out, const char *text, cvd_error *err);
 void cvd_triton_config_free(cvd_triton_config *config);
+
+/* NULL unless the configuration gives sizes for that input. Accepts a NULL configuration. */
+const cvd_triton_tensor *cvd_triton_sized_input(const cvd_triton_config *config, const char *name);
 
 /* The versions of a `specific` policy, as the members of a message; NULL under any other policy. */
 const cJSON *cvd_triton_specific_versions(const cvd_triton_config *config);

@@ -2,6 +2,7 @@
 
 #include "formats/labels.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -89,10 +90,32 @@ static void declare_format(cvd_port *port, const cvd_triton_tensor *tensor)
         port->preprocessing.channels_last = true;
 }
 
+static cvd_status check_rank(const cvd_port *port, const cvd_triton_config *config,
+                             const cvd_triton_tensor *tensor, cvd_error *err)
+{
+    const int first = config->max_batch > 0;
+    if (tensor->dims.rank + first > CVD_MAX_RANK)
+        return cvd_fail(err, CVD_EINVAL, "dims has more than %d sizes", CVD_MAX_RANK - first);
+    if (tensor->reshaped || tensor->dims.rank == 0 || tensor->dims.rank + first == port->shape.rank)
+        return CVD_OK;
+    cvd_text sizes = {0};
+    for (int axis = first; axis < port->shape.rank; axis++)
+        cvd_text_printf(&sizes, "%s%" PRId64, axis > first ? ", " : "",
+                        port->shape.dims[axis] == CVD_BATCH ? OPEN_SIZE : port->shape.dims[axis]);
+    cvd_error_set(
+        err, CVD_EINVAL, "dims has %d sizes %s, but the model's file has %s; write dims: [%s]%s",
+        tensor->dims.rank, first ? "after the batch axis" : "and no batch axis before them",
+        cvd_shape_format(&port->shape).text, sizes.data ? sizes.data : "1",
+        sizes.data ? "" : " reshape { shape: [] }");
+    cvd_text_free(&sizes);
+    return CVD_EINVAL;
+}
+
 static cvd_status declare_port(cvd_port *port, bool is_input, const cvd_triton_config *config,
                                const cvd_triton_tensor *tensor, cvd_error *err)
 {
     CVD_TRY(declare_type(port, is_input, tensor->data_type, err));
+    CVD_TRY(check_rank(port, config, tensor, err));
     if (tensor->reshaped)
         CVD_TRY(declare_shape(port, config, tensor, err));
     else
@@ -160,10 +183,38 @@ static bool has_batch_of_one(const cvd_graph *graph)
     return true;
 }
 
-cvd_status cvd_triton_apply_signature(cvd_model *model, const cvd_triton_config *config,
+/* Whether some tensor's sizes are the file's less its open batch axis. */
+static bool omits_batch(const cvd_graph *graph, const cvd_port *ports, int count,
+                        const cvd_triton_tensors *tensors)
+{
+    for (const cvd_port *port = ports; port < ports + count; port++)
+        for (int i = 0; i < tensors->count; i++) {
+            const cvd_triton_tensor *tensor = &tensors->items[i];
+            if (strcmp(tensor->name, port->name) == 0 && tensor->dims.rank > 0 &&
+                tensor->file_dims.rank + 1 == port->shape.rank)
+                return graph->batched || graph->batch_was_open;
+        }
+    return false;
+}
+
+/* Triton completes such a configuration with a max_batch_size. Only its sign matters here. The
+ * result borrows from the original. */
+static cvd_triton_config complete(cvd_triton_config config, const cvd_graph *graph)
+{
+    if (!config.states_max_batch &&
+        (omits_batch(graph, graph->inputs, graph->input_count, &config.inputs) ||
+         omits_batch(graph, graph->outputs, graph->output_count, &config.outputs))) {
+        config.max_batch = 1;
+        config.unbatched = false;
+    }
+    return config;
+}
+
+cvd_status cvd_triton_apply_signature(cvd_model *model, const cvd_triton_config *written,
                                       const char *label_folder, cvd_error *err)
 {
     cvd_graph *graph = model->graph;
+    const cvd_triton_config completed = complete(*written, graph), *config = &completed;
     CVD_TRY(declare_ports(graph->inputs, graph->input_count, config, true, err));
     CVD_TRY(declare_ports(graph->outputs, graph->output_count, config, false, err));
     if (config->outputs.count > 0 && config->outputs.count < graph->output_count)
