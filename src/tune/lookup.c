@@ -29,7 +29,7 @@ static cvd_status read_rules(cvd_lookup *lookup, cvd_tuner *tuner, cvd_error *er
     fresh.rules = (cvd_rules){0};
     note_trouble(&(cvd_lookup){0}, tuner); /* forgets what earlier reads met */
     lookup->trouble = CVD_CACHE_READABLE;
-    const cvd_status status = cvd_store_load_rules(&fresh, err);
+    const cvd_status status = cvd_store_load_rules(&fresh, &tuner->store.rules, err);
     note_trouble(lookup, tuner);
     if (status != CVD_OK || lookup->trouble > tuner->usual_trouble) {
         cvd_rules_free(&fresh.rules);
@@ -93,9 +93,16 @@ cvd_status cvd_lookup_run(cvd_lookup *out, cvd_tuner *tuner, const cvd_tuning_jo
             cvd_log_info("waiting up to %g s for the lock on %s", wait_s, out->path);
         poll(NULL, 0, POLL_MS);
     }
+    const bool locked = out->trouble == CVD_CACHE_LOCKED;
+    tuner->gave_up_ns = locked ? cvd_awake_ns() : 0;
+    /* Only a reload can go by rules that were read before, and only if they ever were. */
+    if (locked && (!job->reloading || tuner->usual_trouble == CVD_CACHE_LOCKED))
+        return cvd_fail(err, CVD_EBUSY,
+                        "the tuning cache %s is still locked by another process after %g s, so its "
+                        "pins, bans and plans cannot be read; try again when it is free",
+                        out->path, wait_s);
     if (!job->reloading) /* damage may show only past the rules, and is no news to a later reload */
         tuner->usual_trouble = out->trouble;
-    tuner->gave_up_ns = out->trouble == CVD_CACHE_LOCKED ? cvd_awake_ns() : 0;
     return CVD_OK;
 }
 

@@ -8,22 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool cvd_rules_add(cvd_rules *rules, bool is_pin, const char *problem_key, const char *algorithm,
-                   const char *config)
+static bool add(cvd_rules *rules, cvd_rule rule)
 {
-    cvd_rule rule = {.is_pin = is_pin,
-                     .for_all_problems = !*problem_key,
-                     .problem = cvd_hash_text(CVD_HASH_START, problem_key)};
-    snprintf(rule.name.algorithm, sizeof rule.name.algorithm, "%s", algorithm);
-    snprintf(rule.name.config, sizeof rule.name.config, "%s", config);
-    const uint64_t id = cvd_hash_text(
-        cvd_hash_text(cvd_hash_text(rule.problem, is_pin ? "pin" : "ban"), algorithm), config);
-    snprintf(rule.id, sizeof rule.id, "%016" PRIx64, id);
-
     for (int i = 0; i < rules->count; i++) {
         const cvd_rule *other = &rules->items[i];
         if (strcmp(other->id, rule.id) == 0 ||
-            (is_pin && other->is_pin && other->problem == rule.problem))
+            (rule.is_pin && other->is_pin && other->problem == rule.problem))
             return true;
     }
     cvd_rule *grown = reallocarray(rules->items, (size_t)rules->count + 1, sizeof *grown);
@@ -31,6 +21,29 @@ bool cvd_rules_add(cvd_rules *rules, bool is_pin, const char *problem_key, const
         return false;
     rules->items = grown;
     grown[rules->count++] = rule;
+    return true;
+}
+
+bool cvd_rules_add(cvd_rules *rules, size_t cache, bool is_pin, const char *problem_key,
+                   const char *algorithm, const char *config)
+{
+    cvd_rule rule = {.is_pin = is_pin,
+                     .cache = cache,
+                     .for_all_problems = !*problem_key,
+                     .problem = cvd_hash_text(CVD_HASH_START, problem_key)};
+    snprintf(rule.name.algorithm, sizeof rule.name.algorithm, "%s", algorithm);
+    snprintf(rule.name.config, sizeof rule.name.config, "%s", config);
+    const uint64_t id = cvd_hash_text(
+        cvd_hash_text(cvd_hash_text(rule.problem, is_pin ? "pin" : "ban"), algorithm), config);
+    snprintf(rule.id, sizeof rule.id, "%016" PRIx64, id);
+    return add(rules, rule);
+}
+
+bool cvd_rules_carry_over(cvd_rules *rules, const cvd_rules *earlier, size_t cache)
+{
+    for (int i = 0; i < earlier->count; i++)
+        if (earlier->items[i].cache == cache && !add(rules, earlier->items[i]))
+            return false;
     return true;
 }
 

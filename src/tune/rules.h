@@ -9,6 +9,7 @@ typedef struct {
     uint64_t problem;        /* the hash of its key */
     cvd_candidate_name name; /* without a revision; an empty config stands for all of them */
     char id[17];             /* a hash of all that, as plans record it */
+    size_t cache;            /* the index of the one that it was read from */
 } cvd_rule;
 
 /* One device's rules, with at most one pin for a problem. Starts zeroed. */
@@ -20,8 +21,10 @@ struct cvd_rules {
 
 /* An empty problem_key stands for all problems. A problem's first pin counts. False if memory ran
  * out. */
-bool cvd_rules_add(cvd_rules *rules, bool is_pin, const char *problem_key, const char *algorithm,
-                   const char *config);
+bool cvd_rules_add(cvd_rules *rules, size_t cache, bool is_pin, const char *problem_key,
+                   const char *algorithm, const char *config);
+/* Adds those of the earlier rules that came from this cache. False if memory ran out. */
+bool cvd_rules_carry_over(cvd_rules *rules, const cvd_rules *earlier, size_t cache);
 void cvd_rules_free(cvd_rules *rules);
 
 /* Whether the name, whose config may be empty, stands for the candidate. */

@@ -89,11 +89,10 @@ static cvd_status survey(tuning *t, cvd_schedule *out, cvd_error *err)
 {
     CVD_TRY(cvd_lookup_run(&t->lookup, t->tuner, t->job, out, t->drafts, err));
     const bool frozen = t->job->mode == CVD_TUNING_FROZEN;
-    const bool locked = t->lookup.trouble == CVD_CACHE_LOCKED;
     for (int i = 0; i < t->job->batch_count; i++) {
         if (!t->drafts[i].groups)
             CVD_TRY(count_plan_hits(t->tuner, &out[i], err));
-        else if (t->job->reloading ? t->lookup.in_doubt : frozen && locked)
+        else if (t->job->reloading && t->lookup.in_doubt)
             return cvd_lookup_refuse(&t->lookup, err);
         else
             find_misses(t, &t->drafts[i]);

@@ -11,7 +11,7 @@ struct cvd_tuner {
     cvd_contests *problems;
     cvd_memo *memos;
     cvd_cache_trouble usual_trouble; /* what the caches gave when the rules were last taken */
-    int64_t gave_up_ns;              /* when the last job went on without a locked cache, or 0 */
+    int64_t gave_up_ns;              /* when the last job gave up on a locked cache, or 0 */
     _Atomic uint64_t races, cache_hits, provisional_plans;
     atomic_bool all_stored;
     pthread_mutex_t at_work; /* held while scheduling, and by standings.c to read the caches */

@@ -15,7 +15,8 @@ typedef struct {
     int64_t next_commit_ns; /* before then, results are queued */
 } cvd_store;
 
-cvd_status cvd_store_load_rules(cvd_store *store, cvd_error *err);
+/* A cache that is gone or empty has undone nothing, so its part of the earlier rules is kept. */
+cvd_status cvd_store_load_rules(cvd_store *store, const cvd_rules *earlier, cvd_error *err);
 
 /* Notes what this version of convd offers on the device, for tune/record.h, unless a cache says so
  * already. False if none does afterwards. */

@@ -4,9 +4,17 @@
 #include "base/version.h"
 #include "tune/schema.h"
 
+typedef struct {
+    cvd_store *store;
+    size_t cache;
+    bool opened;
+} rules_reading;
+
 static bool read_rules(cvd_sql *sql, void *context)
 {
-    cvd_store *store = context;
+    rules_reading *reading = context;
+    cvd_store *store = reading->store;
+    reading->opened = true;
     const cvd_sql_value device[] = {CVD_SQL_TEXT(store->device->key)};
     sqlite3_stmt *query =
         cvd_sql_query(sql,
@@ -16,18 +24,22 @@ static bool read_rules(cvd_sql *sql, void *context)
     bool found = false;
     for (; cvd_sql_next_row(sql, query); found = true)
         store->rules.incomplete |=
-            !cvd_rules_add(&store->rules, sqlite3_column_int(query, 0), cvd_sql_text(query, 1),
-                           cvd_sql_text(query, 2), cvd_sql_text(query, 3));
+            !cvd_rules_add(&store->rules, reading->cache, sqlite3_column_int(query, 0),
+                           cvd_sql_text(query, 1), cvd_sql_text(query, 2), cvd_sql_text(query, 3));
     sqlite3_finalize(query);
     return found;
 }
 
-cvd_status cvd_store_load_rules(cvd_store *store, cvd_error *err)
+cvd_status cvd_store_load_rules(cvd_store *store, const cvd_rules *earlier, cvd_error *err)
 {
     cvd_rules_free(&store->rules);
-    for (size_t i = store->cache_count; i-- > 0;)
-        if (!cvd_cache_read(store->caches[i], read_rules, store))
-            cvd_cache_salvage(store->caches[i], read_rules, store);
+    for (size_t i = store->cache_count; i-- > 0;) {
+        rules_reading reading = {.store = store, .cache = i};
+        if (!cvd_cache_read(store->caches[i], read_rules, &reading))
+            cvd_cache_salvage(store->caches[i], read_rules, &reading);
+        if (!reading.opened)
+            store->rules.incomplete |= !cvd_rules_carry_over(&store->rules, earlier, i);
+    }
     if (store->rules.incomplete)
         return cvd_fail(err, CVD_ENOMEM, "read pins and bans: out of host memory");
     return CVD_OK;

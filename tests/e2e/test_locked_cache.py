@@ -1,5 +1,6 @@
 """Starts and reloads while the tuning cache cannot be read."""
 
+import re
 import shutil
 import sqlite3
 from contextlib import closing, contextmanager
@@ -8,6 +9,16 @@ import pytest
 from harness import query
 from networks import Network, assert_close, conv, layer, port
 from wire import infer
+
+losses = pytest.mark.parametrize(
+    "replacement", [None, b"", b"not a database" * 100], ids=["gone", "emptied", "ruined"]
+)
+
+
+def lose(cache, replacement):
+    cache.unlink()
+    if replacement is not None:
+        cache.write_bytes(replacement)
 
 
 def save(folder, name, filters):
@@ -57,7 +68,7 @@ def test_a_reload_under_a_lock_keeps_its_plan_or_its_model(convd, tmp_path, cach
         assert_close(infer(server, "grown", inputs)["y"], network.evaluate(inputs)["y"])
 
 
-@pytest.mark.parametrize("replacement", [None, b"not a database" * 100], ids=["gone", "ruined"])
+@losses
 def test_a_reload_keeps_a_plan_that_the_cache_has_lost(
     convd, tmp_path, cache, options, replacement
 ):
@@ -65,14 +76,15 @@ def test_a_reload_keeps_a_plan_that_the_cache_has_lost(
     convd.run("tune", path, *options)
     with convd.serve(path, *options) as server:
         before = plans(server)
-        cache.unlink()
-        if replacement:
-            cache.write_bytes(replacement)
+        lose(cache, replacement)
         assert server.reload() == 0
         assert plans(server) == before
 
 
-def test_a_ban_beats_the_plan_in_use_and_outlasts_its_cache(convd, tmp_path, cache, options):
+@losses
+def test_a_ban_beats_the_plan_in_use_and_outlasts_its_cache(
+    convd, tmp_path, cache, options, replacement
+):
     _, path = save(tmp_path, "net", 2)
     convd.run("tune", path, *options)
     with convd.serve(path, *options) as server:
@@ -82,10 +94,31 @@ def test_a_ban_beats_the_plan_in_use_and_outlasts_its_cache(convd, tmp_path, cac
         assert server.reload() == 0
         after = plans(server)["net"][0]
         assert after != before
-        cache.unlink()
-        cache.write_bytes(b"not a database" * 100)
+        lose(cache, replacement)
         assert server.reload() == 0
         assert plans(server)["net"][0] == after
+
+
+@pytest.mark.parametrize("written", [True, False], ids=["written", "only read"])
+def test_a_new_architecture_obeys_the_bans_of_a_cache_that_is_gone(
+    convd, tmp_path, cache, options, written
+):
+    def algorithms():
+        return set(re.findall(r'algorithm="(\w+)"', server.get("/metrics").body.decode()))
+
+    _, path = save(tmp_path, "net", 3)
+    options += ["--tuning", "heuristic", *([] if written else ["--cache", tmp_path / "own.db"])]
+    with convd.serve(path, *options) as server:
+        (favourite,) = algorithms() - {"global_pool"}
+        convd.run("cache", "ban", favourite, "--cache", cache)
+        save(tmp_path, "net", 2)
+        assert server.reload() == 0
+        cache.unlink()
+        save(tmp_path, "net", 3)
+        for _ in range(2):
+            assert server.reload() == 0
+            assert favourite not in algorithms()
+        assert server.get("/v2/models/net").json()["outputs"][0]["shape"][1] == 3
 
 
 def test_a_start_waits_for_the_lock(convd, tmp_path, cache, options):

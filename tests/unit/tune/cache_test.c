@@ -300,12 +300,31 @@ START_TEST(a_read_only_folder_is_read)
 }
 END_TEST
 
-START_TEST(a_locked_cache_costs_a_warning)
+START_TEST(a_cache_that_stays_locked_fails_a_start_in_every_mode)
 {
     tune_to(&small, "quick");
     sqlite3 *holder;
     ck_assert_int_eq(sqlite3_open(CACHE, &holder), SQLITE_OK);
     ck_assert_int_eq(sqlite3_exec(holder, "BEGIN EXCLUSIVE", NULL, NULL, NULL), SQLITE_OK);
+    const cvd_tuning_mode modes[] = {CVD_TUNING_RACE, CVD_TUNING_HEURISTIC, CVD_TUNING_FROZEN};
+    setup how = small;
+    how.wait_s = 0.05;
+    for (size_t i = 0; i < sizeof modes / sizeof *modes; i++) {
+        how.mode = modes[i];
+        const outcome run = tune(&how);
+        ck_assert_int_eq(run.status, CVD_EBUSY);
+        assert_contains(run.err.text, CACHE " is still locked");
+    }
+    sqlite3_close(holder);
+}
+END_TEST
+
+START_TEST(a_write_lock_costs_a_warning)
+{
+    tune_to(&small, "quick");
+    sqlite3 *holder;
+    ck_assert_int_eq(sqlite3_open(CACHE, &holder), SQLITE_OK);
+    ck_assert_int_eq(sqlite3_exec(holder, "BEGIN IMMEDIATE", NULL, NULL, NULL), SQLITE_OK);
     setup how = large;
     how.wait_s = 0.05;
     assert_serves_with_one_warning(&how, "locked");
@@ -420,7 +439,8 @@ static void add_tests(TCase *tests)
     tcase_add_test(tests, every_commit_waits_for_the_disk);
     tcase_add_test(tests, damage_found_late_means_that_not_all_is_stored);
     tcase_add_loop_test(tests, a_read_only_folder_is_read, 0, 2);
-    tcase_add_test(tests, a_locked_cache_costs_a_warning);
+    tcase_add_test(tests, a_cache_that_stays_locked_fails_a_start_in_every_mode);
+    tcase_add_test(tests, a_write_lock_costs_a_warning);
     tcase_add_test(tests, a_cache_that_cannot_grow_keeps_what_it_has);
     tcase_add_test(tests, a_killed_writers_transaction_is_undone);
     tcase_add_test(tests, only_the_last_of_several_caches_is_written_and_it_counts_most);
