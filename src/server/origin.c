@@ -177,10 +177,12 @@ cvd_status cvd_origin_check(const cvd_server_options *options, const cvd_listene
 {
     const char *host = request->host;
     *allowed_origin = request->origin ? find_allowed_origin(options, request->origin) : NULL;
-    if (listener->loopback && host && *host && !host_is_allowed(options, listener, host))
+    /* A container's port on 0.0.0.0 may be published on loopback, which only its operator knows. */
+    const bool checks_host = listener->loopback || options->allowed_host_count > 0;
+    if (checks_host && host && *host && !host_is_allowed(options, listener, host))
         return cvd_fail(err, CVD_EINVAL,
-                        "Host is \"%.100s\", but a loopback port answers only to localhost and IP "
-                        "addresses; --allow-host adds a name",
+                        "Host is \"%.100s\", but this port answers only to localhost, IP "
+                        "addresses and the names that --allow-host lists",
                         host);
     if (request->origin && !*allowed_origin && !is_same_origin(request))
         return cvd_fail(err, CVD_EINVAL,

@@ -227,10 +227,10 @@ class Convd:
         assert status is None or done.returncode == status, f"exit {done.returncode}: {done.stderr}"
         return done
 
-    def serve(self, *arguments, ready=True, env=None, before=None):
+    def serve(self, *arguments, ready=True, env=None, before=None, listen="127.0.0.1:0"):
         """Starts a server and waits until it is ready, or only until it listens.
         `before` is called in the new process."""
-        command = [self.binary, "serve", *map(str, arguments), "--listen", "127.0.0.1:0"]
+        command = [self.binary, "serve", *map(str, arguments), "--listen", listen]
         server = Server(command, self.environment(env), before)
         try:
             server.wait_until_listening()

@@ -111,6 +111,15 @@ def test_only_what_is_listed_is_allowed(opened):
     assert status("Host", "a.convd.example") == 403
 
 
+@pytest.mark.parametrize(("options", "foreign"), [([], 200), (["--allow-host", "a.example"], 403)])
+def test_a_port_beyond_loopback_checks_names_once_one_is_listed(convd, options, foreign):
+    with convd.serve(DIGITS, *QUICK, *options, listen="0.0.0.0:0") as server:
+        for host in ("a.example", "localhost:8000", "192.0.2.7:8000", "[2001:db8::7]"):
+            assert server.call("GET", "/v2", None, {"Host": host}).status == 200, host
+        rebound = {"Host": "site.example", "Origin": "http://site.example"}
+        assert server.call("GET", "/v2", None, rebound).status == foreign
+
+
 def test_a_star_allows_any(convd):
     with convd.serve(DIGITS, *QUICK, "--allow-origin", "*", "--allow-host", "*") as server:
         reply = server.call("GET", "/v2", None, {"Origin": "null", "Host": "site.example"})
