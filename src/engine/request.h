@@ -28,8 +28,8 @@ void cvd_request_write(cvd_request *request, int input, size_t offset_bytes, con
 void cvd_request_reverse_colours(cvd_request *request, int input, size_t step);
 
 typedef struct {
-    /* Called once, on one of the instance's threads, maybe before submit returns. It must be quick.
-     */
+    /* Called once, on one of the instance's threads, maybe before submit returns. Until it returns,
+     * that thread delivers and computes nothing, so it may wait only to hold the model back. */
     void (*done)(void *context);
     /* Optional. Asked, on such a thread, before a request that has waited a while is run. */
     bool (*has_left)(void *context);

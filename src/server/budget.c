@@ -1,9 +1,6 @@
 /* Who gets transfer memory when it runs short. docs/api.md states the rules. */
 #include "server/exchange_parts.h"
 
-/* The connections' limit bounds the sum of these. */
-enum { ALWAYS_GRANTED_BYTES = 64 << 10 };
-
 /* All requests that name no model count as one more model. */
 static _Atomic int64_t *model_total(const cvd_exchange *x)
 {
@@ -15,7 +12,7 @@ static bool is_within_reserve(const cvd_exchange *x, int64_t bytes)
     const cvd_service *service = x->service;
     const int64_t reserve_bytes =
         cvd_gate_limit_bytes(service->gate) / 8 / (int64_t)(service->catalog.count + 1);
-    return bytes <= ALWAYS_GRANTED_BYTES ||
+    return bytes <= CVD_ALWAYS_GRANTED_BYTES ||
            *model_total(x) + bytes - x->holding.bytes <= reserve_bytes;
 }
 
@@ -37,6 +34,12 @@ static bool obtain(cvd_exchange *x, int64_t bytes, bool for_encoding)
     return cvd_gate_hold(gate, holding, bytes, for_encoding ? CVD_EXEMPT : CVD_WITHIN_LIMIT);
 }
 
+static void note_holding(cvd_exchange *x, int64_t growth)
+{
+    *model_total(x) += growth;
+    cvd_link_note_memory(x->link, x->holding.bytes);
+}
+
 static bool hold(cvd_exchange *x, int64_t bytes, bool for_encoding)
 {
     const int64_t growth = bytes - x->holding.bytes;
@@ -49,8 +52,7 @@ static bool hold(cvd_exchange *x, int64_t bytes, bool for_encoding)
                       (double)cvd_gate_limit_bytes(x->service->gate) / (1 << 20));
         return false;
     }
-    *model_total(x) += growth;
-    cvd_link_note_memory(x->link, bytes);
+    note_holding(x, growth);
     return true;
 }
 
@@ -64,6 +66,13 @@ bool cvd_budget_hold_for_encoding(cvd_exchange *x, int64_t bytes)
     return hold(x, bytes, true);
 }
 
+void cvd_budget_hold_reply(cvd_exchange *x)
+{
+    const int64_t bytes = (int64_t)x->reply.length, growth = bytes - x->holding.bytes;
+    cvd_gate_hold(x->service->gate, &x->holding, bytes, CVD_PAST_LIMIT);
+    note_holding(x, growth);
+}
+
 /* One model's results leave a part of the memory free for the replies that they become. */
 static bool backlog_takes(cvd_exchange *x, int64_t waiting_bytes, int64_t bytes)
 {
@@ -71,8 +80,9 @@ static bool backlog_takes(cvd_exchange *x, int64_t waiting_bytes, int64_t bytes)
         waiting_bytes + bytes <= cvd_gate_limit_bytes(x->service->gate) / 4 * 3)
         return true;
     cvd_error_set(&x->error, CVD_ENOMEM,
-                  "%.1f MiB of this model's results are waiting to be written (--transfer-memory); "
-                  "binary outputs are written much faster than JSON",
+                  "%.1f MiB of this model's results are waiting to be written (--transfer-memory), "
+                  "so the request was not run; try again. Uncompressed binary outputs are "
+                  "written fastest",
                   (double)waiting_bytes / (1 << 20));
     return false;
 }

@@ -62,9 +62,13 @@ void cvd_exchange_count(cvd_exchange *x);
 enum MHD_Result cvd_exchange_send(cvd_exchange *x);
 
 /* budget.c. Those that give false have set x->error, and leave the refusal to the caller. */
+/* The connections' limit bounds the sum of these. */
+enum { CVD_ALWAYS_GRANTED_BYTES = 64 << 10 };
 /* Changes the exchange's part of the transfer memory. Shrinking always succeeds. */
 bool cvd_budget_hold(cvd_exchange *x, int64_t bytes);
 bool cvd_budget_hold_for_encoding(cvd_exchange *x, int64_t bytes);
+/* The reply exists and its result had room, so what little it adds is counted but never refused. */
+void cvd_budget_hold_reply(cvd_exchange *x);
 /* The backlog is a model's results that wait for a helper. The first says, before a request is run,
  * whether it has room for the result at present. */
 bool cvd_budget_expects_room(cvd_exchange *x);

@@ -2,11 +2,10 @@
  * large one waits for a helper, and counts against the transfer memory meanwhile. */
 #include "server/exchange_parts.h"
 
-#include "base/awake.h"
 #include "base/clock.h"
 #include "base/log.h"
 
-enum { SLOW_LOG_GAP_NS = 100000000, ROOM_POLL_NS = 10000000, ROOM_PATIENCE_S = 5 };
+enum { SLOW_LOG_GAP_NS = 100000000, ROOM_POLL_NS = 10000000 };
 
 static void refuse_result(cvd_exchange *x)
 {
@@ -35,50 +34,69 @@ void cvd_infer_encode(cvd_exchange *x)
     if (x->reply_coding != CVD_IDENTITY &&
         cvd_text_compress(&x->reply, x->reply_coding, cvd_exchange_checkpoint(x), &x->error))
         refuse_result(x);
-    else if (!cvd_budget_hold(x, (int64_t)x->reply.length))
-        cvd_exchange_refuse(x, CVD_NO_MEMORY);
+    else
+        cvd_budget_hold_reply(x);
 }
 
-/* The result is already paid for, and replies that are being written or read soon make room. */
-static cvd_status wait_for_room(cvd_exchange *x)
+static void pause_for_room(void)
 {
-    const int64_t end_ns = cvd_awake_ns() + ROOM_PATIENCE_S * INT64_C(1000000000);
-    for (;;) {
-        CVD_TRY(cvd_inference_check_result_wanted(x->inference, &x->error));
-        if (cvd_budget_hold_for_encoding(x, x->cost.encoding_bytes))
-            return CVD_OK;
-        if (cvd_awake_ns() >= end_ns)
-            return x->error.status;
-        nanosleep(&(struct timespec){.tv_nsec = ROOM_POLL_NS}, NULL);
-    }
+    nanosleep(&(struct timespec){.tv_nsec = ROOM_POLL_NS}, NULL);
+}
+
+static void post(cvd_exchange *x, void (*run)(void *exchange))
+{
+    x->chore = (cvd_chore){.run = run, .context = x};
+    cvd_crew_post_in_lane(x->service->helpers, &x->entry->helper_lane, &x->chore);
+}
+
+static void refuse_and_resume(void *context)
+{
+    cvd_infer_refuse(context);
+    cvd_exchange_resume(context);
 }
 
 static void encode_and_resume(void *context)
 {
     cvd_exchange *x = context;
-    const cvd_status status = wait_for_room(x);
-    cvd_budget_leave_backlog(x);
-    if (status == CVD_OK)
+    if (cvd_inference_check_result_wanted(x->inference, &x->error)) {
+        cvd_budget_leave_backlog(x);
+        refuse_and_resume(x);
+    } else if (cvd_budget_hold_for_encoding(x, x->cost.encoding_bytes)) {
+        cvd_budget_leave_backlog(x);
         cvd_infer_encode(x);
-    else
-        cvd_infer_refuse(x);
-    cvd_exchange_resume(x);
+        cvd_exchange_resume(x);
+    } else {
+        /* It goes to the back, since the memory may belong to a chore that is behind it. */
+        pause_for_room();
+        post(x, encode_and_resume);
+    }
+}
+
+/* The result is already paid for, so it waits for room. That holds up its worker, which therefore
+ * neither copies out the rest of the batch nor computes more. False if it is no longer wanted. */
+static bool wait_for_room(cvd_exchange *x)
+{
+    cvd_inference_note_result(x->inference);
+    while (
+        !(x->cost.slow ? cvd_budget_join_backlog(x) : cvd_budget_hold(x, x->cost.result_bytes))) {
+        if (cvd_inference_check_result_wanted(x->inference, &x->error))
+            return false;
+        pause_for_room();
+    }
+    return true;
 }
 
 void cvd_infer_done(void *exchange)
 {
     cvd_exchange *x = exchange;
-    if (!x->cost.slow || cvd_inference_has_failed(x->inference)) {
+    const bool counts = x->cost.slow || x->cost.result_bytes > CVD_ALWAYS_GRANTED_BYTES;
+    const bool needs_room = counts && !cvd_inference_has_failed(x->inference);
+    if (needs_room && !wait_for_room(x))
+        post(x, refuse_and_resume); /* a worker may not free the request */
+    else if (needs_room && x->cost.slow)
+        post(x, encode_and_resume);
+    else
         cvd_exchange_resume(x);
-    } else if (cvd_budget_join_backlog(x)) {
-        cvd_inference_note_result(x->inference);
-        x->chore = (cvd_chore){.run = encode_and_resume, .context = x};
-        cvd_crew_post_in_lane(x->service->helpers, &x->entry->helper_lane, &x->chore);
-    } else {
-        x->outcome =
-            CVD_NO_MEMORY; /* a worker may not free the request, so cvd_infer_encode does */
-        cvd_exchange_resume(x);
-    }
 }
 
 /* At most ten a second, since under overload every request is slow. */

@@ -30,7 +30,7 @@ struct cvd_inference {
     int64_t body_limit_bytes;
     int bucket, files_begun;
     int64_t waited_ns; /* for a thread to decode it, which counts against the timeout */
-    int64_t result_ns; /* when its result began to wait for a helper */
+    int64_t result_ns; /* when its result began to wait for room or a helper */
     int64_t started_ns, duration_ns, stages_ns[CVD_STAGE_COUNT];
 };
 

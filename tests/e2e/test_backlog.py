@@ -1,6 +1,7 @@
 """Results that wait to be written are bounded, and work that nobody wants any more is dropped."""
 
 import gzip
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from select import select
 
@@ -15,23 +16,24 @@ FILES = 64
 ONE_BATCH = ["--max-batch-delay", "1h", "--io-threads", 1]  # and one helper for each model
 
 
-def enqueue_echoes(server, count):
+def enqueue_echoes(server, count, **parameters):
     sent = []
     for _ in range(count):
-        sent.append(send_echo(server))
+        sent.append(send_echo(server, **parameters))
         wait_until(lambda: server.metrics().total("convd_queue_rows") == len(sent), "it is queued")
     return sent
 
 
-def test_results_past_the_limit_are_refused_and_the_rest_are_whole(convd, tmp_path):
-    options = ["--max-batch", 24, "--transfer-memory", "3MiB", *ONE_BATCH]
+@pytest.mark.parametrize("binary", [False, True], ids=["json", "binary"])
+def test_results_past_the_limit_wait_for_room(convd, tmp_path, binary):
+    options = ["--max-batch", 12, "--transfer-memory", "3MiB", *ONE_BATCH]
     with convd.serve(save_echo(tmp_path), *QUICK, *options) as server:
-        sent = [*enqueue_echoes(server, 23), send_echo(server)]
-        replies = [connection.last_reply() for connection in sent]
-        check_echo(replies[0])
-        refusals = [reply for reply in replies if reply.status != 200]
-        assert len(refusals) == refused(server, "memory") > 0
-        assert all("--transfer-memory" in reply.json()["error"] for reply in refusals)
+        sent = enqueue_echoes(server, 11, binary_data_output=binary)
+        sent.append(send_echo(server, binary_data_output=binary))
+        with ThreadPoolExecutor(len(sent)) as readers:
+            for reply in readers.map(lambda connection: connection.last_reply(), sent):
+                check_echo(reply)
+        assert refused(server, "memory") == 0
         wait_until(lambda: held_mib(server) == 0, "all is freed")
 
 
