@@ -19,7 +19,7 @@ name: "net"
 platform: "onnxruntime_onnx"
 max_batch_size : 3
 input [ { name: "x" data_type: TYPE_FP32 format: FORMAT_NCHW dims: [ 2, 6, 6 ] } ]
-output { name: "y", data_type: TYPE_FP32; dims: [2, 1, 1] label_filename: 'labels.txt' }
+output { name: "y", data_type: TYPE_FP32; dims: 2 label_filename: 'labels.txt' }
 instance_group [ { count: 2 kind: KIND_GPU }, { count: 1 } ]
 dynamic_batching { preferred_batch_size: [ 2 ] max_queue_delay_microseconds: 100 }
 parameters { key: "owner" value: { string_value: "caf\\303\\251 " "\\"team\\"" } }

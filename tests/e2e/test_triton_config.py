@@ -295,7 +295,7 @@ def test_keys_about_speed_are_passed_over_with_a_warning(server):
         (f"output {{ {Y} dims: 6 reshape {{ shape: [-1, 6] }} }}", "as many open sizes"),
         (f"input {{ {X} dims: [1, 1, 1, 1, 1, 1, 1, 1, 6] }}", "more than 8 sizes"),
         (f"max_batch_size: 0 input {{ {X} dims: 6 }}", "write dims: [-1, 6]"),
-        (f"max_batch_size: 2 output {{ {Y} dims: [1, 6] }}", "write dims: [6]"),
+        (f"max_batch_size: 0 output {{ {Y} dims: 6 }}", "write dims: [-1, 6]"),
         ("version_polcy { all {} }", "did you mean version_policy?"),
         ("version_policy { specific { version: 1 } }", "key version_policy.specific.version;"),
         ("version_policy { specific { versions: [] } }", "names no version"),

@@ -90,13 +90,15 @@ static void declare_format(cvd_port *port, const cvd_triton_tensor *tensor)
         port->preprocessing.channels_last = true;
 }
 
-static cvd_status check_rank(const cvd_port *port, const cvd_triton_config *config,
+/* Where the batch axis is beyond doubt, an output's `dims` decide nothing, and may be anything. */
+static cvd_status check_rank(const cvd_port *port, bool is_input, const cvd_triton_config *config,
                              const cvd_triton_tensor *tensor, cvd_error *err)
 {
     const int first = config->max_batch > 0;
     if (tensor->dims.rank + first > CVD_MAX_RANK)
         return cvd_fail(err, CVD_EINVAL, "dims has more than %d sizes", CVD_MAX_RANK - first);
-    if (tensor->reshaped || tensor->dims.rank == 0 || tensor->dims.rank + first == port->shape.rank)
+    if (tensor->reshaped || (first && !is_input) || tensor->dims.rank == 0 ||
+        tensor->dims.rank + first == port->shape.rank)
         return CVD_OK;
     cvd_text sizes = {0};
     for (int axis = first; axis < port->shape.rank; axis++)
@@ -115,7 +117,7 @@ static cvd_status declare_port(cvd_port *port, bool is_input, const cvd_triton_c
                                const cvd_triton_tensor *tensor, cvd_error *err)
 {
     CVD_TRY(declare_type(port, is_input, tensor->data_type, err));
-    CVD_TRY(check_rank(port, config, tensor, err));
+    CVD_TRY(check_rank(port, is_input, config, tensor, err));
     if (tensor->reshaped)
         CVD_TRY(declare_shape(port, config, tensor, err));
     else
