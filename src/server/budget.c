@@ -27,8 +27,7 @@ static bool obtain(cvd_exchange *x, int64_t bytes, bool for_encoding)
     if (bytes > cvd_gate_limit_bytes(gate) / 4 && cvd_gate_hold(gate, holding, bytes, CVD_EXEMPT))
         return true;
     /* What the evicted hold is freed a moment later, by their own threads. */
-    const int64_t shortage_bytes = cvd_gate_shortage_bytes(gate, bytes - holding->bytes);
-    if (cvd_links_free_memory(&x->service->links, x->link, shortage_bytes))
+    if (cvd_links_free_memory(&x->service->links, x->link, gate, bytes - holding->bytes))
         return cvd_gate_hold(gate, holding, bytes, CVD_PAST_LIMIT);
     /* Results leave memory only by being encoded, so one encoder must always be able to go on. */
     return cvd_gate_hold(gate, holding, bytes, for_encoding ? CVD_EXEMPT : CVD_WITHIN_LIMIT);

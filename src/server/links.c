@@ -176,7 +176,8 @@ static bool waits_for_server(const cvd_link *link, int64_t state)
 typedef struct {
     const void *port;
     const cvd_link *spared;
-    int64_t amount;
+    const cvd_gate *gate;
+    int64_t amount; /* of connections, or by which the gate's memory is to grow */
 } shortage;
 
 static int64_t yield_of(const cvd_link *link, const shortage *wanted)
@@ -186,34 +187,47 @@ static int64_t yield_of(const cvd_link *link, const shortage *wanted)
     return link == wanted->spared ? 0 : link->memory_bytes;
 }
 
+/* A link that is cut frees its memory at any moment, on its own thread. So each is counted once,
+ * and the gate is read after them; otherwise what it freed meanwhile would be taken from another.
+ */
 static bool relieve(cvd_links *links, const shortage *wanted)
 {
-    for (;;) {
-        int64_t freed = 0, oldest_state = 0;
+    int64_t missing = 0;
+    for (cvd_link *link = LIST_FIRST(&links->all); link; link = LIST_NEXT(link, entry))
+        if (link->state < 0)
+            missing -= yield_of(link, wanted);
+    missing +=
+        wanted->gate ? cvd_gate_shortage_bytes(wanted->gate, wanted->amount) : wanted->amount;
+    while (missing > 0) {
+        int64_t oldest_state = 0, oldest_yield = 0;
         cvd_link *oldest = NULL;
         for (cvd_link *link = LIST_FIRST(&links->all); link; link = LIST_NEXT(link, entry)) {
             const int64_t state = link->state, yield = yield_of(link, wanted);
-            if (state < 0) {
-                freed += yield;
-            } else if (yield > 0 && has_stalled(links, link, state) &&
-                       (!oldest || link->marked_ns <= oldest->marked_ns)) {
+            if (yield > 0 && has_stalled(links, link, state) &&
+                (!oldest || link->marked_ns <= oldest->marked_ns)) {
                 oldest = link;
                 oldest_state = state;
+                oldest_yield = yield;
             }
         }
-        if (freed >= wanted->amount || !oldest)
-            return freed >= wanted->amount;
+        if (!oldest)
+            return false;
         if (waits_for_server(oldest, oldest_state))
             oldest->marked_ns = links->swept_ns;
         else
             cut(oldest, oldest_state, CVD_LINK_STALLED);
+        if (oldest->state < 0)
+            missing -= oldest_yield;
     }
+    return true;
 }
 
-bool cvd_links_free_memory(cvd_links *links, const cvd_link *spared, int64_t bytes)
+bool cvd_links_free_memory(cvd_links *links, const cvd_link *spared, const cvd_gate *gate,
+                           int64_t growth_bytes)
 {
     pthread_mutex_lock(&links->lock);
-    const bool relieved = relieve(links, &(shortage){.spared = spared, .amount = bytes});
+    const bool relieved =
+        relieve(links, &(shortage){.spared = spared, .gate = gate, .amount = growth_bytes});
     pthread_mutex_unlock(&links->lock);
     return relieved;
 }

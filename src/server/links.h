@@ -3,6 +3,8 @@
  * memory and its connection only until someone else needs them. Safe to use from any thread. */
 #pragma once
 
+#include "server/gate.h"
+
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -41,8 +43,10 @@ void cvd_links_sweep(cvd_links *links, int64_t now_ns);
 void cvd_links_evict(cvd_links *links, const void *held);
 
 /* These cut stalled links, those that stalled first before the others, until the links that are
- * cut and not yet closed hold that much. False if there are too few. */
-bool cvd_links_free_memory(cvd_links *links, const cvd_link *spared, int64_t bytes);
+ * cut and not yet closed hold enough: for the gate to grow by that much, or that many connections.
+ * False if there are too few. */
+bool cvd_links_free_memory(cvd_links *links, const cvd_link *spared, const cvd_gate *gate,
+                           int64_t growth_bytes);
 bool cvd_links_free_connections(cvd_links *links, const void *port, int count);
 
 /* Says that a part of a request was read, so that the next sweep looks for a hang-up behind it. */

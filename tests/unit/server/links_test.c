@@ -52,15 +52,25 @@ static void assert_fates(const char *expected)
     ck_assert_str_eq(fates, expected);
 }
 
+/* A gate without any room is short of just what is asked for. */
+static bool free_memory(const cvd_link *spared, int64_t bytes)
+{
+    cvd_gate *gate;
+    ck_assert_int_eq(cvd_gate_create(&gate, 0, &(cvd_error){0}), CVD_OK);
+    const bool freed = cvd_links_free_memory(&links, spared, gate, bytes);
+    cvd_gate_destroy(gate);
+    return freed;
+}
+
 START_TEST(only_as_many_go_as_must_and_the_oldest_first)
 {
-    ck_assert(!cvd_links_free_memory(&links, NULL, 1));
+    ck_assert(!free_memory(NULL, 1));
     pass_ms(100 * (int64_t)CVD_STALL_MS);
     assert_fates("ooo");
-    ck_assert(cvd_links_free_memory(&links, NULL, MEMORY_BYTES + 1));
-    ck_assert(cvd_links_free_memory(&links, NULL, 2 * (int64_t)MEMORY_BYTES));
+    ck_assert(free_memory(NULL, MEMORY_BYTES + 1));
+    ck_assert(free_memory(NULL, 2 * (int64_t)MEMORY_BYTES));
     assert_fates("eeo");
-    ck_assert(!cvd_links_free_memory(&links, uploads[2], 3 * (int64_t)MEMORY_BYTES));
+    ck_assert(!free_memory(uploads[2], 3 * (int64_t)MEMORY_BYTES));
     assert_fates("eeo");
 }
 END_TEST
