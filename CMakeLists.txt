@@ -54,7 +54,7 @@ target_include_directories(onnx_messages SYSTEM PUBLIC ${generated})
 target_link_libraries(onnx_messages PUBLIC PkgConfig::PROTOBUF_C)
 
 include(cmake/embed.cmake)
-file(GLOB page_files src/server/page/page.*)
+file(GLOB page_files src/server/http/page/page.*)
 embed_files(${generated}/page_files.h ${page_files})
 
 # One static library per folder of src/, linked to the folders and libraries that it may use.
@@ -74,9 +74,11 @@ add_room(graph base)
 add_room(formats graph onnx_messages PkgConfig::CJSON PkgConfig::IMAGES PkgConfig::ZLIB)
 add_room(backend graph ${CMAKE_DL_LIBS})
 add_room(cpu backend)
-add_room(tune backend PkgConfig::SQLITE)
+add_room(planner backend)
+add_room(tune planner PkgConfig::SQLITE)
 add_room(engine tune PkgConfig::UV)
-add_room(server engine formats PkgConfig::MHD PkgConfig::CJSON PkgConfig::ZLIB)
+add_room(tasks graph)
+add_room(server engine formats tasks PkgConfig::MHD PkgConfig::CJSON PkgConfig::ZLIB)
 add_room(calibrate engine)
 add_room(cli server calibrate formats cpu)
 

@@ -1,8 +1,8 @@
-# The planning and packing code is plain C, so it is built and tested where there is no nvcc too.
-file(GLOB plan_sources CONFIGURE_DEPENDS plan/*.c)
-add_library(cuda_plan STATIC ${plan_sources})
-target_include_directories(cuda_plan PUBLIC .)
-target_link_libraries(cuda_plan PUBLIC backend)
+# Tilings, cost models and weight packing are plain C, so they are built and tested without nvcc.
+file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS *.c)
+add_library(cuda_host STATIC ${host_sources})
+target_include_directories(cuda_host PUBLIC .)
+target_link_libraries(cuda_host PUBLIC backend)
 
 if(NOT CONVD_CUDA)
   return()
@@ -32,12 +32,12 @@ endif()
 
 file(GLOB_RECURSE portable_sources CONFIGURE_DEPENDS *.cu)
 set(hopper_sources ${portable_sources})
-list(FILTER hopper_sources INCLUDE REGEX "/conv/hopper/[^/]*$")
+list(FILTER hopper_sources INCLUDE REGEX "/conv/hopper/")
 list(REMOVE_ITEM portable_sources ${hopper_sources})
 
 add_library(cuda_hopper OBJECT ${hopper_sources})
 target_compile_options(cuda_hopper PRIVATE -gencode=arch=compute_90a,code=sm_90a)
-target_link_libraries(cuda_hopper PRIVATE cuda_plan)
+target_link_libraries(cuda_hopper PRIVATE cuda_host)
 
 # Cards after Hopper compile the compute_90 PTX when they start.
 add_library(convd_cuda MODULE ${portable_sources} $<TARGET_OBJECTS:cuda_hopper>)
@@ -45,7 +45,7 @@ foreach(card ${CONVD_CUDA_CARDS})
   target_compile_options(convd_cuda PRIVATE -gencode=arch=compute_${card},code=sm_${card})
 endforeach()
 target_compile_options(convd_cuda PRIVATE -gencode=arch=compute_90,code=compute_90)
-target_link_libraries(convd_cuda PRIVATE cuda_plan)
+target_link_libraries(convd_cuda PRIVATE cuda_host)
 target_link_options(convd_cuda PRIVATE LINKER:--exclude-libs,ALL)
 # So that the toolkit's libraries are found even where the loader has not been told of them.
 get_filename_component(toolkit ${CMAKE_CUDA_COMPILER} REALPATH)

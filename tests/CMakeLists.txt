@@ -31,9 +31,9 @@ add_unit_tests(engine cpu)
 add_unit_tests(calibrate)
 add_unit_tests(server)
 add_unit_tests(cli)
-add_unit_tests(cuda_plan)
-target_sources(cuda_plan_testing PRIVATE unit/backend/cases.c unit/backend/case_steps.c
-               unit/backend/code_cases.c unit/backend/product_cases.c)
+add_unit_tests(cuda_host)
+target_sources(cuda_host_testing PRIVATE unit/backend/cases.c unit/backend/case_steps.c
+               unit/backend/quantised_cases.c unit/backend/fused_gemm_cases.c)
 
 add_subdirectory(fuzz)
 

@@ -1,5 +1,5 @@
 /* Tensors joined along their channels or their pixels. */
-#include "ops/sweep.cuh"
+#include "ops/loops.cuh"
 
 namespace
 {

@@ -1,6 +1,6 @@
 /* Flatten, which has to move data because channels come first in its order and last in memory. */
+#include "common/element.cuh"
 #include "runtime/algorithms.h"
-#include "runtime/element.cuh"
 #include "runtime/launch.cuh"
 
 namespace

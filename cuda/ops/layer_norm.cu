@@ -1,10 +1,10 @@
-/* Layer normalisation over the channels, with its scale: see plan/layer_norm_plan.h. */
+/* Layer normalisation over the channels, with its scale: see ops/layer_norm_tiling.h. */
 #include "ops/packs.cuh"
 #include "runtime/algorithms.h"
 #include "runtime/launch.cuh"
 
 extern "C" {
-#include "plan/layer_norm_plan.h"
+#include "ops/layer_norm_tiling.h"
 }
 
 namespace
@@ -14,7 +14,7 @@ struct norm_args {
     const void *d_x;
     const float *d_gain, *d_bias; /* both may be null */
     void *d_y;
-    cvd_norm_plan plan;
+    cvd_norm_tiling tiling;
     float channel_weight, epsilon;
     cvd_activation activation;
     bool backwards;
@@ -36,7 +36,7 @@ __device__ __forceinline__ float team_sum(float value, int lanes)
 template <int PACKS, int N>
 __device__ __forceinline__ float centre(float (&values)[PACKS][N], int own, const norm_args &a)
 {
-    const int lanes = 1 << a.plan.team_shift;
+    const int lanes = 1 << a.tiling.team_shift;
     const float first = __shfl_sync(~0U, values[0][0], 0, lanes);
     float sum = 0, squares = 0;
 #pragma unroll
@@ -68,12 +68,12 @@ template <class T, int PACKS>
 __global__ void __launch_bounds__(CVD_NORM_THREADS) cvd_layer_norm(const norm_args a)
 {
     constexpr int N = 16 / sizeof(T);
-    const cvd_norm_plan &plan = a.plan;
-    const int shift = plan.team_shift, lane = threadIdx.x & ((1 << shift) - 1);
+    const cvd_norm_tiling &tiling = a.tiling;
+    const int shift = tiling.team_shift, lane = threadIdx.x & ((1 << shift) - 1);
     const int teams = CVD_NORM_THREADS >> shift;
-    const int own = (plan.packs - lane + (1 << shift) - 1) >> shift;
-    const int block = a.backwards ? plan.blocks - 1 - blockIdx.x : blockIdx.x;
-    const auto channel = [&](int p) { return min(lane + (p << shift), plan.packs - 1) * N; };
+    const int own = (tiling.packs - lane + (1 << shift) - 1) >> shift;
+    const int block = a.backwards ? tiling.blocks - 1 - blockIdx.x : blockIdx.x;
+    const auto channel = [&](int p) { return min(lane + (p << shift), tiling.packs - 1) * N; };
     cvd_admit_next_kernel();
 
     float gains[PACKS][N], biases[PACKS][N];
@@ -88,16 +88,16 @@ __global__ void __launch_bounds__(CVD_NORM_THREADS) cvd_layer_norm(const norm_ar
     }
     cvd_pack<T, N> next[PACKS];
     const auto fetch = [&](int pixel) {
-        const int64_t start = int64_t(min(pixel, plan.pixels - 1)) * (plan.x_pitch * N);
+        const int64_t start = int64_t(min(pixel, tiling.pixels - 1)) * (tiling.x_pitch * N);
 #pragma unroll
         for (int p = 0; p < PACKS; p++)
             next[p] = cvd_load_pack<T, N>(a.d_x, start + channel(p));
     };
-    int pixel = block * teams * plan.turns + (threadIdx.x >> shift);
+    int pixel = block * teams * tiling.turns + (threadIdx.x >> shift);
     cvd_await_earlier_kernels();
     fetch(pixel);
 #pragma unroll 1
-    for (int left = plan.turns; left > 0; left--, pixel += teams) {
+    for (int left = tiling.turns; left > 0; left--, pixel += teams) {
         float values[PACKS][N];
 #pragma unroll
         for (int p = 0; p < PACKS; p++)
@@ -110,8 +110,8 @@ __global__ void __launch_bounds__(CVD_NORM_THREADS) cvd_layer_norm(const norm_ar
         for (int p = 0; p < PACKS; p++) {
             for (int i = 0; i < N; i++)
                 values[p][i] = fmaf(values[p][i] * scale, gains[p][i], biases[p][i]);
-            if (p < own && pixel < plan.pixels)
-                cvd_store<T>(a.d_y, int64_t(pixel) * (plan.y_pitch * N) + channel(p), values[p],
+            if (p < own && pixel < tiling.pixels)
+                cvd_store<T>(a.d_y, int64_t(pixel) * (tiling.y_pitch * N) + channel(p), values[p],
                              a.activation);
         }
     }
@@ -147,7 +147,7 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
     const size_t channels = size_t(y->dims[CVD_C]);
     norm_args args = {.d_x = binding->d_values[first->inputs[0]],
                       .d_y = binding->d_values[last->output],
-                      .plan = cvd_norm_make_plan(step, config),
+                      .tiling = cvd_norm_make_tiling(step, config),
                       .channel_weight = 1 / float(channels),
                       .epsilon = first->operation.function.alpha,
                       .activation = last->operation.activation,
@@ -158,8 +158,8 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
         CVD_TRY(cvd_weight_pool_floats(pool, last->bias, channels, channels, &args.d_bias, err));
     }
     *static_cast<norm_call *>(state) = {args,
-                                        CVD_KERNEL_FOR(kernel_for, y->type)(args.plan.lane_packs),
-                                        unsigned(args.plan.blocks), CVD_NORM_THREADS};
+                                        CVD_KERNEL_FOR(kernel_for, y->type)(args.tiling.lane_packs),
+                                        unsigned(args.tiling.blocks), CVD_NORM_THREADS};
     return CVD_OK;
 }
 

@@ -1,16 +1,16 @@
 /* Functions of one or two operands, and with them every copy that rearranges a tensor. */
-#include "ops/sweep.cuh"
+#include "ops/loops.cuh"
 
 extern "C" {
-#include "plan/short_sweep.h"
+#include "ops/loops32.h"
 }
 
 namespace
 {
 
 struct map_args {
-    cvd_bound_sweep bound;
-    cvd_short_sweep brief;
+    cvd_loop_args bound;
+    cvd_loops32 brief;
 };
 using map_call = cvd_call<map_args>;
 
@@ -20,10 +20,10 @@ template <class T>
 __global__ void cvd_copy_packs(const __grid_constant__ map_args args)
 {
     constexpr int N = 16 / sizeof(T);
-    const cvd_bound_sweep &a = args.bound;
+    const cvd_loop_args &a = args.bound;
     cvd_admit_next_kernel();
-    CVD_FOR_EACH (pack, a.sweep.outer.items / N) {
-        const cvd_offsets at = cvd_short_sweep_seek(&args.brief, int(pack) * N);
+    CVD_FOR_EACH (pack, a.coalesced.outer.items / N) {
+        const cvd_offsets at = cvd_loops32_seek(&args.brief, int(pack) * N);
         const T *d_from = static_cast<const T *>(a.d_operands[CVD_X]) + at.of[CVD_X];
         T *d_to = static_cast<T *>(a.d_output) + at.of[CVD_OUT];
         cvd_await_earlier_kernels();
@@ -35,11 +35,11 @@ __global__ void cvd_copy_packs(const __grid_constant__ map_args args)
 template <class T, int N>
 __global__ void cvd_map(const __grid_constant__ map_args args)
 {
-    const cvd_bound_sweep &a = args.bound;
+    const cvd_loop_args &a = args.bound;
     cvd_admit_next_kernel();
-    CVD_FOR_EACH (pack, a.sweep.outer.items / N) {
-        const cvd_offsets at = args.brief.count ? cvd_short_sweep_seek(&args.brief, int(pack) * N)
-                                                : cvd_sweep_seek(&a.sweep, pack * N);
+    CVD_FOR_EACH (pack, a.coalesced.outer.items / N) {
+        const cvd_offsets at = args.brief.count ? cvd_loops32_seek(&args.brief, int(pack) * N)
+                                                : cvd_coalesced_seek(&a.coalesced, pack * N);
         cvd_await_earlier_kernels();
         float xs[N], ys[N] = {};
         cvd_load_operand<T>(xs, a, CVD_X, at.of[CVD_X]);
@@ -52,10 +52,10 @@ __global__ void cvd_map(const __grid_constant__ map_args args)
 
 bool only_moves_packs(const map_args &args)
 {
-    const cvd_bound_sweep &a = args.bound;
+    const cvd_loop_args &a = args.bound;
     return args.brief.count && a.function.kind == CVD_FN_COPY &&
            a.activation == CVD_ACTIVATION_NONE && !a.in_weights[CVD_X] &&
-           a.sweep.outer.strides[0][CVD_X] == 1;
+           a.coalesced.outer.strides[0][CVD_X] == 1;
 }
 
 cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
@@ -64,14 +64,14 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
     const cvd_dtype type = cvd_precision_storage(step->precision);
     const int whole = int(16 / cvd_dtype_bytes(type));
     map_args args;
-    CVD_TRY(cvd_sweep_bind(&args.bound, step, config, binding, err));
-    args.brief = cvd_shorten_sweep(&args.bound.sweep);
-    const int width = cvd_sweep_packs(&args.bound, whole) ? whole : 1;
+    CVD_TRY(cvd_loop_args_bind(&args.bound, step, config, binding, err));
+    args.brief = cvd_loops32_make(&args.bound.coalesced);
+    const int width = cvd_loops_vectorise(&args.bound, whole) ? whole : 1;
     const auto kernel = width > 1 && only_moves_packs(args)
                             ? CVD_KERNEL_FOR(cvd_copy_packs, type)
                             : CVD_PACKED_KERNEL_FOR(cvd_map, type, width);
     *static_cast<map_call *>(state) = {args, kernel,
-                                       cvd_blocks_for(args.bound.sweep.outer.items / width)};
+                                       cvd_blocks_for(args.bound.coalesced.outer.items / width)};
     return CVD_OK;
 }
 

@@ -1,7 +1,7 @@
 /* Max pools with the usual square windows, whose loads are all on their way at once. */
-#include "plan/divisor.h"
+#include "common/divisor.h"
+#include "common/element.cuh"
 #include "runtime/algorithms.h"
-#include "runtime/element.cuh"
 #include "runtime/launch.cuh"
 
 #include <cstdio>

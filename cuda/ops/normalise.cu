@@ -9,14 +9,14 @@ namespace
 template <class T>
 __global__ void cvd_normalise(const __grid_constant__ cvd_team_args args)
 {
-    const cvd_bound_sweep &a = args.bound;
-    const cvd_loops &inner = a.sweep.inner;
+    const cvd_loop_args &a = args.bound;
+    const cvd_loops &inner = a.coalesced.inner;
     const T *d_x = static_cast<const T *>(a.d_operands[CVD_X]);
     cvd_await_inputs();
-    CVD_FOR_EACH (thread, a.sweep.outer.items * args.team) {
+    CVD_FOR_EACH (thread, a.coalesced.outer.items * args.team) {
         int64_t item = thread;
         const int member = cvd_peel(&item, args.team);
-        const cvd_offsets origin = cvd_sweep_seek(&a.sweep, item);
+        const cvd_offsets origin = cvd_coalesced_seek(&a.coalesced, item);
         const float first = float(d_x[origin.of[CVD_X]]), count = float(inner.items);
 
         cvd_partial sum = {}, squares = {};

@@ -2,7 +2,7 @@
  * the first is used. */
 #pragma once
 
-#include "runtime/element.cuh"
+#include "common/element.cuh"
 
 template <class T, int N>
 __device__ __forceinline__ cvd_pack<T, N> cvd_load_pack(const void *d_base, int64_t index)

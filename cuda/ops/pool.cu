@@ -1,6 +1,6 @@
 /* Max and average pools. */
+#include "common/element.cuh"
 #include "runtime/algorithms.h"
-#include "runtime/element.cuh"
 #include "runtime/launch.cuh"
 
 namespace

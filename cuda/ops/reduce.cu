@@ -8,13 +8,13 @@ namespace
 template <class T>
 __global__ void cvd_reduce(const __grid_constant__ cvd_team_args args)
 {
-    const cvd_bound_sweep &a = args.bound;
-    const cvd_loops &inner = a.sweep.inner;
+    const cvd_loop_args &a = args.bound;
+    const cvd_loops &inner = a.coalesced.inner;
     cvd_await_inputs();
-    CVD_FOR_EACH (thread, a.sweep.outer.items * args.team) {
+    CVD_FOR_EACH (thread, a.coalesced.outer.items * args.team) {
         int64_t item = thread;
         const int member = cvd_peel(&item, args.team);
-        const cvd_offsets origin = cvd_sweep_seek(&a.sweep, item);
+        const cvd_offsets origin = cvd_coalesced_seek(&a.coalesced, item);
         cvd_partial part = cvd_fold_nothing(a.fold);
         for (int64_t term = member; term < inner.items; term += args.team) {
             const cvd_offsets at = cvd_loops_seek(&inner, term, origin);

@@ -1,16 +1,16 @@
 /* Resizing, padding, gathering and unusual pools: one axis is remade from a table of taps. */
-#include "ops/sweep.cuh"
+#include "ops/loops.cuh"
 
 namespace
 {
 
 /* One thread per N outputs that share a row of the table. */
 template <class T, int N>
-__global__ void cvd_resample(const __grid_constant__ cvd_bound_sweep a)
+__global__ void cvd_resample(const __grid_constant__ cvd_loop_args a)
 {
     cvd_await_inputs();
-    CVD_FOR_EACH (pack, a.sweep.outer.items / N) {
-        const cvd_offsets at = cvd_sweep_seek(&a.sweep, pack * N);
+    CVD_FOR_EACH (pack, a.coalesced.outer.items / N) {
+        const cvd_offsets at = cvd_coalesced_seek(&a.coalesced, pack * N);
         const float2 *taps = reinterpret_cast<const float2 *>(a.d_weights) + at.of[CVD_Y] * a.taps;
         float results[N], xs[N];
         for (float &result : results)
@@ -20,7 +20,8 @@ __global__ void cvd_resample(const __grid_constant__ cvd_bound_sweep a)
             if (coefficient == 0)
                 continue;
             if (index >= 0)
-                cvd_load_operand<T>(xs, a, CVD_X, at.of[CVD_X] + int(index) * a.sweep.tap_stride);
+                cvd_load_operand<T>(xs, a, CVD_X,
+                                    at.of[CVD_X] + int(index) * a.coalesced.tap_stride);
             else
                 for (float &x : xs)
                     x = a.d_weights[a.weight_count - 1];
@@ -35,8 +36,8 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *, const cvd
                 cvd_error *err)
 {
     const cvd_dtype type = cvd_precision_storage(step->precision);
-    return cvd_sweep_call_bind(state, CVD_PACKED_KERNEL_FOR(cvd_resample, type, 2),
-                               CVD_PACKED_KERNEL_FOR(cvd_resample, type, 1), step, binding, err);
+    return cvd_loop_call_bind(state, CVD_PACKED_KERNEL_FOR(cvd_resample, type, 2),
+                              CVD_PACKED_KERNEL_FOR(cvd_resample, type, 1), step, binding, err);
 }
 
 } // namespace
@@ -48,7 +49,7 @@ const cvd_algorithm cvd_cuda_resample = {
     .is_baseline = true,
     .refusal = cvd_refuse_fused,
     .configs = cvd_plain_config,
-    .state_bytes = sizeof(cvd_sweep_call),
+    .state_bytes = sizeof(cvd_loop_call),
     .bind = bind,
-    .run = cvd_sweep_call::run,
+    .run = cvd_loop_call::run,
 };

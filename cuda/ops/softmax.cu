@@ -1,6 +1,6 @@
 /* Softmax over the channels. */
+#include "common/element.cuh"
 #include "runtime/algorithms.h"
-#include "runtime/element.cuh"
 #include "runtime/launch.cuh"
 
 namespace

@@ -1,7 +1,7 @@
 /* team.cuh: the threads that share one item's inner loops: one thread, a warp or a block. */
 #pragma once
 
-#include "ops/sweep.cuh"
+#include "ops/loops.cuh"
 
 #include <cstdio>
 #include <initializer_list>
@@ -9,7 +9,7 @@
 enum { CVD_WARP_THREADS = 32 };
 
 struct cvd_team_args {
-    cvd_bound_sweep bound;
+    cvd_loop_args bound;
     int team;
 };
 using cvd_team_call = cvd_call<cvd_team_args>;
@@ -43,14 +43,14 @@ inline size_t cvd_team_configs(const cvd_step *step, const cvd_device *, cvd_con
 {
     const double busy_threads = 1 << 16, term_s = 1e-7, merge_terms = 3;
     const int64_t most_terms_each = 1024; /* a longer sum, one term at a time, loses digits */
-    const cvd_sweep sweep = cvd_node_sweep(step, &step->nodes[0]);
+    const cvd_coalesced coalesced = cvd_coalesce_loops(step, &step->nodes[0]);
     size_t count = 0;
     for (const int team : {1, int(CVD_WARP_THREADS), int(CVD_BLOCK_THREADS)}) {
-        if (team < CVD_BLOCK_THREADS && sweep.inner.items > team * most_terms_each)
+        if (team < CVD_BLOCK_THREADS && coalesced.inner.items > team * most_terms_each)
             continue;
-        const double rounds = fmax(double(sweep.outer.items) * team / busy_threads, 1);
+        const double rounds = fmax(double(coalesced.outer.items) * team / busy_threads, 1);
         const double terms =
-            double(cvd_ceil_div(sweep.inner.items, team)) + (team > 1 ? merge_terms : 0);
+            double(cvd_ceil_div(coalesced.inner.items, team)) + (team > 1 ? merge_terms : 0);
         out[count] = {.numbers = {team},
                       .estimate_s =
                           cvd_gpu_streaming_s(cvd_step_bytes(step)) + rounds * terms * term_s};
@@ -64,8 +64,8 @@ inline cvd_status cvd_team_bind(void *state, void (*kernel)(cvd_team_args), cons
                                 cvd_error *err)
 {
     cvd_team_args args = {.team = config->numbers[0]};
-    CVD_TRY(cvd_sweep_bind(&args.bound, step, config, binding, err));
+    CVD_TRY(cvd_loop_args_bind(&args.bound, step, config, binding, err));
     *static_cast<cvd_team_call *>(state) = {
-        args, kernel, cvd_blocks_for(args.bound.sweep.outer.items * args.team)};
+        args, kernel, cvd_blocks_for(args.bound.coalesced.outer.items * args.team)};
     return CVD_OK;
 }

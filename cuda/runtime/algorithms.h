@@ -9,7 +9,7 @@ extern const cvd_algorithm cvd_cuda_hopper_chain, cvd_cuda_hopper_igemm, cvd_cud
     cvd_cuda_global_pool, cvd_cuda_elementwise, cvd_cuda_flatten, cvd_cuda_softmax, cvd_cuda_map,
     cvd_cuda_reduce, cvd_cuda_normalise, cvd_cuda_resample, cvd_cuda_concat, cvd_cuda_depthwise,
     cvd_cuda_banded, cvd_cuda_grouped, cvd_cuda_separable, cvd_cuda_squeeze_excite,
-    cvd_cuda_layer_norm, cvd_cuda_max_pool, cvd_cuda_coded_direct, cvd_cuda_recode;
+    cvd_cuda_layer_norm, cvd_cuda_max_pool, cvd_cuda_quantised_direct, cvd_cuda_requantise;
 
 /* The refusal of an algorithm that takes any one layer of its operations. */
 inline const char *cvd_refuse_fused(const cvd_step *step, const cvd_device *)

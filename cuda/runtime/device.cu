@@ -3,7 +3,7 @@
 #include "runtime/runtime.h"
 
 extern "C" {
-#include "plan/peak.h"
+#include "common/peak.h"
 }
 
 #include <cstdio>

@@ -1,5 +1,5 @@
 /* Streams, and programs as CUDA graphs. */
-#include "runtime/cublaslt.h"
+#include "conv/im2col/cublaslt.h"
 #include "runtime/runtime.h"
 
 #include <memory>

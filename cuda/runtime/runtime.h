@@ -8,8 +8,8 @@ extern "C" {
 #include "backend/device.h"
 #include "backend/weights.h"
 #include "base/arith.h"
-#include "plan/gpu.h"
-#include "plan/packing.h"
+#include "common/gpu.h"
+#include "common/packing.h"
 }
 
 struct cvd_cuda_device : cvd_device {

@@ -1,5 +1,5 @@
 /* Requests' rows into the network's layout, and results out of it. */
-#include "runtime/element.cuh"
+#include "common/element.cuh"
 #include "runtime/launch.cuh"
 
 namespace

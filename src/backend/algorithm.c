@@ -7,8 +7,8 @@
 
 bool cvd_algorithm_concerns(const cvd_algorithm *algorithm, const cvd_step *step)
 {
-    const cvd_diet kind =
-        cvd_precision_has_codes(step->precision) ? CVD_TAKES_CODES : CVD_TAKES_FLOATS;
+    const cvd_operand_types kind =
+        cvd_precision_is_quantised(step->precision) ? CVD_TAKES_QUANTISED : CVD_TAKES_FLOATS;
     return (algorithm->ops >> step->nodes[0].operation.op & 1) &&
            (algorithm->takes == kind || algorithm->takes == CVD_TAKES_BOTH);
 }

@@ -34,7 +34,7 @@ typedef struct {
 } cvd_device_span;
 
 /* Which steps an algorithm is for: those without 8-bit codes, those with, or both. */
-typedef enum { CVD_TAKES_FLOATS, CVD_TAKES_CODES, CVD_TAKES_BOTH } cvd_diet;
+typedef enum { CVD_TAKES_FLOATS, CVD_TAKES_QUANTISED, CVD_TAKES_BOTH } cvd_operand_types;
 
 typedef struct {
     const char *name; /* cache key and metric label: never renamed */
@@ -42,9 +42,9 @@ typedef struct {
     /* A bit (1 << op) for each operation that its steps may start with. Other steps are not put to
      * it, and it is not listed among their refusals. */
     unsigned ops;
-    cvd_diet takes;   /* likewise */
-    bool is_baseline; /* the plain kernel that speed-ups are measured against */
-    bool in_place;    /* the two values of cvd_step_residual may be the very same memory */
+    cvd_operand_types takes; /* likewise */
+    bool is_baseline;        /* the plain kernel that speed-ups are measured against */
+    bool in_place;           /* the two values of cvd_step_residual may be the very same memory */
 
     /* Why it cannot run the step, as a constant sentence; NULL if it can. */
     const char *(*refusal)(const cvd_step *step, const cvd_device *device);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/half.h"
-#include "graph/coding.h"
+#include "graph/quantisation/quantisation.h"
 
 #include <math.h>
 
@@ -10,17 +10,17 @@ static inline float cvd_element_at(const void *elements, cvd_dtype type, size_t 
 {
     if (type == CVD_F32)
         return ((const float *)elements)[index];
-    if (cvd_dtype_is_code(type)) {
-        const uint8_t code = ((const uint8_t *)elements)[index];
-        return type == CVD_F8 ? cvd_e4m3_to_float(code)
-                              : (float)(type == CVD_I8 && code > 127 ? code - 256 : code);
+    if (cvd_dtype_is_quantised(type)) {
+        const uint8_t quant = ((const uint8_t *)elements)[index];
+        return type == CVD_F8 ? cvd_e4m3_to_float(quant)
+                              : (float)(type == CVD_I8 && quant > 127 ? quant - 256 : quant);
     }
     const uint16_t bits = ((const uint16_t *)elements)[index];
     return type == CVD_F16 ? cvd_half_to_float(bits) : cvd_bfloat_to_float(bits);
 }
 
 /* Codes saturate, and an integer takes NaN as 0. */
-static inline uint8_t cvd_code_from_float(cvd_dtype type, float value)
+static inline uint8_t cvd_quant_from_float(cvd_dtype type, float value)
 {
     if (type == CVD_F8)
         return cvd_e4m3_from_float(value);
@@ -32,8 +32,8 @@ static inline void cvd_element_put(void *elements, cvd_dtype type, size_t index,
 {
     if (type == CVD_F32)
         ((float *)elements)[index] = value;
-    else if (cvd_dtype_is_code(type))
-        ((uint8_t *)elements)[index] = cvd_code_from_float(type, value);
+    else if (cvd_dtype_is_quantised(type))
+        ((uint8_t *)elements)[index] = cvd_quant_from_float(type, value);
     else
         ((uint16_t *)elements)[index] =
             type == CVD_F16 ? cvd_half_from_float(value) : cvd_bfloat_from_float(value);

@@ -2,7 +2,7 @@
  * the CPU check the GPU's formulas too. */
 #pragma once
 
-#include "backend/sweep.h"
+#include "backend/loops.h"
 
 #include <math.h>
 

@@ -172,10 +172,10 @@ double cvd_reference_unrounded_at(const cvd_reference *reference, int value, cvd
 
 double cvd_view_round(const cvd_view *view, double number)
 {
-    if (!cvd_dtype_is_code(view->type))
+    if (!cvd_dtype_is_quantised(view->type))
         return number;
-    return cvd_function_value(cvd_coding_rounding((cvd_coding){view->type, view->scale}), number,
-                              0);
+    return cvd_function_value(cvd_fake_quantiser((cvd_quantisation){view->type, view->scale}),
+                              number, 0);
 }
 
 static double computed_at(const cvd_reference *reference, int value, cvd_point at)

@@ -29,12 +29,12 @@ static double input_at(const cvd_reference *reference, const cvd_node *node, int
 /* The iteration that writes the point; axes that the output does not have are at 0. */
 static iteration writer_of(const cvd_reference *reference, const cvd_node *node, cvd_point at)
 {
-    const cvd_nest *nest = &node->operation.nest;
+    const cvd_loop_nest *nest = &node->operation.nest;
     iteration it = {.reference = reference, .node = node, .image = nest->per_image ? at.n : 0};
     at.n -= it.image;
     const int64_t pixel = pixel_of(cvd_node_output(reference->step, node), at);
     for (int axis = 0; axis < nest->rank; axis++) {
-        const cvd_move step = nest->output.steps[axis];
+        const cvd_stride step = nest->output.steps[axis];
         if (step.pixels || step.channels)
             it.indices[axis] =
                 (step.pixels ? pixel / step.pixels : at.c / step.channels) % nest->sizes[axis];
@@ -45,16 +45,16 @@ static iteration writer_of(const cvd_reference *reference, const cvd_node *node,
 /* `absent` stands in for an operand that the node does not have. */
 static double operand_at(const iteration *it, int operand, double absent)
 {
-    const cvd_nest *nest = &it->node->operation.nest;
+    const cvd_loop_nest *nest = &it->node->operation.nest;
     if (operand >= nest->operand_count)
         return absent;
-    const cvd_walk *walk = &nest->operands[operand];
-    int64_t pixel = walk->start.pixels, channel = walk->start.channels;
+    const cvd_access *access = &nest->operands[operand];
+    int64_t pixel = access->start.pixels, channel = access->start.channels;
     for (int axis = 0; axis < nest->rank; axis++) {
-        pixel += it->indices[axis] * walk->steps[axis].pixels;
-        channel += it->indices[axis] * walk->steps[axis].channels;
+        pixel += it->indices[axis] * access->steps[axis].pixels;
+        channel += it->indices[axis] * access->steps[axis].channels;
     }
-    if (walk->in_weights)
+    if (access->in_weights)
         return it->node->weights[channel];
     const int input = cvd_nest_input(nest, operand);
     const int64_t *dims = cvd_node_input(it->reference->step, it->node, input)->dims;
@@ -65,7 +65,7 @@ static double operand_at(const iteration *it, int operand, double absent)
 /* The product of the operands with the marked axes at their index-th combination. */
 static double term_at(iteration it, int64_t index)
 {
-    const cvd_nest *nest = &it.node->operation.nest;
+    const cvd_loop_nest *nest = &it.node->operation.nest;
     for (int axis = nest->rank - 1; axis >= 0; axis--) {
         if (!cvd_axis_in(nest->marked, axis))
             continue;
@@ -78,7 +78,7 @@ static double term_at(iteration it, int64_t index)
 /* Folds the terms, each less `centre`. */
 static double fold_at(const iteration *it, cvd_fold fold, double centre)
 {
-    const cvd_nest *nest = &it->node->operation.nest;
+    const cvd_loop_nest *nest = &it->node->operation.nest;
     const int64_t count = cvd_nest_count(nest, nest->marked);
     double sum = 0, squares = 0, product = 1, most = -INFINITY, least = INFINITY, best = 0;
     for (int64_t i = 0; i < count; i++) {

@@ -1,7 +1,7 @@
 #include "backend/step.h"
 
 #include "base/arith.h"
-#include "graph/bytes.h"
+#include "graph/quantisation/eligibility.h"
 
 #include <assert.h>
 #include <math.h>
@@ -49,14 +49,15 @@ cvd_view cvd_tensor_view(const cvd_graph *graph, int tensor, int batch, cvd_prec
     for (int axis = 0; axis < shape->rank; axis++)
         dims[axis] = shape->dims[axis] == CVD_BATCH ? batch : shape->dims[axis];
 
-    const cvd_coding coding = graph->tensors[tensor].coding;
-    const cvd_dtype type = cvd_is_coded(coding) ? coding.type : cvd_precision_storage(precision);
+    const cvd_quantisation quantisation = graph->tensors[tensor].quantisation;
+    const cvd_dtype type =
+        cvd_is_quantised(quantisation) ? quantisation.type : cvd_precision_storage(precision);
     const bool dense =
         graph->tensors[tensor].producer == CVD_NO_LAYER && dims[CVD_C] <= MAX_DENSE_CHANNELS;
     const int64_t multiple = dense ? 1 : PITCH_BYTES / (int64_t)cvd_dtype_bytes(type);
     cvd_view view = cvd_view_make(type, dims[CVD_N], dims[CVD_C], dims[CVD_H], dims[CVD_W],
                                   cvd_round_up(dims[CVD_C], multiple));
-    view.scale = cvd_is_coded(coding) ? coding.scale : 1;
+    view.scale = cvd_is_quantised(quantisation) ? quantisation.scale : 1;
     return view;
 }
 
@@ -66,9 +67,9 @@ static bool is_tied(const cvd_graph *graph, const cvd_layer *conv)
     if (index == CVD_NO_LAYER || !graph->layers[index].weight_scales)
         return false;
     const cvd_layer *projection = &graph->layers[index];
-    const cvd_coding own = graph->tensors[conv->inputs[0]].coding;
-    const cvd_coding other = graph->tensors[projection->inputs[0]].coding;
-    bool tied = cvd_is_coded(own) && own.type == other.type;
+    const cvd_quantisation own = graph->tensors[conv->inputs[0]].quantisation;
+    const cvd_quantisation other = graph->tensors[projection->inputs[0]].quantisation;
+    bool tied = cvd_is_quantised(own) && own.type == other.type;
     for (int k = 0; tied && k < conv->operation.filters; k++) {
         const double unit = (double)own.scale * conv->weight_scales[k];
         tied = fabs((double)other.scale * projection->weight_scales[k] - unit) <= 1e-6 * unit;
@@ -94,7 +95,7 @@ cvd_step cvd_step_from_layers(const cvd_graph *graph, const int *layers, int lay
     assert(layer_count >= 1 && layer_count <= CVD_MAX_NODES);
     cvd_step step;
     memset(&step, 0, sizeof step);
-    step.precision = cvd_precision_has_codes(precision) ? CVD_FP16 : precision;
+    step.precision = cvd_precision_is_quantised(precision) ? CVD_FP16 : precision;
     step.node_count = layer_count;
 
     int reads[CVD_MAX_VALUES] = {0};
@@ -104,7 +105,8 @@ cvd_step cvd_step_from_layers(const cvd_graph *graph, const int *layers, int lay
         node->operation = layer->operation;
         node->weights = layer->weights;
         node->bias = layer->bias;
-        if (cvd_is_coded(graph->tensors[layer->inputs[0]].coding)) /* a simulation's are floats */
+        if (cvd_is_quantised(
+                graph->tensors[layer->inputs[0]].quantisation)) /* a simulation's are floats */
             node->weight_scales = layer->weight_scales;
         node->input_count = layer->input_count;
         for (int j = 0; j < layer->input_count; j++) {
@@ -118,7 +120,7 @@ cvd_step cvd_step_from_layers(const cvd_graph *graph, const int *layers, int lay
     for (int v = 0; v < step.value_count; v++) {
         cvd_value *value = &step.values[v];
         value->view = cvd_tensor_view(graph, tensors[v], batch, precision);
-        if (cvd_dtype_is_code(value->view.type))
+        if (cvd_dtype_is_quantised(value->view.type))
             step.precision = precision;
         if (value->role == CVD_VALUE_OUTPUT && reads[v] > 0 &&
             reads[v] == graph->tensors[tensors[v]].readers)
@@ -215,7 +217,7 @@ double cvd_step_flops(const cvd_step *step)
     for (int i = 0; i < step->node_count; i++) {
         const cvd_node *node = &step->nodes[i];
         const cvd_view *output = cvd_node_output(step, node);
-        const cvd_nest *nest = &node->operation.nest;
+        const cvd_loop_nest *nest = &node->operation.nest;
         if (node->operation.op == CVD_OP_REDUCE)
             flops +=
                 2 * (double)cvd_nest_count(nest, nest->marked) * (double)cvd_view_elements(output);
@@ -227,20 +229,20 @@ double cvd_step_flops(const cvd_step *step)
 }
 
 /* At most this many of an operand's elements are read: fewer than its tensor has, for a slice. */
-static double walked_elements(const cvd_step *step, const cvd_node *node, const cvd_walk *walk)
+static double walked_elements(const cvd_step *step, const cvd_node *node, const cvd_access *access)
 {
-    const cvd_nest *nest = &node->operation.nest;
+    const cvd_loop_nest *nest = &node->operation.nest;
     double count = nest->per_image ? (double)cvd_node_output(step, node)->dims[CVD_N] : 1;
     for (int axis = 0; axis < nest->rank; axis++)
-        if (walk->steps[axis].pixels || walk->steps[axis].channels)
+        if (access->steps[axis].pixels || access->steps[axis].channels)
             count *= nest->sizes[axis];
     return node->operation.op == CVD_OP_RESAMPLE ? count * node->operation.taps : count;
 }
 
 static bool reads_one_place_twice(const cvd_node *node)
 {
-    const cvd_nest *nest = &node->operation.nest;
-    const cvd_walk *a = &nest->operands[0], *b = &nest->operands[1];
+    const cvd_loop_nest *nest = &node->operation.nest;
+    const cvd_access *a = &nest->operands[0], *b = &nest->operands[1];
     return nest->operand_count == 2 && !a->in_weights && !b->in_weights &&
            node->inputs[0] == node->inputs[1] && !memcmp(&a->start, &b->start, sizeof a->start) &&
            !memcmp(a->steps, b->steps, (size_t)nest->rank * sizeof *a->steps);
@@ -251,7 +253,7 @@ static double elements_read(const cvd_step *step, int value)
     const double all = (double)cvd_view_elements(&step->values[value].view);
     double count = 0;
     for (const cvd_node *node = step->nodes; node < step->nodes + step->node_count; node++) {
-        const cvd_nest *nest = &node->operation.nest;
+        const cvd_loop_nest *nest = &node->operation.nest;
         for (int i = 0; nest->operand_count == 0 && i < node->input_count; i++)
             if (node->inputs[i] == value)
                 return all;
@@ -266,7 +268,7 @@ double cvd_step_bytes(const cvd_step *step)
 {
     double bytes = 0;
     for (const cvd_node *node = step->nodes; node < step->nodes + step->node_count; node++) {
-        const size_t weight_bytes = cvd_node_multiplies_codes(step, node)
+        const size_t weight_bytes = cvd_node_is_quantised_conv(step, node)
                                         ? 1
                                         : cvd_dtype_bytes(cvd_precision_storage(step->precision));
         bytes += (double)(cvd_node_weight_count(step, node) * weight_bytes +

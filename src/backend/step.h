@@ -20,14 +20,14 @@ typedef enum {
 
 const char *cvd_precision_name(cvd_precision precision); /* "fp32", "tf32", "fp16", "bf16", ... */
 
-static inline bool cvd_precision_has_codes(cvd_precision precision)
+static inline bool cvd_precision_is_quantised(cvd_precision precision)
 {
     return precision == CVD_INT8 || precision == CVD_FP8;
 }
 
-static inline cvd_byte_type cvd_precision_bytes(cvd_precision precision)
+static inline cvd_quant_type cvd_precision_quant_type(cvd_precision precision)
 {
-    return precision == CVD_FP8 ? CVD_BYTE_FP8 : CVD_BYTE_INT8;
+    return precision == CVD_FP8 ? CVD_QUANT_FP8 : CVD_QUANT_INT8;
 }
 
 /* The type of activations that are not coded. */
@@ -106,10 +106,10 @@ size_t cvd_node_weight_count(const cvd_step *step, const cvd_node *node);
 size_t cvd_node_bias_count(const cvd_step *step, const cvd_node *node);
 
 /* Whether the node is a convolution of codes. */
-static inline bool cvd_node_multiplies_codes(const cvd_step *step, const cvd_node *node)
+static inline bool cvd_node_is_quantised_conv(const cvd_step *step, const cvd_node *node)
 {
     return node->operation.op == CVD_OP_CONV &&
-           cvd_dtype_is_code(cvd_node_input(step, node, 0)->type);
+           cvd_dtype_is_quantised(cvd_node_input(step, node, 0)->type);
 }
 
 /* The node that gives a value; NULL for an input. */

@@ -27,17 +27,17 @@ static void name_arithmetic(const cvd_operation *operation, cvd_text *out)
 }
 
 /* Each move is written as pixels:channels. */
-static void key_walk(const char *name, const cvd_walk *walk, int rank, cvd_text *out)
+static void key_access(const char *name, const cvd_access *access, int rank, cvd_text *out)
 {
-    cvd_text_printf(out, " %s=%s%d:%d", name, walk->in_weights ? "weights@" : "",
-                    walk->start.pixels, walk->start.channels);
+    cvd_text_printf(out, " %s=%s%d:%d", name, access->in_weights ? "weights@" : "",
+                    access->start.pixels, access->start.channels);
     for (int axis = 0; axis < rank; axis++)
-        cvd_text_printf(out, ",%d:%d", walk->steps[axis].pixels, walk->steps[axis].channels);
+        cvd_text_printf(out, ",%d:%d", access->steps[axis].pixels, access->steps[axis].channels);
 }
 
 static void key_general(const cvd_operation *operation, cvd_text *out)
 {
-    const cvd_nest *nest = &operation->nest;
+    const cvd_loop_nest *nest = &operation->nest;
     name_arithmetic(operation, out);
     if (operation->function.alpha != 0 || operation->function.beta != 0)
         cvd_text_printf(out, " alpha=%.9g beta=%.9g", operation->function.alpha,
@@ -54,8 +54,8 @@ static void key_general(const cvd_operation *operation, cvd_text *out)
     for (int axis = 0; axis < nest->rank; axis++)
         cvd_text_printf(out, cvd_axis_in(nest->marked, axis) ? "x[%d]" : "x%d", nest->sizes[axis]);
     for (int i = 0; i < nest->operand_count; i++)
-        key_walk(i ? "y" : "x", &nest->operands[i], nest->rank, out);
-    key_walk("out", &nest->output, nest->rank, out);
+        key_access(i ? "y" : "x", &nest->operands[i], nest->rank, out);
+    key_access("out", &nest->output, nest->rank, out);
 }
 
 /* Fields that are zero are left out, so that adding a field keeps the keys of older steps. */
@@ -116,7 +116,7 @@ static void summarise_view(const char *prefix, const cvd_view *view, cvd_text *o
 {
     cvd_text_printf(out, "%s%" PRId64 "x%" PRId64 "x%" PRId64, prefix, view->dims[CVD_C],
                     view->dims[CVD_H], view->dims[CVD_W]);
-    if (cvd_dtype_is_code(view->type))
+    if (cvd_dtype_is_quantised(view->type))
         cvd_text_printf(out, ":%s", cvd_dtype_name(view->type));
 }
 

@@ -1,5 +1,5 @@
 /* A trial's memory and its timing. trial_check.c judges results. */
-#include "backend/trial_parts.h"
+#include "backend/trial_internal.h"
 
 #include "backend/weights.h"
 #include "base/arith.h"
@@ -49,7 +49,7 @@ static cvd_status set_up(cvd_trial *trial, const cvd_step *step, const cvd_trial
     trial->window = memory;
     CVD_TRY(device->backend->stream_create(&trial->stream, device, err));
     CVD_TRY(cvd_weight_pool_create(&trial->weights, device, err));
-    return cvd_problem_init(&trial->problem, step, options->samples, options->seed, err);
+    return cvd_trial_data_init(&trial->problem, step, options->samples, options->seed, err);
 }
 
 cvd_status cvd_trial_create(cvd_trial **out, cvd_device *device, const cvd_step *step,
@@ -78,7 +78,7 @@ void cvd_trial_destroy(cvd_trial *trial)
     cvd_device_free(trial->device, CVD_MEMORY_DEVICE, trial->d_tensors);
     cvd_device_free(trial->device, CVD_MEMORY_DEVICE, trial->d_scratch);
     cvd_device_free(trial->device, CVD_MEMORY_PINNED, trial->window);
-    cvd_problem_free(&trial->problem);
+    cvd_trial_data_free(&trial->problem);
     free(trial);
 }
 
@@ -95,7 +95,7 @@ cvd_status cvd_trial_upload(cvd_trial *trial, int value, char *d_to, unsigned ch
     for (int64_t first = 0; first < total; first += chunk) {
         const int64_t count = cvd_min(chunk, total - first);
         if (first == 0 || padded)
-            cvd_problem_input(&trial->problem, value, first, count, nan_tag, trial->window);
+            cvd_trial_data_input(&trial->problem, value, first, count, nan_tag, trial->window);
         CVD_TRY(trial->device->backend->upload(trial->device, d_to + first * size, trial->window,
                                                (size_t)(count * size), err));
     }

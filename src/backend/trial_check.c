@@ -1,5 +1,5 @@
 /* Runs a candidate and inspects all that it could have touched. */
-#include "backend/trial_parts.h"
+#include "backend/trial_internal.h"
 
 #include "backend/scan.h"
 #include "base/arith.h"
@@ -79,7 +79,7 @@ static void scan_chunk(const inspection *check, const cvd_view *view, int64_t fi
 }
 
 typedef struct {
-    const cvd_sample *sample;
+    const cvd_sampled_output *sample;
     double got, error;
 } deviation;
 
@@ -87,8 +87,9 @@ static cvd_status check_output(const inspection *check, int value, cvd_error *er
 {
     cvd_trial *trial = check->trial;
     const cvd_view *view = &trial->problem.step.values[value].view;
-    const cvd_problem_value *output = &trial->problem.values[value];
-    const cvd_sample *sample = output->samples, *samples_end = sample + output->sample_count;
+    const cvd_trial_value *output = &trial->problem.values[value];
+    const cvd_sampled_output *sample = output->samples,
+                             *samples_end = sample + output->sample_count;
     const int64_t size = (int64_t)cvd_dtype_bytes(view->type);
     const int64_t total = (int64_t)cvd_view_bytes(view) / size;
     const int64_t chunk = (int64_t)trial->window_bytes / size;
@@ -131,7 +132,7 @@ static cvd_status check_input(const inspection *check, int value, cvd_error *err
         const int64_t first = (total - count) * i / cvd_max(stretches - 1, 1);
         CVD_TRY(download(trial, trial->d_tensors + trial->offsets[value] + first * size,
                          count * size, err));
-        cvd_problem_input(&trial->problem, value, first, count, CVD_INPUT_NAN_TAG, expected);
+        cvd_trial_data_input(&trial->problem, value, first, count, CVD_INPUT_NAN_TAG, expected);
         if (memcmp(trial->window, expected, (size_t)(count * size)) != 0)
             find_fault(check, "changed its input");
     }

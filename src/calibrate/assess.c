@@ -6,7 +6,7 @@
 #include "base/arith.h"
 #include "base/log.h"
 #include "calibrate/weights.h"
-#include "graph/simulate.h"
+#include "graph/passes/simulate.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -24,7 +24,7 @@ typedef struct {
     float *expected[CVD_MAX_PORTS]; /* by output: fp32's results, one sample after another */
     double spreads[CVD_MAX_PORTS];  /* their standard deviations; 0 for an output to pass over */
     bool *chosen;                   /* by layer */
-    double (*untied_errors)[CVD_BYTE_TYPES]; /* by layer: with only it and its projection chosen */
+    double (*untied_errors)[CVD_QUANT_TYPES]; /* by layer: with only it and its projection chosen */
 } assessor;
 
 static cvd_status out_of_memory(cvd_error *err)
@@ -120,7 +120,7 @@ static cvd_status compare(const assessor *a, cvd_runner *runner, int count, doub
 }
 
 /* The error with the chosen layers in 8 bits. */
-static cvd_status measure(const assessor *a, cvd_byte_type type, int sample_count, double *error,
+static cvd_status measure(const assessor *a, cvd_quant_type type, int sample_count, double *error,
                           cvd_error *err)
 {
     const cvd_calibration *job = a->job;
@@ -132,7 +132,7 @@ static cvd_status measure(const assessor *a, cvd_byte_type type, int sample_coun
                         compare(a, runner, sample_count, error, err);
     cvd_runner_destroy(runner);
     cvd_graph_destroy(simulated);
-    return failed ? cvd_wrap(err, "simulate %s", cvd_byte_type_name(type)) : CVD_OK;
+    return failed ? cvd_wrap(err, "simulate %s", cvd_quant_type_name(type)) : CVD_OK;
 }
 
 static int most_sensitive_first(const void *left, const void *right)
@@ -142,7 +142,7 @@ static int most_sensitive_first(const void *left, const void *right)
                                 : a->layer - b->layer;
 }
 
-static cvd_status rank_layers(const assessor *a, cvd_byte_type type, cvd_assessment *out,
+static cvd_status rank_layers(const assessor *a, cvd_quant_type type, cvd_assessment *out,
                               cvd_error *err)
 {
     const cvd_graph *graph = a->job->graph;
@@ -153,7 +153,7 @@ static cvd_status rank_layers(const assessor *a, cvd_byte_type type, cvd_assessm
         if (cvd_layer_is_dense_conv(&graph->layers[l]))
             out->layers[out->layer_count++].layer = l;
     const int samples = (int)cvd_min(a->held_out_count, RANKING_SAMPLES);
-    cvd_log_info("simulating %s in each of %d layers", cvd_byte_type_name(type), out->layer_count);
+    cvd_log_info("simulating %s in each of %d layers", cvd_quant_type_name(type), out->layer_count);
     for (int i = 0; i < out->layer_count; i++) {
         memset(a->chosen, 0, (size_t)graph->layer_count * sizeof *a->chosen);
         a->chosen[out->layers[i].layer] = true;
@@ -164,7 +164,7 @@ static cvd_status rank_layers(const assessor *a, cvd_byte_type type, cvd_assessm
 }
 
 /* The error without the first `kept` layers, and those that have a reason for fp16. */
-static cvd_status measure_rest(const assessor *a, cvd_byte_type type, const cvd_assessment *ranked,
+static cvd_status measure_rest(const assessor *a, cvd_quant_type type, const cvd_assessment *ranked,
                                int kept, double *error, cvd_error *err)
 {
     for (int i = 0; i < ranked->layer_count; i++) {
@@ -176,7 +176,7 @@ static cvd_status measure_rest(const assessor *a, cvd_byte_type type, const cvd_
 
 /* By bisection, for an error that is over the limit. With every layer kept it is 0, so there is an
  * answer, and that keeps at least one more layer. */
-static cvd_status keep_sensitive_layers(const assessor *a, cvd_byte_type type, cvd_assessment *out,
+static cvd_status keep_sensitive_layers(const assessor *a, cvd_quant_type type, cvd_assessment *out,
                                         cvd_error *err)
 {
     int too_few = 0, enough = out->layer_count;
@@ -197,7 +197,7 @@ static cvd_status keep_sensitive_layers(const assessor *a, cvd_byte_type type, c
         snprintf(
             reason, sizeof reason,
             "alone in %s it gives an error of %.3g; all layers give %.3g, over the limit of %g",
-            cvd_byte_type_name(type), layer->error, out->error_all_8_bit, a->job->error_limit);
+            cvd_quant_type_name(type), layer->error, out->error_all_8_bit, a->job->error_limit);
         if (!(*slot = strdup(reason)))
             return out_of_memory(err);
     }
@@ -205,7 +205,7 @@ static cvd_status keep_sensitive_layers(const assessor *a, cvd_byte_type type, c
 }
 
 /* Layers that are kept may cut off others, which then no longer pay, and that moves the error. */
-static cvd_status meet_limit(const assessor *a, cvd_byte_type type, cvd_assessment *out,
+static cvd_status meet_limit(const assessor *a, cvd_quant_type type, cvd_assessment *out,
                              cvd_error *err)
 {
     CVD_TRY(measure_rest(a, type, out, 0, &out->error_all_8_bit, err));
@@ -220,7 +220,7 @@ static cvd_status meet_limit(const assessor *a, cvd_byte_type type, cvd_assessme
 
 /* Gives the layer and its projection, if both run in this type and their inputs' codes are alike.
  */
-static bool find_pair(const assessor *a, cvd_byte_type type, int layer, int pair[2])
+static bool find_pair(const assessor *a, cvd_quant_type type, int layer, int pair[2])
 {
     const cvd_graph *graph = a->job->graph;
     if (!cvd_scales_choose(a->scales, graph, layer, type))
@@ -230,8 +230,8 @@ static bool find_pair(const assessor *a, cvd_byte_type type, int layer, int pair
     if (pair[1] == CVD_NO_LAYER || !cvd_scales_choose(a->scales, graph, pair[1], type))
         return false;
     const cvd_tensor_scales *tensors = a->scales->tensors;
-    return cvd_tensor_rounding(&tensors[graph->layers[pair[0]].inputs[0]], type).kind ==
-           cvd_tensor_rounding(&tensors[graph->layers[pair[1]].inputs[0]], type).kind;
+    return cvd_tensor_quantiser(&tensors[graph->layers[pair[0]].inputs[0]], type).kind ==
+           cvd_tensor_quantiser(&tensors[graph->layers[pair[1]].inputs[0]], type).kind;
 }
 
 /* Ties every pair, or else unties those that are too much the worse for it. */
@@ -239,9 +239,9 @@ static cvd_status revise_ties(const assessor *a, bool tying, cvd_error *err)
 {
     const cvd_graph *graph = a->job->graph;
     bool changed = false;
-    for (int i = 0, pair[2]; i < graph->layer_count * CVD_BYTE_TYPES; i++) {
-        const cvd_byte_type type = (cvd_byte_type)(i % CVD_BYTE_TYPES);
-        if (!find_pair(a, type, i / CVD_BYTE_TYPES, pair))
+    for (int i = 0, pair[2]; i < graph->layer_count * CVD_QUANT_TYPES; i++) {
+        const cvd_quant_type type = (cvd_quant_type)(i % CVD_QUANT_TYPES);
+        if (!find_pair(a, type, i / CVD_QUANT_TYPES, pair))
             continue;
         double error = 0, *untied = &a->untied_errors[pair[0]][type];
         memset(a->chosen, 0, (size_t)graph->layer_count * sizeof *a->chosen);
@@ -260,24 +260,24 @@ static cvd_status revise_ties(const assessor *a, bool tying, cvd_error *err)
     return changed ? cvd_fit_bias_shifts(a->job, a->scales, err) : CVD_OK;
 }
 
-static cvd_status assess(assessor *a, cvd_assessment out[CVD_BYTE_TYPES], cvd_error *err)
+static cvd_status assess(assessor *a, cvd_assessment out[CVD_QUANT_TYPES], cvd_error *err)
 {
     CVD_TRY(run_in_fp32(a, err));
-    for (cvd_byte_type type = 0; type < CVD_BYTE_TYPES; type++) {
+    for (cvd_quant_type type = 0; type < CVD_QUANT_TYPES; type++) {
         CVD_TRY(rank_layers(a, type, &out[type], err));
         CVD_TRY(cvd_spare_slower_layers(a->job->graph, a->scales, type, err));
     }
     CVD_TRY(revise_ties(a, true, err));
     CVD_TRY(revise_ties(a, false, err));
-    for (cvd_byte_type type = 0; type < CVD_BYTE_TYPES; type++)
+    for (cvd_quant_type type = 0; type < CVD_QUANT_TYPES; type++)
         CVD_TRY(meet_limit(a, type, &out[type], err));
     return CVD_OK;
 }
 
 cvd_status cvd_assess_scales(const cvd_calibration *job, cvd_scales *scales,
-                             cvd_assessment out[CVD_BYTE_TYPES], cvd_error *err)
+                             cvd_assessment out[CVD_QUANT_TYPES], cvd_error *err)
 {
-    memset(out, 0, CVD_BYTE_TYPES * sizeof *out);
+    memset(out, 0, CVD_QUANT_TYPES * sizeof *out);
     assessor a = {.job = job,
                   .scales = scales,
                   .held_out_count = cvd_held_out_count(job->samples.count),

@@ -3,8 +3,8 @@
 #include "calibrate/calibrate.h"
 
 #include "base/arith.h"
-#include "calibrate/digits.h"
 #include "calibrate/observe.h"
+#include "calibrate/significant_digits.h"
 
 #include <float.h>
 #include <stdlib.h>
@@ -14,7 +14,7 @@ enum { MOST_SAMPLES = 32 }; /* means settle quickly */
 /* Sums over one channel of a tensor, by type. Saturation is applied to both, or else one sample of
  * huge numbers would shift the bias for all. */
 typedef struct {
-    double exact[CVD_BYTE_TYPES], rounded[CVD_BYTE_TYPES], count;
+    double exact[CVD_QUANT_TYPES], rounded[CVD_QUANT_TYPES], count;
 } channel_sums;
 
 typedef struct {
@@ -26,10 +26,10 @@ static void add_plane(channel_sums *sums, const cvd_tensor_scales *tensor, const
                       int64_t count)
 {
     sums->count += (double)count;
-    for (cvd_byte_type type = 0; type < CVD_BYTE_TYPES; type++) {
-        const cvd_function rounding = cvd_tensor_rounding(tensor, type);
-        const cvd_code_range codes = cvd_function_codes(rounding.kind);
-        const float least = codes.least * rounding.alpha, most = codes.most * rounding.alpha;
+    for (cvd_quant_type type = 0; type < CVD_QUANT_TYPES; type++) {
+        const cvd_function rounding = cvd_tensor_quantiser(tensor, type);
+        const cvd_quant_range quants = cvd_function_range(rounding.kind);
+        const float least = quants.least * rounding.alpha, most = quants.most * rounding.alpha;
         for (int64_t i = 0; i < count; i++) {
             if (values[i] == 0 || isnan(values[i]))
                 continue;
@@ -61,7 +61,7 @@ static double share_inside(const cvd_window *window, int axis, int tap, const cv
 }
 
 /* What one tap's rounding takes from a filter's mean sum, if it reads no padding. */
-static double tap_loss(const channel_sums *inputs, int64_t channels, cvd_byte_type type,
+static double tap_loss(const channel_sums *inputs, int64_t channels, cvd_quant_type type,
                        cvd_function rounding, const float *weights, int64_t weight_stride)
 {
     double loss = 0;
@@ -73,13 +73,13 @@ static double tap_loss(const channel_sums *inputs, int64_t channels, cvd_byte_ty
     return loss / inputs->count;
 }
 
-static void shift_biases(cvd_layer_scales *scales, cvd_byte_type type, const cvd_graph *graph,
+static void shift_biases(cvd_layer_scales *scales, cvd_quant_type type, const cvd_graph *graph,
                          const cvd_layer *conv, const tally *all)
 {
     const cvd_window *window = &conv->operation.window;
     const cvd_shape *input = &graph->tensors[conv->inputs[0]].shape;
     const int64_t channels = input->dims[1], taps = (int64_t)window->size[0] * window->size[1];
-    const channel_sums *residual = conv->input_count > 1 && cvd_conv_rounds_input(graph, conv, 1)
+    const channel_sums *residual = conv->input_count > 1 && cvd_conv_quantises_input(graph, conv, 1)
                                        ? all->tensors[conv->inputs[1]]
                                        : NULL;
     for (int k = 0; k < conv->operation.filters; k++) {
@@ -90,7 +90,7 @@ static void shift_biases(cvd_layer_scales *scales, cvd_byte_type type, const cvd
             for (int s = 0; s < window->size[1]; s++)
                 loss += share_inside(window, 0, r, input) * share_inside(window, 1, s, input) *
                         tap_loss(all->tensors[conv->inputs[0]], channels, type,
-                                 cvd_filter_rounding(scales, type, k), tap++, taps);
+                                 cvd_filter_quantiser(scales, type, k), tap++, taps);
         const bool fits = fabs(loss) > FLT_MIN && fabs(loss) < FLT_MAX / 2;
         scales->bias_shifts[type][k] = fits ? cvd_round_to_digits(loss, 3) : 0;
     }
@@ -124,7 +124,7 @@ cvd_status cvd_fit_bias_shifts(const cvd_calibration *job, cvd_scales *scales, c
     for (int l = 0; status == CVD_OK && l < graph->layer_count; l++) {
         if (!cvd_layer_is_dense_conv(&graph->layers[l]))
             continue;
-        for (cvd_byte_type type = 0; type < CVD_BYTE_TYPES; type++)
+        for (cvd_quant_type type = 0; type < CVD_QUANT_TYPES; type++)
             shift_biases(&scales->layers[l], type, graph, &graph->layers[l], &all);
     }
     for (int t = 0; all.tensors && t < graph->tensor_count; t++)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "calibrate/runner.h"
-#include "graph/scales.h"
+#include "graph/quantisation/scales.h"
 
 typedef struct {
     const cvd_graph *graph; /* optimised */
@@ -36,7 +36,7 @@ cvd_status cvd_fit_bias_shifts(const cvd_calibration *job, cvd_scales *scales, c
 
 /* Gives a reason for fp16 to each dense convolution that has none, and cannot run in the type or
  * would gain nothing by it. */
-cvd_status cvd_spare_slower_layers(const cvd_graph *graph, cvd_scales *scales, cvd_byte_type type,
+cvd_status cvd_spare_slower_layers(const cvd_graph *graph, cvd_scales *scales, cvd_quant_type type,
                                    cvd_error *err);
 
 /* An error is the RMS of an output's difference from fp32 over that output's standard deviation,
@@ -57,4 +57,4 @@ typedef struct {
 /* Simulates each type, and gives the scales their reasons for fp16 and their ties. The caller frees
  * each of out[].layers, after a failure too. */
 cvd_status cvd_assess_scales(const cvd_calibration *job, cvd_scales *scales,
-                             cvd_assessment out[CVD_BYTE_TYPES], cvd_error *err);
+                             cvd_assessment out[CVD_QUANT_TYPES], cvd_error *err);

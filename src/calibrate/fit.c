@@ -18,13 +18,13 @@ static void fit_tensor(cvd_tensor_scales *tensor, const cvd_histogram *histogram
 {
     tensor->least = histogram->least;
     tensor->most = histogram->most;
-    for (cvd_byte_type type = 0; type < CVD_BYTE_TYPES; type++)
+    for (cvd_quant_type type = 0; type < CVD_QUANT_TYPES; type++)
         tensor->scale[type] =
-            cvd_histogram_scale(histogram, cvd_tensor_rounding(tensor, type).kind);
+            cvd_histogram_scale(histogram, cvd_tensor_quantiser(tensor, type).kind);
 }
 
 /* Whether the layer only picks or moves numbers, so that it can work on codes as they are. */
-static bool passes_codes_on(const cvd_layer *layer, const cvd_scales *scales)
+static bool passes_quants_on(const cvd_layer *layer, const cvd_scales *scales)
 {
     return (layer->operation.op == CVD_OP_MAX_POOL || layer->operation.op == CVD_OP_FLATTEN) &&
            scales->tensors[layer->inputs[0]].never_negative ==
@@ -38,13 +38,13 @@ static void share_scales(cvd_scales *scales, const cvd_graph *graph)
     cvd_tensor_scales *tensors = scales->tensors;
     for (int l = graph->layer_count - 1; l >= 0; l--) {
         const cvd_layer *layer = &graph->layers[l];
-        if (passes_codes_on(layer, scales) && graph->tensors[layer->inputs[0]].readers == 1)
+        if (passes_quants_on(layer, scales) && graph->tensors[layer->inputs[0]].readers == 1)
             memcpy(tensors[layer->inputs[0]].scale, tensors[layer->outputs[0]].scale,
                    sizeof tensors->scale);
     }
     for (const cvd_layer *layer = graph->layers; layer < graph->layers + graph->layer_count;
          layer++)
-        if (passes_codes_on(layer, scales))
+        if (passes_quants_on(layer, scales))
             memcpy(tensors[layer->outputs[0]].scale, tensors[layer->inputs[0]].scale,
                    sizeof tensors->scale);
 }
@@ -61,7 +61,7 @@ cvd_status cvd_fit_scales(const cvd_calibration *job, cvd_scales *scales, cvd_er
             fit_tensor(&scales->tensors[t], &histograms[t]);
         share_scales(scales, graph);
         for (int l = 0; l < graph->layer_count; l++)
-            for (cvd_byte_type type = 0; type < CVD_BYTE_TYPES; type++)
+            for (cvd_quant_type type = 0; type < CVD_QUANT_TYPES; type++)
                 if (cvd_layer_is_dense_conv(&graph->layers[l]))
                     cvd_fit_weights(scales, type, graph, l);
     }

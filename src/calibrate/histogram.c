@@ -1,7 +1,7 @@
 #include "calibrate/histogram.h"
 
 #include "base/half.h"
-#include "calibrate/digits.h"
+#include "calibrate/significant_digits.h"
 
 #include <float.h>
 #include <math.h>
@@ -51,7 +51,7 @@ typedef struct {
 /* The gaps of E4M3 are taken as growing smoothly, at their average of 0.092 times the number. */
 static squared_error error_at(const cvd_histogram *histogram, double clip, cvd_function_kind kind)
 {
-    const double top = cvd_function_codes(kind).most;
+    const double top = cvd_function_range(kind).most;
     squared_error sums = {0};
     for (int bin = 1; bin < CVD_BINS; bin++) {
         if (histogram->weights[bin] == 0)
@@ -90,7 +90,7 @@ float cvd_histogram_scale(const cvd_histogram *histogram, cvd_function_kind kind
 /* Any scale suits zeros. Others stay where neither a scale nor its inverse is subnormal. */
 float cvd_scale_reaching(double largest, cvd_function_kind kind)
 {
-    const double top = cvd_function_codes(kind).most;
+    const double top = cvd_function_range(kind).most;
     const double scale = largest > 0 ? fmax(fmin(largest, FLT_MAX / 2) / top, 1e-30) : 1 / top;
     return cvd_round_to_digits(scale, 4);
 }

@@ -10,7 +10,7 @@ enum { WORKSPACE_LIMIT_BYTES = 512 << 20 };
 struct cvd_runner {
     const cvd_graph *graph;
     cvd_device *device;
-    cvd_schedule schedule;
+    cvd_plan plan;
     cvd_network network;
     cvd_handle *handle;
     void *slot;
@@ -27,9 +27,9 @@ static cvd_status set_up(cvd_runner *runner, cvd_tuner *tuner, cvd_error *err)
                                 .batch_count = 1};
     for (int i = 0; i < runner->graph->input_count; i++)
         runner->forms[i] = (cvd_input_form){.type = CVD_F32};
-    CVD_TRY(cvd_tuner_schedule(tuner, &job, &runner->schedule, err));
+    CVD_TRY(cvd_tuner_plan(tuner, &job, &runner->plan, err));
     CVD_TRY(cvd_network_make(&runner->network, runner->device, runner->graph, CVD_FP32,
-                             &runner->schedule, 1, err));
+                             &runner->plan, 1, err));
     CVD_TRY(cvd_handle_create(&runner->handle, &runner->network, err));
     return cvd_device_alloc(runner->device, CVD_MEMORY_PINNED, runner->network.layout.slot_bytes,
                             &runner->slot, err);
@@ -58,7 +58,7 @@ void cvd_runner_destroy(cvd_runner *runner)
     cvd_device_free(runner->device, CVD_MEMORY_PINNED, runner->slot);
     cvd_handle_destroy(runner->handle);
     cvd_network_free(&runner->network);
-    cvd_schedule_free(&runner->schedule);
+    cvd_plan_free(&runner->plan);
     free(runner);
 }
 

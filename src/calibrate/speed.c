@@ -24,7 +24,7 @@ typedef struct {
 typedef struct {
     const cvd_graph *graph;
     bool *chosen;
-    cvd_byte_use *uses;
+    cvd_quant_use *uses;
     member *tensors;
 } survey;
 
@@ -51,17 +51,17 @@ static double arithmetic_time(const survey *s, const cvd_layer *conv, int elemen
            (double)cvd_round_up(operation->filters, FEWEST_FILTERS) * taps * steps * step_time;
 }
 
-static bool passes_codes_on(const survey *s, const cvd_layer *layer)
+static bool passes_quants_on(const survey *s, const cvd_layer *layer)
 {
-    return s->uses[layer->outputs[0]].coded && layer->operation.op != CVD_OP_CONV;
+    return s->uses[layer->outputs[0]].quantised && layer->operation.op != CVD_OP_CONV;
 }
 
 /* Whether the layer takes this input as codes, where it could be. */
-static bool takes_codes(const survey *s, int l, int input)
+static bool takes_quants(const survey *s, int l, int input)
 {
     const cvd_layer *layer = &s->graph->layers[l];
     return s->chosen[l]
-               ? cvd_conv_rounds_input(s->graph, layer, input)
+               ? cvd_conv_quantises_input(s->graph, layer, input)
                : layer->operation.op == CVD_OP_ADD || layer->operation.op == CVD_OP_MAX_POOL;
 }
 
@@ -69,8 +69,8 @@ static bool takes_codes(const survey *s, int l, int input)
 static bool needs_encoding(const survey *s, int tensor)
 {
     const int producer = cvd_private_producer(s->graph, tensor);
-    return !s->uses[tensor].coded &&
-           (producer == CVD_NO_LAYER || s->chosen[producer] || !takes_codes(s, producer, 0));
+    return !s->uses[tensor].quantised &&
+           (producer == CVD_NO_LAYER || s->chosen[producer] || !takes_quants(s, producer, 0));
 }
 
 static void find_regions(const survey *s)
@@ -81,11 +81,11 @@ static void find_regions(const survey *s)
         const cvd_layer *layer = &s->graph->layers[l];
         for (int i = 0; i < layer->input_count; i++) {
             const int tensor = layer->inputs[i];
-            if (s->chosen[l] || passes_codes_on(s, layer))
+            if (s->chosen[l] || passes_quants_on(s, layer))
                 region_of(s, tensor)->parent = region_of(s, layer->outputs[0])->parent;
-            s->tensors[tensor].converted |= takes_codes(s, l, i)
+            s->tensors[tensor].converted |= takes_quants(s, l, i)
                                                 ? s->chosen[l] && needs_encoding(s, tensor)
-                                                : s->uses[tensor].coded;
+                                                : s->uses[tensor].quantised;
         }
     }
 }
@@ -111,17 +111,17 @@ static void add_times(const survey *s)
         member *region = region_of(s, result);
         region->in_fp16 += fmax(2 * (read + written), arithmetic_time(s, conv, 2));
         region->bytes +=
-            fmax(read + (s->uses[result].coded ? 1 : 2) * written, arithmetic_time(s, conv, 1));
+            fmax(read + (s->uses[result].quantised ? 1 : 2) * written, arithmetic_time(s, conv, 1));
     }
 }
 
-static bool spare(const survey *s, cvd_scales *scales, cvd_byte_type type)
+static bool spare(const survey *s, cvd_scales *scales, cvd_quant_type type)
 {
     const cvd_graph *graph = s->graph;
     for (int l = 0; l < graph->layer_count; l++)
         s->chosen[l] = cvd_scales_choose(scales, graph, l, type) &&
-                       !cvd_byte_futility(graph, &graph->layers[l], type);
-    cvd_mark_byte_uses(graph, s->chosen, s->uses);
+                       !cvd_quant_futility(graph, &graph->layers[l], type);
+    cvd_mark_quant_uses(graph, s->chosen, s->uses);
     find_regions(s);
     add_times(s);
     for (int l = 0; l < graph->layer_count; l++) {
@@ -130,7 +130,7 @@ static bool spare(const survey *s, cvd_scales *scales, cvd_byte_type type)
         if (!cvd_layer_is_dense_conv(layer) || *slot)
             continue;
         const member *region = region_of(s, layer->outputs[0]);
-        const char *reason = cvd_byte_futility(graph, layer, type);
+        const char *reason = cvd_quant_futility(graph, layer, type);
         if (!reason && region->bytes > (1 - least_gain) * region->in_fp16)
             reason = "faster in fp16, by estimate: 8 bits save too little to pay for converting";
         if (reason && !(*slot = strdup(reason)))
@@ -139,7 +139,7 @@ static bool spare(const survey *s, cvd_scales *scales, cvd_byte_type type)
     return true;
 }
 
-cvd_status cvd_spare_slower_layers(const cvd_graph *graph, cvd_scales *scales, cvd_byte_type type,
+cvd_status cvd_spare_slower_layers(const cvd_graph *graph, cvd_scales *scales, cvd_quant_type type,
                                    cvd_error *err)
 {
     const survey s = {.graph = graph,

@@ -13,21 +13,22 @@ static float largest_weight(const cvd_graph *graph, const cvd_layer *conv, int f
     return largest;
 }
 
-void cvd_fit_weights(cvd_scales *scales, cvd_byte_type type, const cvd_graph *graph, int layer)
+void cvd_fit_weights(cvd_scales *scales, cvd_quant_type type, const cvd_graph *graph, int layer)
 {
     cvd_layer_scales *own = &scales->layers[layer];
     for (int k = 0; k < graph->layers[layer].operation.filters; k++)
         own->weight_scales[type][k] =
             cvd_scale_reaching(largest_weight(graph, &graph->layers[layer], k),
-                               cvd_filter_rounding(own, type, k).kind);
+                               cvd_filter_quantiser(own, type, k).kind);
 }
 
-void cvd_tie_weights(cvd_scales *scales, cvd_byte_type type, const cvd_graph *graph,
+void cvd_tie_weights(cvd_scales *scales, cvd_quant_type type, const cvd_graph *graph,
                      const int layers[2])
 {
     cvd_function inputs[2];
     for (int i = 0; i < 2; i++)
-        inputs[i] = cvd_tensor_rounding(&scales->tensors[graph->layers[layers[i]].inputs[0]], type);
+        inputs[i] =
+            cvd_tensor_quantiser(&scales->tensors[graph->layers[layers[i]].inputs[0]], type);
     const int filters = graph->layers[layers[0]].operation.filters;
     for (int k = 0; k < filters; k++) {
         float *own[2];

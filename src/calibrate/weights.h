@@ -1,12 +1,12 @@
 /* weights.h: the scales of a dense convolution's filters. */
 #pragma once
 
-#include "graph/scales.h"
+#include "graph/quantisation/scales.h"
 
 /* No weight saturates: a filter has too few for clipping to gain anything. */
-void cvd_fit_weights(cvd_scales *scales, cvd_byte_type type, const cvd_graph *graph, int layer);
+void cvd_fit_weights(cvd_scales *scales, cvd_quant_type type, const cvd_graph *graph, int layer);
 
 /* A convolution and its projection can be one sum if a unit of each is worth the same. For each
  * filter, the finer of the two layers takes the other's unit. Their inputs must be of one type. */
-void cvd_tie_weights(cvd_scales *scales, cvd_byte_type type, const cvd_graph *graph,
+void cvd_tie_weights(cvd_scales *scales, cvd_quant_type type, const cvd_graph *graph,
                      const int layers[2]);

@@ -1,8 +1,8 @@
 #include "base/log.h"
 #include "base/version.h"
-#include "cli/commands.h"
-#include "cli/describe.h"
-#include "cli/options.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/describe.h"
+#include "cli/options/options.h"
 
 #include <errno.h>
 #include <signal.h>

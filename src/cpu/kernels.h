@@ -2,7 +2,7 @@
  * A kernel runs on the calling thread and touches no element outside its rows and columns. */
 #pragma once
 
-#include "cpu/host.h"
+#include "cpu/runtime/host.h"
 #include "graph/operation.h"
 
 #include <stdint.h>
@@ -18,14 +18,15 @@ typedef struct {
     int64_t y_pitch, residual_pitch;
     float least, most;
     cvd_function function; /* unary, and one that cvd_function_has_kernel */
-} cvd_outlet;
+} cvd_epilogue;
 
-static inline cvd_outlet cvd_outlet_at(const cvd_outlet *outlet, int64_t row, int64_t column)
+static inline cvd_epilogue cvd_epilogue_at(const cvd_epilogue *epilogue, int64_t row,
+                                           int64_t column)
 {
-    cvd_outlet moved = *outlet;
-    moved.y += row * outlet->y_pitch + column;
+    cvd_epilogue moved = *epilogue;
+    moved.y += row * epilogue->y_pitch + column;
     if (moved.residual)
-        moved.residual += row * outlet->residual_pitch + column;
+        moved.residual += row * epilogue->residual_pitch + column;
     return moved;
 }
 
@@ -37,9 +38,9 @@ typedef struct {
     const float *const *x; /* a row's pieces follow each other, and rows are x_pitch apart */
     int64_t x_pitch, offset, pieces, piece_floats;
     const float *weights, *bias; /* with columns rounded up to whole vectors, and aligned to one */
-    cvd_outlet out;
+    cvd_epilogue out;
     const float *upcoming; /* weights that are needed next, to be prefetched meanwhile */
-} cvd_product;
+} cvd_cpu_gemm_args;
 
 /* Neighbouring outputs of one line of a convolution with as many filters as channels, whose groups
  * divide a vector. A depthwise one has groups of 1. */
@@ -50,8 +51,8 @@ typedef struct {
     int r, s, stride, dilation_h, dilation_w, group;
     int fresh_lines; /* how many more of the image the next line of outputs needs, to prefetch */
     const float *weights, *bias; /* [vector][R][group][S][lane], and padded to whole vectors */
-    cvd_outlet out;
-} cvd_slide;
+    cvd_epilogue out;
+} cvd_cpu_depthwise_args;
 
 /* The outputs of one tile of Winograd's filtering with a 3x3 filter. Each side has two more points.
  * Along an axis the points are 0, then pairs of opposites, then infinity. */
@@ -100,7 +101,7 @@ typedef struct {
     bool maximum;
     float gain, least;
     float *y;
-} cvd_pooling;
+} cvd_cpu_pool_args;
 
 /* Rows of x and of out, for normalising. */
 typedef struct {
@@ -115,20 +116,21 @@ typedef struct {
     int lanes, panel, tile_rows; /* floats in a vector; a product's most columns, and best rows */
     double flops_per_s;          /* on one core, for the cost model */
 
-    void (*multiply)(const cvd_product *product);
-    void (*slide)(const cvd_slide *slide);
+    void (*multiply)(const cvd_cpu_gemm_args *product);
+    void (*slide)(const cvd_cpu_depthwise_args *slide);
     /* Point i of the tile goes to to + i * point_stride, as whole vectors. */
     void (*to_points)(cvd_tile_shape shape, const float *const *pixels, int64_t channels, float *to,
                       int64_t point_stride);
-    /* The first `height` lines of `width` outputs are kept; a line is `line_rows` of the outlet. */
+    /* The first `height` lines of `width` outputs are kept; a line is `line_rows` of the epilogue.
+     */
     void (*from_points)(cvd_tile_shape shape, const float *from, int64_t point_stride,
                         int64_t channels, const float *bias, int height, int width,
-                        int64_t line_rows, const cvd_outlet *out);
+                        int64_t line_rows, const cvd_epilogue *out);
     void (*map)(const cvd_map_rows *job);
     /* x * weights + bias by column, or x itself where weights is NULL. */
     void (*scale)(const float *x, int64_t x_pitch, int64_t rows, int64_t columns,
-                  const float *weights, const float *bias, const cvd_outlet *out);
-    void (*pool)(const cvd_pooling *pooling);
+                  const float *weights, const float *bias, const cvd_epilogue *out);
+    void (*pool)(const cvd_cpu_pool_args *pooling);
     /* To mean 0 and variance 1: the whole block as one, or each column apart. */
     void (*normalise_whole)(const cvd_norm_rows *block);
     void (*normalise_columns)(const cvd_norm_rows *block);

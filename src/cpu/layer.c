@@ -74,13 +74,13 @@ cvd_cpu_layer cvd_cpu_layer_at(const cvd_step *step, int index, const cvd_bindin
                            .count_padding = node->operation.count_padding,
                            .conv = cvd_node_conv(step, node),
                            .x = binding->d_values[node->inputs[0]]};
-    layer.out =
-        (cvd_outlet){.y = binding->d_values[last->output],
-                     .residual = node->input_count > 1 ? binding->d_values[node->inputs[1]] : NULL,
-                     .y_pitch = cvd_node_output(step, last)->strides[CVD_W],
-                     .residual_pitch = layer.conv.residual_pitch,
-                     .least = cvd_cpu_least(node->operation.activation),
-                     .most = INFINITY};
+    layer.out = (cvd_epilogue){
+        .y = binding->d_values[last->output],
+        .residual = node->input_count > 1 ? binding->d_values[node->inputs[1]] : NULL,
+        .y_pitch = cvd_node_output(step, last)->strides[CVD_W],
+        .residual_pitch = layer.conv.residual_pitch,
+        .least = cvd_cpu_least(node->operation.activation),
+        .most = INFINITY};
     const cvd_function *function = &last->operation.function;
     if (last != node && function->kind == CVD_FN_CLIP) {
         layer.out.least = function->alpha;

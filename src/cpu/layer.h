@@ -1,7 +1,7 @@
 /* layer.h: what the algorithms for convolutions, pools and elementwise layers have in common. */
 #pragma once
 
-#include "cpu/runtime.h"
+#include "cpu/runtime/runtime.h"
 
 #include <math.h>
 
@@ -13,7 +13,7 @@ typedef struct {
     bool count_padding;
     cvd_conv conv; /* shapes and pitches, whatever the operation */
     const float *x, *weights, *bias;
-    cvd_outlet out;
+    cvd_epilogue out;
 } cvd_cpu_layer;
 
 static inline float cvd_cpu_least(cvd_activation activation)

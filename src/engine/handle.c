@@ -36,12 +36,12 @@ static cvd_status out_of_memory(cvd_error *err)
 }
 
 cvd_status cvd_network_make(cvd_network *out, cvd_device *device, const cvd_graph *graph,
-                            cvd_precision precision, const cvd_schedule *schedules, int count,
+                            cvd_precision precision, const cvd_plan *plans, int count,
                             cvd_error *err)
 {
     *out = (cvd_network){.device = device};
     if (cvd_weight_pool_create(&out->weights, device, err) ||
-        cvd_plan_set_make(&out->plans, graph, precision, schedules, count, err) ||
+        cvd_plan_set_make(&out->plans, graph, precision, plans, count, err) ||
         cvd_row_layout_make(&out->layout, graph, err)) {
         cvd_network_free(out);
         return err->status;
@@ -63,9 +63,9 @@ static cvd_view port_view(const cvd_handle *handle, const cvd_port *port, int ba
     return cvd_tensor_view(set->graph, port->tensor, batch, set->precision);
 }
 
-static void *tensor_memory(const cvd_handle *handle, const cvd_plan *plan, int tensor)
+static void *tensor_memory(const cvd_handle *handle, const cvd_memory_plan *memory_plan, int tensor)
 {
-    return (char *)handle->d_arena + plan->offsets[tensor];
+    return (char *)handle->d_arena + memory_plan->offsets[tensor];
 }
 
 static cvd_status reserve_inputs(cvd_handle *handle, cvd_error *err)
@@ -107,30 +107,30 @@ static cvd_status reserve_outputs(cvd_handle *handle, cvd_error *err)
                        "--max-batch or --workers", &handle->pinned, err);
 }
 
-static cvd_status bind_plan(cvd_handle *handle, const cvd_plan *plan, bound_plan *bound,
-                            cvd_error *err)
+static cvd_status bind_plan(cvd_handle *handle, const cvd_memory_plan *memory_plan,
+                            bound_plan *bound, cvd_error *err)
 {
     const cvd_network *network = handle->network;
-    const cvd_schedule *schedule = plan->schedule;
-    bound->launches = calloc((size_t)schedule->choice_count + 1, sizeof *bound->launches);
+    const cvd_plan *plan = memory_plan->plan;
+    bound->launches = calloc((size_t)plan->choice_count + 1, sizeof *bound->launches);
     if (!bound->launches)
         return out_of_memory(err);
-    for (int s = 0; s < schedule->choice_count; s++) {
-        const cvd_choice *choice = &schedule->choices[s];
+    for (int s = 0; s < plan->choice_count; s++) {
+        const cvd_choice *choice = &plan->choices[s];
         cvd_binding binding = {.stream = handle->stream,
                                .weights = network->weights,
                                .d_workspace = handle->d_workspace,
-                               .depth = plan->depths[s]};
+                               .depth = memory_plan->depths[s]};
         const cvd_step step = cvd_choice_step(choice);
         for (int v = 0; v < step.value_count; v++)
             if (step.values[v].role != CVD_VALUE_INNER)
-                binding.d_values[v] = tensor_memory(handle, plan, choice->tensors[v]);
+                binding.d_values[v] = tensor_memory(handle, memory_plan, choice->tensors[v]);
         if (cvd_launch_bind(&bound->launches[s], &choice->candidate, &step, &binding, err))
             return cvd_wrap(err, "layer %s at batch %d",
-                            network->plans.graph->layers[choice->layers[0]].name, schedule->batch);
+                            network->plans.graph->layers[choice->layers[0]].name, plan->batch);
     }
     return network->device->backend->program_create(
-        &bound->program, handle->stream, bound->launches, (size_t)schedule->choice_count, err);
+        &bound->program, handle->stream, bound->launches, (size_t)plan->choice_count, err);
 }
 
 static cvd_status build(cvd_handle *handle, cvd_error *err)
@@ -186,7 +186,7 @@ void cvd_handle_destroy(cvd_handle *handle)
         bound_plan *bound = &handle->bound[p];
         if (bound->program)
             device->backend->program_destroy(bound->program);
-        for (int s = 0; bound->launches && s < set->plans[p].schedule->choice_count; s++)
+        for (int s = 0; bound->launches && s < set->plans[p].plan->choice_count; s++)
             cvd_launch_unbind(&bound->launches[s]);
         free(bound->launches);
     }
@@ -215,22 +215,22 @@ uint64_t cvd_handle_progress(const cvd_handle *handle)
     return backend->progress ? backend->progress(handle->stream) : 0;
 }
 
-cvd_ingest_target cvd_handle_input(const cvd_handle *handle, int plan, int input)
+cvd_ingest_target cvd_handle_input(const cvd_handle *handle, int memory_plan, int input)
 {
     const cvd_plan_set *set = &handle->network->plans;
     const cvd_port *port = &set->graph->inputs[input];
     return (cvd_ingest_target){
-        .view = port_view(handle, port, set->plans[plan].schedule->batch),
-        .d_data = tensor_memory(handle, &set->plans[plan], port->tensor),
+        .view = port_view(handle, port, set->plans[memory_plan].plan->batch),
+        .d_data = tensor_memory(handle, &set->plans[memory_plan], port->tensor),
         .d_pixel_gain = handle->inputs[input].d_pixel_gain,
         .d_pixel_bias = handle->inputs[input].d_pixel_bias,
         .d_staging = handle->inputs[input].d_staging,
     };
 }
 
-cvd_program *cvd_handle_program(const cvd_handle *handle, int plan)
+cvd_program *cvd_handle_program(const cvd_handle *handle, int memory_plan)
 {
-    return handle->bound[plan].program;
+    return handle->bound[memory_plan].program;
 }
 
 static float *output_memory(const cvd_handle *handle, int output)
@@ -243,7 +243,7 @@ const float *cvd_handle_output(const cvd_handle *handle, int output)
     return output_memory(handle, output);
 }
 
-static cvd_status enqueue_inputs(cvd_handle *handle, int plan, const cvd_staged_row *rows,
+static cvd_status enqueue_inputs(cvd_handle *handle, int memory_plan, const cvd_staged_row *rows,
                                  int count, cvd_error *err)
 {
     const cvd_network *network = handle->network;
@@ -255,22 +255,22 @@ static cvd_status enqueue_inputs(cvd_handle *handle, int plan, const cvd_staged_
                 *image++ = (cvd_row){.data = rows[r].slot + cvd_row_image_offset(part, n),
                                      .type = rows[r].forms[i].type,
                                      .channels_last = rows[r].forms[i].channels_last};
-        const cvd_ingest_target target = cvd_handle_input(handle, plan, i);
+        const cvd_ingest_target target = cvd_handle_input(handle, memory_plan, i);
         CVD_TRY(network->device->backend->ingest(handle->stream, &target, handle->images,
                                                  count * part->images, err));
     }
     return CVD_OK;
 }
 
-static cvd_status enqueue_outputs(cvd_handle *handle, const cvd_plan *plan, int count,
+static cvd_status enqueue_outputs(cvd_handle *handle, const cvd_memory_plan *memory_plan, int count,
                                   cvd_error *err)
 {
     const cvd_network *network = handle->network;
     for (int i = 0; i < network->layout.output_count; i++) {
         const cvd_port *port = &network->plans.graph->outputs[i];
-        const cvd_view view = port_view(handle, port, plan->schedule->batch);
+        const cvd_view view = port_view(handle, port, memory_plan->plan->batch);
         CVD_TRY(network->device->backend->egress(
-            handle->stream, &view, tensor_memory(handle, plan, port->tensor),
+            handle->stream, &view, tensor_memory(handle, memory_plan, port->tensor),
             count * network->layout.outputs[i].images, output_memory(handle, i), err));
     }
     return CVD_OK;
@@ -285,33 +285,34 @@ static cvd_status finish(cvd_handle *handle, cvd_status enqueued, cvd_error *err
     return enqueued == CVD_OK ? waited : enqueued;
 }
 
-cvd_status cvd_handle_run(cvd_handle *handle, int plan, const cvd_staged_row *rows, int count,
-                          cvd_error *err)
+cvd_status cvd_handle_run(cvd_handle *handle, int memory_plan, const cvd_staged_row *rows,
+                          int count, cvd_error *err)
 {
     const cvd_network *network = handle->network;
-    assert(count >= 1 && count <= network->plans.plans[plan].schedule->batch);
-    cvd_status status = enqueue_inputs(handle, plan, rows, count, err);
+    assert(count >= 1 && count <= network->plans.plans[memory_plan].plan->batch);
+    cvd_status status = enqueue_inputs(handle, memory_plan, rows, count, err);
     if (status == CVD_OK)
-        status = network->device->backend->program_run(handle->bound[plan].program, err);
+        status = network->device->backend->program_run(handle->bound[memory_plan].program, err);
     if (status == CVD_OK)
-        status = enqueue_outputs(handle, &network->plans.plans[plan], count, err);
+        status = enqueue_outputs(handle, &network->plans.plans[memory_plan], count, err);
     return finish(handle, status, err);
 }
 
 /* On a device with uploads the first run also loads the kernels, so it says little of the next. */
-static cvd_status run_first(cvd_handle *handle, int plan, const cvd_staged_row *rows, int count,
-                            int64_t *cost_ns, cvd_error *err)
+static cvd_status run_first(cvd_handle *handle, int memory_plan, const cvd_staged_row *rows,
+                            int count, int64_t *cost_ns, cvd_error *err)
 {
     const cvd_backend *backend = handle->network->device->backend;
     const int64_t start_ns = cvd_now_ns();
-    CVD_TRY(cvd_handle_run(handle, plan, rows, count, err));
+    CVD_TRY(cvd_handle_run(handle, memory_plan, rows, count, err));
     if (!cost_ns)
         return CVD_OK;
     *cost_ns = cvd_now_ns() - start_ns;
     if (!backend->stages_rows)
         return CVD_OK;
     double seconds[3];
-    CVD_TRY(backend->program_time(handle->bound[plan].program, seconds, CVD_COUNT(seconds), err));
+    CVD_TRY(backend->program_time(handle->bound[memory_plan].program, seconds, CVD_COUNT(seconds),
+                                  err));
     for (size_t i = 0; i < CVD_COUNT(seconds); i++)
         *cost_ns = cvd_min(*cost_ns, (int64_t)(seconds[i] * 1e9));
     return CVD_OK;
@@ -324,7 +325,7 @@ static cvd_status warm_with(cvd_handle *handle, cvd_staged_row *rows, cvd_input_
                                                {CVD_F16, true}, {CVD_F32, true}, {CVD_F32, false}};
     const cvd_plan_set *set = &handle->network->plans;
     const int last = set->count - 1, full = set->largest_batch;
-    assert(full >= 1 && set->plans[last].schedule->batch == full);
+    assert(full >= 1 && set->plans[last].plan->batch == full);
     for (int r = 0; r < full; r++)
         rows[r] = (cvd_staged_row){.slot = handle->pinned, .forms = forms};
 
@@ -336,9 +337,9 @@ static cvd_status warm_with(cvd_handle *handle, cvd_staged_row *rows, cvd_input_
         CVD_TRY(finish(handle, enqueue_inputs(handle, last, rows, full, err), err));
     }
     for (int p = last; p >= 0; p--)
-        if (run_first(handle, p, rows, set->plans[p].schedule->batch,
-                      costs_ns ? &costs_ns[p] : NULL, err))
-            return cvd_wrap(err, "first run at batch %d", set->plans[p].schedule->batch);
+        if (run_first(handle, p, rows, set->plans[p].plan->batch, costs_ns ? &costs_ns[p] : NULL,
+                      err))
+            return cvd_wrap(err, "first run at batch %d", set->plans[p].plan->batch);
     return CVD_OK;
 }
 

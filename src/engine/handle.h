@@ -2,8 +2,8 @@
  * uses a handle; several may be created at once. */
 #pragma once
 
-#include "engine/plan.h"
 #include "engine/row.h"
+#include "planner/buckets.h"
 
 typedef struct cvd_handle cvd_handle;
 
@@ -15,9 +15,9 @@ typedef struct {
     cvd_row_layout layout;
 } cvd_network;
 
-/* The graph and the schedules must outlive the network. On failure *out is zeroed. */
+/* The graph and the plans must outlive the network. On failure *out is zeroed. */
 cvd_status cvd_network_make(cvd_network *out, cvd_device *device, const cvd_graph *graph,
-                            cvd_precision precision, const cvd_schedule *schedules, int count,
+                            cvd_precision precision, const cvd_plan *plans, int count,
                             cvd_error *err);
 void cvd_network_free(cvd_network *network); /* accepts a zeroed one */
 

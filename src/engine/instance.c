@@ -31,17 +31,17 @@ cvd_tuning_job cvd_instance_job(const cvd_model *model, const cvd_instance_optio
                             .batch_count = batch_count};
 }
 
-void cvd_plan_summary_add(cvd_plan_summary *summary, const cvd_schedule *schedules, int count)
+void cvd_plan_summary_add(cvd_plan_summary *summary, const cvd_plan *plans, int count)
 {
     if (!summary->source)
         *summary = (cvd_plan_summary){CVD_HASH_START, "cache"};
     for (int i = 0; i < count; i++) {
         char digits[sizeof "0123456789abcdef"];
-        snprintf(digits, sizeof digits, "%016" PRIx64, schedules[i].hash);
+        snprintf(digits, sizeof digits, "%016" PRIx64, plans[i].hash);
         summary->hash = cvd_hash_text(summary->hash, digits);
-        if (strcmp(schedules[i].source, "heuristic") == 0)
+        if (strcmp(plans[i].source, "heuristic") == 0)
             summary->source = "heuristic";
-        else if (strcmp(schedules[i].source, "race") == 0 && strcmp(summary->source, "cache") == 0)
+        else if (strcmp(plans[i].source, "race") == 0 && strcmp(summary->source, "cache") == 0)
             summary->source = "race";
     }
 }
@@ -66,7 +66,7 @@ static cvd_status plan(cvd_instance *instance, cvd_tuner *tuner, cvd_error *err)
     int *batches = instance->buckets.rows;
     const int count = cvd_bucket_sizes(info->model->graph, info->options.max_batch, batches);
     const cvd_tuning_job job = cvd_instance_job(info->model, &info->options, batches, count);
-    CVD_TRY(cvd_tuner_schedule(tuner, &job, instance->schedules, err));
+    CVD_TRY(cvd_tuner_plan(tuner, &job, instance->plans, err));
     info->bucket_count = instance->buckets.count = count;
     return CVD_OK;
 }
@@ -76,7 +76,7 @@ static cvd_status make_networks(cvd_instance *instance, cvd_error *err)
     const cvd_instance_info *info = &instance->info;
     for (int i = 0; i < info->device_count; i++)
         CVD_TRY(cvd_network_make(&instance->networks[i], instance->devices[i], info->model->graph,
-                                 info->options.precision, instance->schedules, info->bucket_count,
+                                 info->options.precision, instance->plans, info->bucket_count,
                                  err));
     return CVD_OK;
 }
@@ -161,7 +161,7 @@ static cvd_instance *allocate(cvd_model *model, cvd_device *const *devices, int 
     instance->info = (cvd_instance_info){.model = model,
                                          .device_count = device_count,
                                          .options = *options,
-                                         .schedules = instance->schedules,
+                                         .plans = instance->plans,
                                          .costs_ns = instance->buckets.cost_ns};
     for (int i = 0; i < device_count; i++)
         instance->info.devices[i] = instance->devices[i] = devices[i];
@@ -190,7 +190,7 @@ static cvd_status plan_shapes(cvd_instance *first, cvd_tuner *tuner, cvd_error *
     for (cvd_instance *at = first; at; at = at->next_shape) {
         if (check_options(&at->info.options, err) || plan(at, tuner, err))
             return cvd_model_wrap(at->model, err);
-        cvd_plan_summary_add(&summary, at->schedules, at->info.bucket_count);
+        cvd_plan_summary_add(&summary, at->plans, at->info.bucket_count);
     }
     for (cvd_instance *at = first; at; at = at->next_shape) {
         at->info.plan_hash = summary.hash;
@@ -262,7 +262,7 @@ static void destroy(cvd_instance *instance)
         cvd_network_free(&instance->networks[i]);
     pthread_mutex_destroy(&instance->lock);
     for (int i = 0; i < instance->info.bucket_count; i++)
-        cvd_schedule_free(&instance->schedules[i]);
+        cvd_plan_free(&instance->plans[i]);
     free(instance->stalls);
     free(instance);
 }
@@ -317,8 +317,8 @@ int cvd_instance_waiting_rows(const cvd_instance *instance)
     return rows;
 }
 
-void cvd_instance_hurry(cvd_instance *instance)
+void cvd_instance_flush(cvd_instance *instance)
 {
     for (cvd_instance *at = instance->first; at; at = at->next_shape)
-        cvd_queue_hurry(at->queue);
+        cvd_queue_flush(at->queue);
 }

@@ -66,12 +66,12 @@ typedef struct {
     const cvd_model *model;
     const cvd_device *devices[CVD_MAX_DEVICES];
     int device_count;
-    cvd_instance_options options;  /* max_batch is 1 for a graph that is not batched */
-    const cvd_schedule *schedules; /* one per bucket, smallest first */
-    const int64_t *costs_ns;       /* of each, as measured at warm-up */
+    cvd_instance_options options; /* max_batch is 1 for a graph that is not batched */
+    const cvd_plan *plans;        /* one per bucket, smallest first */
+    const int64_t *costs_ns;      /* of each, as measured at warm-up */
     int bucket_count;
-    uint64_t plan_hash; /* of all the schedules, of all shapes */
-    const char *source; /* "heuristic" if any schedule's is, else "race" if any is, else "cache" */
+    uint64_t plan_hash; /* of all the plans, of all shapes */
+    const char *source; /* "heuristic" if any plan's is, else "race" if any is, else "cache" */
     size_t memory_bytes[CVD_PURPOSE_COUNT]; /* over all devices and shapes */
 } cvd_instance_info;
 
@@ -86,16 +86,16 @@ typedef struct {
 void cvd_instance_read_use(cvd_instance *instance, cvd_bucket_use *out);
 int cvd_instance_waiting_rows(const cvd_instance *instance); /* of all shapes */
 /* For an instance that gets no new callers: ends every wait for a batch to fill, for good. */
-void cvd_instance_hurry(cvd_instance *instance);
+void cvd_instance_flush(cvd_instance *instance);
 
 /* What an instance would ask of the tuner and report of the answer, for tuning without one. */
 cvd_tuning_job cvd_instance_job(const cvd_model *model, const cvd_instance_options *options,
                                 const int *batches, int batch_count);
 
-/* As in cvd_instance_info. It starts zeroed, and takes each shape's schedules in turn. */
+/* As in cvd_instance_info. It starts zeroed, and takes each shape's plans in turn. */
 typedef struct {
     uint64_t hash;
     const char *source;
 } cvd_plan_summary;
 
-void cvd_plan_summary_add(cvd_plan_summary *summary, const cvd_schedule *schedules, int count);
+void cvd_plan_summary_add(cvd_plan_summary *summary, const cvd_plan *plans, int count);

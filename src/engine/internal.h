@@ -27,7 +27,7 @@ struct cvd_instance {
     cvd_instance *first, *next_shape;
     atomic_int references;
     cvd_model *model;
-    cvd_schedule schedules[CVD_MAX_BUCKETS];
+    cvd_plan plans[CVD_MAX_BUCKETS];
     cvd_buckets buckets; /* the first worker measures the costs */
     cvd_device *devices[CVD_MAX_DEVICES];
     cvd_network networks[CVD_MAX_DEVICES]; /* by device */

@@ -2,7 +2,7 @@
  * the clock and the lock. */
 #pragma once
 
-#include "engine/plan.h"
+#include "planner/buckets.h"
 
 /* The buckets, smallest first, and how long each takes with the device to itself. */
 typedef struct {

@@ -7,6 +7,7 @@
 
 #include <assert.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 /* A caller who sends one request after another is back within this time, and waking a thread would
@@ -44,7 +45,7 @@ struct cvd_queue {
     int64_t next_expiry_ns; /* no waiting ticket's deadline is earlier */
     cvd_tickets waiting;    /* by rank */
     int uploading_rows, admitted_rows;
-    bool hurried, closed;
+    bool flushing, closed;
 };
 
 static cvd_status build(cvd_queue *queue, cvd_error *err)
@@ -232,7 +233,7 @@ static void sleep_until_called(cvd_queue *queue, sleeper *worker)
 /* When the wait for a full batch ends. */
 static int64_t filled_or_overdue_ns(const cvd_queue *queue)
 {
-    if (queue->options.max_delay_ns == 0 || queue->hurried ||
+    if (queue->options.max_delay_ns == 0 || queue->flushing ||
         queue->waiting_rows >= queue->options.max_batch)
         return 0;
     int64_t oldest_ns = CVD_NEVER;
@@ -340,10 +341,10 @@ int cvd_queue_waiting_rows(cvd_queue *queue)
     return queue->waiting_rows;
 }
 
-void cvd_queue_hurry(cvd_queue *queue)
+void cvd_queue_flush(cvd_queue *queue)
 {
     pthread_mutex_lock(&queue->lock);
-    queue->hurried = true;
+    queue->flushing = true;
     pthread_cond_broadcast(&queue->due_sooner);
     pthread_mutex_unlock(&queue->lock);
 }

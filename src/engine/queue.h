@@ -69,5 +69,5 @@ size_t cvd_queue_pinned_bytes(const cvd_queue *queue);
 int cvd_queue_waiting_rows(cvd_queue *queue);
 
 /* From now on no ticket waits for its batch to fill. */
-void cvd_queue_hurry(cvd_queue *queue);
+void cvd_queue_flush(cvd_queue *queue);
 void cvd_queue_close(cvd_queue *queue);

@@ -219,7 +219,7 @@ const cvd_result *cvd_request_result(const cvd_request *request)
 
 const char *cvd_non_finite_hint(cvd_precision precision)
 {
-    return precision == CVD_FP16 || cvd_precision_has_codes(precision)
+    return precision == CVD_FP16 || cvd_precision_is_quantised(precision)
                ? "fp16 overflows past 65504, so check that the input is normalised, or use "
                  "--precision bf16 or tf32"
                : "check the input and the weights";

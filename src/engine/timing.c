@@ -88,12 +88,12 @@ static cvd_status time_plans(const cvd_network *network, const cvd_handle *handl
     return CVD_OK;
 }
 
-cvd_status cvd_time_schedules(cvd_device *device, const cvd_tuning_job *job,
-                              const cvd_schedule *schedules, double *seconds, cvd_error *err)
+cvd_status cvd_time_plans(cvd_device *device, const cvd_tuning_job *job, const cvd_plan *plans,
+                          double *seconds, cvd_error *err)
 {
     cvd_network network;
-    CVD_TRY(cvd_network_make(&network, device, job->graph, job->precision, schedules,
-                             job->batch_count, err));
+    CVD_TRY(cvd_network_make(&network, device, job->graph, job->precision, plans, job->batch_count,
+                             err));
     cvd_handle *handle = NULL;
     cvd_status status = cvd_handle_create(&handle, &network, err);
     if (status == CVD_OK)

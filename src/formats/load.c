@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "formats/input_shape.h"
 #include "formats/labels.h"
-#include "formats/layer_list.h"
+#include "formats/layer_list/layer_list.h"
 #include "formats/onnx/onnx.h"
 #include "formats/text_file.h"
 

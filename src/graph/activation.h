@@ -6,12 +6,12 @@
 /* Whether an operand is a tensor that goes through the channels as the output does, and either
  * through the pixels as well or through none. It may still be larger, as the input of a slice is.
  */
-static inline bool cvd_operand_follows(const cvd_nest *nest, int operand, bool by_pixel)
+static inline bool cvd_operand_follows(const cvd_loop_nest *nest, int operand, bool by_pixel)
 {
-    const cvd_walk *walk = &nest->operands[operand];
-    bool follows = !walk->in_weights && walk->start.pixels == 0 && walk->start.channels == 0;
+    const cvd_access *access = &nest->operands[operand];
+    bool follows = !access->in_weights && access->start.pixels == 0 && access->start.channels == 0;
     for (int axis = 0; axis < nest->rank; axis++) {
-        const cvd_move own = walk->steps[axis], out = nest->output.steps[axis];
+        const cvd_stride own = access->steps[axis], out = nest->output.steps[axis];
         follows &= own.channels == out.channels && own.pixels == (by_pixel ? out.pixels : 0);
     }
     return follows;

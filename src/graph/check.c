@@ -32,10 +32,10 @@ static cvd_status check_concat(int run, const cvd_shape *inputs, int input_count
     return CVD_OK;
 }
 
-static bool stays_inside(const cvd_operation *operation, const cvd_walk *walk, extent tensor)
+static bool stays_inside(const cvd_operation *operation, const cvd_access *access, extent tensor)
 {
-    const cvd_nest *nest = &operation->nest;
-    extent least = {walk->start.pixels, walk->start.channels}, most = least;
+    const cvd_loop_nest *nest = &operation->nest;
+    extent least = {access->start.pixels, access->start.channels}, most = least;
     for (int axis = 0;; axis++) { /* judged after each axis, before a sum could overflow */
         if (least.pixels < 0 || least.channels < 0 || most.pixels >= tensor.pixels ||
             most.channels >= tensor.channels)
@@ -44,7 +44,8 @@ static bool stays_inside(const cvd_operation *operation, const cvd_walk *walk, e
             return true;
         const bool by_table = operation->op == CVD_OP_RESAMPLE && cvd_axis_in(nest->marked, axis);
         const int64_t last = (by_table ? operation->extent : nest->sizes[axis]) - 1;
-        const extent reach = {last * walk->steps[axis].pixels, last * walk->steps[axis].channels};
+        const extent reach = {last * access->steps[axis].pixels,
+                              last * access->steps[axis].channels};
         least = (extent){least.pixels + cvd_min(reach.pixels, 0),
                          least.channels + cvd_min(reach.channels, 0)};
         most = (extent){most.pixels + cvd_max(reach.pixels, 0),
@@ -55,10 +56,10 @@ static bool stays_inside(const cvd_operation *operation, const cvd_walk *walk, e
 /* Each moving axis must step over exactly what the faster ones of its kind have covered. */
 static bool writes_each_once(const cvd_operation *operation, extent output)
 {
-    const cvd_nest *nest = &operation->nest;
+    const cvd_loop_nest *nest = &operation->nest;
     unsigned moving = 0;
     for (int axis = 0; axis < nest->rank; axis++) {
-        const cvd_move step = nest->output.steps[axis];
+        const cvd_stride step = nest->output.steps[axis];
         if (nest->sizes[axis] > 1 &&
             !(operation->op == CVD_OP_REDUCE && cvd_axis_in(nest->marked, axis)))
             moving |= 1U << axis;
@@ -68,7 +69,7 @@ static bool writes_each_once(const cvd_operation *operation, extent output)
     extent covered = {1, 1};
     for (int round = 0; round < nest->rank; round++) {
         for (int axis = 0; axis < nest->rank; axis++) {
-            const cvd_move step = nest->output.steps[axis];
+            const cvd_stride step = nest->output.steps[axis];
             const bool by_pixels = step.pixels == covered.pixels && step.channels == 0;
             if (!cvd_axis_in(moving, axis) ||
                 !(by_pixels || (step.channels == covered.channels && step.pixels == 0)))
@@ -84,7 +85,7 @@ static bool writes_each_once(const cvd_operation *operation, extent output)
 
 static bool settings_suit(const cvd_operation *operation, int input_count)
 {
-    const cvd_nest *nest = &operation->nest;
+    const cvd_loop_nest *nest = &operation->nest;
     cvd_shape terms = {0};
     for (int axis = 0; axis < nest->rank; axis++)
         if (cvd_axis_in(nest->marked, axis))
@@ -109,24 +110,24 @@ static bool settings_suit(const cvd_operation *operation, int input_count)
 
 static cvd_status check_quantising(cvd_function function, cvd_error *err)
 {
-    const cvd_code_range codes = function.kind == CVD_FN_QUANTISE_FP8
-                                     ? (cvd_code_range){0, 0}
-                                     : cvd_function_codes(function.kind);
+    const cvd_quant_range quants = function.kind == CVD_FN_QUANTISE_FP8
+                                       ? (cvd_quant_range){0, 0}
+                                       : cvd_function_range(function.kind);
     if (!(function.alpha > 0 && isfinite(function.alpha)))
         return cvd_fail(err, CVD_EINVAL, "its scale (alpha) is %g, and must be finite and above 0",
                         function.alpha);
-    if (!(function.beta >= codes.least && function.beta <= codes.most) ||
+    if (!(function.beta >= quants.least && function.beta <= quants.most) ||
         function.beta != floorf(function.beta))
         return cvd_fail(err, CVD_EINVAL,
                         "its zero point (beta) is %g, and must be a whole number from %g to %g",
-                        function.beta, codes.least, codes.most);
+                        function.beta, quants.least, quants.most);
     return CVD_OK;
 }
 
 cvd_status cvd_check_general(const cvd_operation *operation, const cvd_shape *inputs,
                              int input_count, const cvd_shape *output, cvd_error *err)
 {
-    const cvd_nest *nest = &operation->nest;
+    const cvd_loop_nest *nest = &operation->nest;
     if (cvd_shape_elements(output) < 1 || cvd_shape_elements(output) > CVD_MAX_ELEMENTS)
         return cvd_fail(err, CVD_EINVAL, "shape %s must have 1 to %d elements",
                         cvd_shape_format(output).text, CVD_MAX_ELEMENTS);
@@ -141,10 +142,10 @@ cvd_status cvd_check_general(const cvd_operation *operation, const cvd_shape *in
         return cvd_fail(err, CVD_EINVAL, "its inputs, operands and settings do not suit a %s",
                         cvd_op_name(operation->op));
     for (int i = 0; i < nest->operand_count; i++) {
-        const cvd_walk *walk = &nest->operands[i];
-        const extent tensor = walk->in_weights ? (extent){1, operation->weight_count}
-                                               : extent_of(&inputs[cvd_nest_input(nest, i)]);
-        if (!stays_inside(operation, walk, tensor))
+        const cvd_access *access = &nest->operands[i];
+        const extent tensor = access->in_weights ? (extent){1, operation->weight_count}
+                                                 : extent_of(&inputs[cvd_nest_input(nest, i)]);
+        if (!stays_inside(operation, access, tensor))
             return cvd_fail(err, CVD_EINVAL, "operand %d is read outside its tensor", i);
     }
     if (!writes_each_once(operation, extent_of(output)))

@@ -73,19 +73,19 @@ static double softplus(double x)
     return larger(x, 0) + log1p(exp(-fabs(x)));
 }
 
-cvd_code_range cvd_function_codes(cvd_function_kind kind)
+cvd_quant_range cvd_function_range(cvd_function_kind kind)
 {
-    return kind == CVD_FN_QUANTISE_INT8    ? (cvd_code_range){-128, 127}
-           : kind == CVD_FN_QUANTISE_UINT8 ? (cvd_code_range){0, 255}
-                                           : (cvd_code_range){-448, 448};
+    return kind == CVD_FN_QUANTISE_INT8    ? (cvd_quant_range){-128, 127}
+           : kind == CVD_FN_QUANTISE_UINT8 ? (cvd_quant_range){0, 255}
+                                           : (cvd_quant_range){-448, 448};
 }
 
 /* The quotient is a float, since a more exact one may lie on the other side of a tie. */
 static double quantised(cvd_function function, double x)
 {
-    const cvd_code_range codes = cvd_function_codes(function.kind);
-    const double steps = smaller(larger((float)x / function.alpha, codes.least - function.beta),
-                                 codes.most - function.beta);
+    const cvd_quant_range quants = cvd_function_range(function.kind);
+    const double steps = smaller(larger((float)x / function.alpha, quants.least - function.beta),
+                                 quants.most - function.beta);
     if (function.kind != CVD_FN_QUANTISE_FP8)
         return rint(steps) * function.alpha;
     const double gap = fabs(steps) >= 0x1p-6 ? ldexp(1, ilogb(steps) - 3) : 0x1p-9;

@@ -84,8 +84,8 @@ static inline bool cvd_function_quantises(cvd_function_kind kind)
 /* The numbers that a quantising function's type holds, before the zero point and the scale. */
 typedef struct {
     float least, most;
-} cvd_code_range;
+} cvd_quant_range;
 
-cvd_code_range cvd_function_codes(cvd_function_kind kind);
+cvd_quant_range cvd_function_range(cvd_function_kind kind);
 
 double cvd_function_value(cvd_function function, double x, double y);

@@ -3,10 +3,10 @@
 #pragma once
 
 #include "base/error.h"
-#include "graph/coding.h"
 #include "graph/declaration.h"
 #include "graph/operation.h"
 #include "graph/preprocessing.h"
+#include "graph/quantisation/quantisation.h"
 #include "graph/shape.h"
 
 /* Only a concat has more than two inputs. */
@@ -15,9 +15,9 @@ enum { CVD_MAX_LAYERS = 1 << 18, CVD_MAX_PORTS = 256 /* inputs, and outputs */ }
 
 typedef struct {
     cvd_shape shape;
-    int producer;      /* index of the layer that writes it; CVD_NO_LAYER for a graph input */
-    int readers;       /* the layer inputs and graph outputs that name it */
-    cvd_coding coding; /* zeroed but after cvd_graph_encode */
+    int producer; /* index of the layer that writes it; CVD_NO_LAYER for a graph input */
+    int readers;  /* the layer inputs and graph outputs that name it */
+    cvd_quantisation quantisation; /* zeroed but after cvd_graph_quantise */
 } cvd_tensor;
 
 typedef struct {

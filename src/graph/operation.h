@@ -2,7 +2,7 @@
 #pragma once
 
 #include "graph/function.h"
-#include "graph/nest.h"
+#include "graph/loop_nest.h"
 
 /* Every operation ends by applying its activation. NaN goes through all of them, as in PyTorch. */
 typedef enum {
@@ -45,7 +45,7 @@ typedef struct {
     int groups;         /* conv */
     bool count_padding; /* average pool: divide by the window's size, not by the pixels in it */
 
-    cvd_nest nest;
+    cvd_loop_nest nest;
     cvd_function function; /* map, normalise */
     cvd_fold fold;         /* reduce, resample */
     int taps, extent;      /* resample; extent is the input's size along the marked axis */

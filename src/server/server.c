@@ -5,9 +5,9 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/random.h"
-#include "server/bounds.h"
-#include "server/door.h"
-#include "server/warden.h"
+#include "server/core/limits.h"
+#include "server/core/watchdog.h"
+#include "server/http/io_threads.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -18,8 +18,8 @@ enum { UPLOAD_GRACE_NS = 2000000000, RETIREE_POLL_NS = 10000000 };
 
 struct cvd_server {
     cvd_service service;
-    cvd_door *api, *probes;
-    cvd_warden *warden;
+    cvd_endpoint *api, *probes;
+    cvd_watchdog *watchdog;
 };
 
 /* The other cores are for the workers, the decoders and the kernel's side of the network. */
@@ -48,15 +48,16 @@ static cvd_status open_service(cvd_service *service, const cvd_server_options *o
     pthread_mutex_init(&service->readings_lock, NULL);
     pthread_mutex_init(&service->keyring.lock, NULL);
     cvd_keyring_replace(&service->keyring, options->tokens);
-    cvd_links_init(&service->links, options->transfer_timeout_ns);
-    CVD_TRY(cvd_catalog_fill(&service->catalog, options->models, options->model_count, err));
-    CVD_TRY(cvd_gate_create(&service->gate, options->transfer_memory_bytes, err));
-    CVD_TRY(cvd_crew_create(&service->helpers, "convd-helper", io_thread_count(options), err));
-    CVD_TRY(cvd_crew_create(&service->decoders, "convd-decoder",
-                            (int)cvd_min(cvd_core_count(), CVD_MAX_DECODERS), err));
-    CVD_TRY(cvd_crew_create(&service->reporter, "convd-reporter", 1, err));
+    cvd_connections_init(&service->links, options->transfer_timeout_ns);
+    CVD_TRY(cvd_registry_fill(&service->registry, options->models, options->model_count, err));
+    CVD_TRY(cvd_admission_create(&service->admission, options->transfer_memory_bytes, err));
+    CVD_TRY(
+        cvd_thread_pool_create(&service->helpers, "convd-helper", io_thread_count(options), err));
+    CVD_TRY(cvd_thread_pool_create(&service->decoders, "convd-decoder",
+                                   (int)cvd_min(cvd_core_count(), CVD_MAX_DECODERS), err));
+    CVD_TRY(cvd_thread_pool_create(&service->reporter, "convd-reporter", 1, err));
     if (options->control)
-        CVD_TRY(cvd_crew_create(&service->loader, "convd-loader", 1, err));
+        CVD_TRY(cvd_thread_pool_create(&service->loader, "convd-loader", 1, err));
     return options->allow_shared_memory ? cvd_regions_create(&service->regions, err) : CVD_OK;
 }
 
@@ -65,26 +66,26 @@ static cvd_status start(cvd_server *server, const cvd_server_options *options, c
     cvd_service *service = &server->service;
     const bool guarded = options->tokens->length > 0;
     CVD_TRY(open_service(service, options, err));
-    CVD_TRY(cvd_warden_start(&server->warden, service, err));
+    CVD_TRY(cvd_watchdog_start(&server->watchdog, service, err));
     if (options->metrics_listen) {
-        const cvd_door_options probes = {.service = service,
-                                         .address = options->metrics_listen,
-                                         .threads = 1,
-                                         .most_connections = CVD_MAX_PROBE_CONNECTIONS,
-                                         .probes_only = true};
-        CVD_TRY(cvd_door_open(&server->probes, &probes, err));
-        cvd_log_info("metrics and health checks at %s", cvd_door_listener(server->probes)->url);
+        const cvd_endpoint_options probes = {.service = service,
+                                             .address = options->metrics_listen,
+                                             .threads = 1,
+                                             .most_connections = CVD_MAX_PROBE_CONNECTIONS,
+                                             .probes_only = true};
+        CVD_TRY(cvd_endpoint_open(&server->probes, &probes, err));
+        cvd_log_info("metrics and health checks at %s", cvd_endpoint_listener(server->probes)->url);
     }
     /* Polling needs a core that the arithmetic does not. */
-    const cvd_door_options api = {.service = service,
-                                  .address = options->listen,
-                                  .threads = io_thread_count(options),
-                                  .most_connections = connection_limit(),
-                                  .encrypted = options->tls_key != NULL,
-                                  .polls = options->devices[0]->backend->stages_rows &&
-                                           cvd_core_count() >= 4};
-    CVD_TRY(cvd_door_open(&server->api, &api, err));
-    if (!guarded && !cvd_door_listener(server->api)->loopback)
+    const cvd_endpoint_options api = {.service = service,
+                                      .address = options->listen,
+                                      .threads = io_thread_count(options),
+                                      .most_connections = connection_limit(),
+                                      .encrypted = options->tls_key != NULL,
+                                      .polls = options->devices[0]->backend->stages_rows &&
+                                               cvd_core_count() >= 4};
+    CVD_TRY(cvd_endpoint_open(&server->api, &api, err));
+    if (!guarded && !cvd_endpoint_listener(server->api)->loopback)
         cvd_log_warning("%s can be reached from other machines and asks for no token; "
                         "--token-file sets some",
                         cvd_server_url(server));
@@ -106,7 +107,7 @@ cvd_status cvd_server_start(cvd_server **out, const cvd_server_options *options,
 
 const char *cvd_server_url(const cvd_server *server)
 {
-    return cvd_door_listener(server->api)->url;
+    return cvd_endpoint_listener(server->api)->url;
 }
 
 void cvd_server_set_tokens(cvd_server *server, cvd_text *tokens)
@@ -114,41 +115,41 @@ void cvd_server_set_tokens(cvd_server *server, cvd_text *tokens)
     cvd_keyring_replace(&server->service.keyring, tokens);
 }
 
-static cvd_entry *entry_at(const cvd_server *server, size_t index)
+static cvd_registered_model *entry_at(const cvd_server *server, size_t index)
 {
-    assert(index < server->service.catalog.count);
-    return &server->service.catalog.entries[index];
+    assert(index < server->service.registry.count);
+    return &server->service.registry.entries[index];
 }
 
 void cvd_server_publish(cvd_server *server, size_t index, cvd_instance *instance)
 {
-    cvd_catalog_publish(&server->service.catalog, entry_at(server, index), instance);
+    cvd_registry_publish(&server->service.registry, entry_at(server, index), instance);
 }
 
 cvd_instance *cvd_server_acquire(cvd_server *server, size_t index)
 {
-    return cvd_entry_acquire(entry_at(server, index));
+    return cvd_registered_acquire(entry_at(server, index));
 }
 
 static void await_retirees(cvd_server *server)
 {
     nanosleep(&(struct timespec){.tv_nsec = RETIREE_POLL_NS}, NULL);
-    cvd_catalog_reap(&server->service.catalog);
+    cvd_registry_reap(&server->service.registry);
 }
 
 cvd_status cvd_server_make_room(cvd_server *server, size_t index, cvd_error *err)
 {
     cvd_service *service = &server->service;
-    cvd_entry *entry = entry_at(server, index);
-    const int most_retirees = cvd_entry_read(entry).ready ? 0 : 1;
-    cvd_catalog_reap(&service->catalog);
-    while (cvd_catalog_evict(&service->catalog, entry, &service->links,
-                             cvd_awake_ns() - UPLOAD_GRACE_NS) > most_retirees) {
-        if (service->retreating)
+    cvd_registered_model *entry = entry_at(server, index);
+    const int most_retirees = cvd_registered_read(entry).ready ? 0 : 1;
+    cvd_registry_reap(&service->registry);
+    while (cvd_registry_evict(&service->registry, entry, &service->links,
+                              cvd_awake_ns() - UPLOAD_GRACE_NS) > most_retirees) {
+        if (service->draining)
             return cvd_fail(err, CVD_ECANCELED, "the server is stopping");
         await_retirees(server);
     }
-    cvd_catalog_reap(&service->catalog); /* another thread may still be freeing the last one */
+    cvd_registry_reap(&service->registry); /* another thread may still be freeing the last one */
     return CVD_OK;
 }
 
@@ -157,10 +158,11 @@ bool cvd_server_reclaim(cvd_server *server)
     enum { ROUNDS = 200 };
     cvd_service *service = &server->service;
     int round = 0;
-    for (; round < ROUNDS && cvd_catalog_evict(&service->catalog, NULL, &service->links, INT64_MAX);
+    for (;
+         round < ROUNDS && cvd_registry_evict(&service->registry, NULL, &service->links, INT64_MAX);
          round++)
         await_retirees(server);
-    cvd_catalog_reap(&service->catalog);
+    cvd_registry_reap(&service->registry);
     return round > 0;
 }
 
@@ -171,12 +173,12 @@ void cvd_server_set_aside(cvd_server *server, size_t index, const cvd_error *fai
 
 void cvd_server_note_reload(cvd_server *server, size_t index, const cvd_error *failure)
 {
-    cvd_entry_note_reload(entry_at(server, index), failure);
+    cvd_registered_note_reload(entry_at(server, index), failure);
 }
 
-void cvd_server_retreat(cvd_server *server)
+void cvd_server_begin_drain(cvd_server *server)
 {
-    server->service.retreating = true;
+    server->service.draining = true;
 }
 
 /* The doors stay open, so that probes and latecomers get an answer; the gate turns work away. */
@@ -184,11 +186,12 @@ cvd_status cvd_server_drain(cvd_server *server, int64_t timeout_ns, cvd_error *e
 {
     enum { TIMEOUT_AFTER_FAULT_NS = 1000000000 };
     cvd_service *service = &server->service;
-    cvd_server_retreat(server);
-    cvd_catalog_hurry(&service->catalog);
+    cvd_server_begin_drain(server);
+    cvd_registry_hurry(&service->registry);
     if (service->faulted)
         timeout_ns = cvd_min(timeout_ns, TIMEOUT_AFTER_FAULT_NS);
-    const cvd_leftovers left = cvd_gate_drain(service->gate, timeout_ns / 5 * 4, timeout_ns);
+    const cvd_leftovers left =
+        cvd_admission_drain(service->admission, timeout_ns / 5 * 4, timeout_ns);
     if (service->faulted)
         return cvd_fail(err, CVD_EDEVICE, "stopped because a device failed");
     if (left.running > 0)
@@ -205,16 +208,16 @@ void cvd_server_stop(cvd_server *server)
     if (!server)
         return;
     cvd_service *service = &server->service;
-    cvd_door_close(server->api);
-    cvd_door_close(server->probes);
-    cvd_warden_stop(server->warden);
-    cvd_crew_destroy(service->loader);
-    cvd_crew_destroy(service->reporter);
-    cvd_crew_destroy(service->decoders);
-    cvd_crew_destroy(service->helpers);
+    cvd_endpoint_close(server->api);
+    cvd_endpoint_close(server->probes);
+    cvd_watchdog_stop(server->watchdog);
+    cvd_thread_pool_destroy(service->loader);
+    cvd_thread_pool_destroy(service->reporter);
+    cvd_thread_pool_destroy(service->decoders);
+    cvd_thread_pool_destroy(service->helpers);
     cvd_regions_destroy(service->regions);
-    cvd_catalog_free(&service->catalog);
-    cvd_gate_destroy(service->gate);
+    cvd_registry_free(&service->registry);
+    cvd_admission_destroy(service->admission);
     cvd_text_free(&service->keyring.tokens);
     free(server);
 }

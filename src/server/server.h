@@ -68,7 +68,7 @@ void cvd_server_set_aside(cvd_server *server, size_t index, const cvd_error *fai
 void cvd_server_note_reload(cvd_server *server, size_t index, const cvd_error *failure);
 
 /* Fails readiness and closes each connection after its next reply, but goes on serving. */
-void cvd_server_retreat(cvd_server *server);
+void cvd_server_begin_drain(cvd_server *server);
 
 /* Refuses new inferences and waits for the accepted ones. It fails if a device has, or if the
  * engine still holds some at the deadline; the server then cannot be stopped, and the process must

@@ -1,6 +1,6 @@
-#include "tune/state.h"
+#include "tune/internal.h"
 
-#include "tune/ranking.h"
+#include "tune/search/ranking.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -51,7 +51,7 @@ static int find_entry(const cvd_report *report, const cvd_candidate *candidate)
     return CVD_NO_ENTRY;
 }
 
-static void mark_entries(cvd_report *report, const cvd_contest *problem, size_t limit_bytes)
+static void mark_entries(cvd_report *report, const cvd_problem *problem, size_t limit_bytes)
 {
     const cvd_entry *winner = cvd_rank_winner(problem, limit_bytes);
     const cvd_entry *heuristic = cvd_rank_heuristic(problem, limit_bytes);
@@ -68,8 +68,8 @@ cvd_status cvd_tuner_report(cvd_tuner *tuner, const cvd_step *step, size_t works
                             cvd_report *out, cvd_error *err)
 {
     const cvd_device *device = tuner->store.device;
-    cvd_contest *problem;
-    CVD_TRY(cvd_tuner_contest(tuner, step, &problem, err));
+    cvd_problem *problem;
+    CVD_TRY(cvd_tuner_problem(tuner, step, &problem, err));
     cvd_report report = {
         .entries = calloc((size_t)problem->result_count + 1, sizeof(cvd_entry)),
         .refusals = calloc(device->backend->algorithm_count + 1, sizeof(cvd_refusal)),
@@ -82,7 +82,7 @@ cvd_status cvd_tuner_report(cvd_tuner *tuner, const cvd_step *step, size_t works
     for (int i = 0; i < problem->result_count; i++)
         report.entries[i] = apply_limit(problem->results[i].entry, workspace_limit_bytes);
     report.entry_count = problem->result_count;
-    cvd_pace pace = cvd_rank_pace(problem, workspace_limit_bytes);
+    cvd_race_budget pace = cvd_rank_pace(problem, workspace_limit_bytes);
     qsort_r(report.entries, (size_t)report.entry_count, sizeof *report.entries, compare_entries,
             &pace);
     mark_entries(&report, problem, workspace_limit_bytes);
@@ -109,9 +109,9 @@ static cvd_status find_winner(const bucket *b, const cvd_group *group, const cvd
                               cvd_error *err)
 {
     const cvd_choice choice = cvd_plan_choice(b->job, b->batch, group);
-    cvd_contest *problem;
+    cvd_problem *problem;
     const cvd_step step = cvd_choice_step(&choice);
-    CVD_TRY(cvd_tuner_contest(b->tuner, &step, &problem, err));
+    CVD_TRY(cvd_tuner_problem(b->tuner, &step, &problem, err));
     *out = cvd_rank_winner(problem, b->job->workspace_limit_bytes);
     return CVD_OK;
 }
@@ -168,11 +168,10 @@ static cvd_status find_rival(const bucket *b, int layer, cvd_report *report, cvd
 }
 
 cvd_status cvd_tuner_report_choice(cvd_tuner *tuner, const cvd_tuning_job *job,
-                                   const cvd_schedule *schedule, int index, cvd_report *out,
-                                   cvd_error *err)
+                                   const cvd_plan *plan, int index, cvd_report *out, cvd_error *err)
 {
-    const cvd_choice *choice = &schedule->choices[index];
-    const bucket b = {tuner, job, schedule->batch};
+    const cvd_choice *choice = &plan->choices[index];
+    const bucket b = {tuner, job, plan->batch};
     cvd_report report;
     const cvd_step step = cvd_choice_step(choice);
     CVD_TRY(cvd_tuner_report(tuner, &step, job->workspace_limit_bytes, &report, err));

@@ -1,5 +1,5 @@
 /* report.h: what the tuner knows about a step, for `convd explain` and `convd bench --layers`.
- * Reporting races nothing and writes nothing: call cvd_tuner_schedule first. */
+ * Reporting races nothing and writes nothing: call cvd_tuner_plan first. */
 #pragma once
 
 #include "tune/tuner.h"
@@ -13,19 +13,19 @@ typedef enum {
     CVD_OUTCOME_OVER_LIMIT, /* it needs too much workspace; timed only if a higher limit raced it */
     CVD_OUTCOME_BANNED,     /* an operator keeps it out; timed only if it raced before that */
     CVD_OUTCOME_NOT_RACED
-} cvd_outcome;
+} cvd_race_outcome;
 
 /* "ok", "unchecked", "wrong", "crashed", "timed_out", "over_limit", "banned", "not_raced". */
-const char *cvd_outcome_name(cvd_outcome outcome);
+const char *cvd_outcome_name(cvd_race_outcome outcome);
 
 typedef struct {
     cvd_candidate candidate; /* algorithm->name; config.text, .workspace_bytes and .estimate_s */
-    cvd_outcome outcome;
+    cvd_race_outcome outcome;
     double seconds;   /* median, for one launch; 0 if it was not timed */
     double spread;    /* interquartile range over the median */
     double error;     /* against the reference, as in cvd_verdict; may be NaN if it is wrong */
     char fault[160];  /* why it is excluded; empty otherwise */
-    bool finalist;    /* timed again, for longer, which counts in a close contest */
+    bool finalist;    /* timed again, for longer, which counts in a close problem */
     bool provisional; /* timed on a busy device */
     bool pinned, banned;
 } cvd_entry;
@@ -59,9 +59,9 @@ typedef struct {
 cvd_status cvd_tuner_report(cvd_tuner *tuner, const cvd_step *step, size_t workspace_limit_bytes,
                             cvd_report *out, cvd_error *err);
 
-/* The same for schedule->choices[index], where the schedule came from this job. */
+/* The same for plan->choices[index], where the plan came from this job. */
 cvd_status cvd_tuner_report_choice(cvd_tuner *tuner, const cvd_tuning_job *job,
-                                   const cvd_schedule *schedule, int index, cvd_report *out,
+                                   const cvd_plan *plan, int index, cvd_report *out,
                                    cvd_error *err);
 
 void cvd_report_free(cvd_report *report); /* accepts a zeroed one */

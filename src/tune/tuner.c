@@ -1,4 +1,4 @@
-#include "tune/state.h"
+#include "tune/internal.h"
 
 #include <stdlib.h>
 
@@ -22,7 +22,7 @@ cvd_status cvd_tuner_open(cvd_tuner **out, cvd_device *device, const cvd_tuner_o
     pthread_mutex_init(&tuner->at_work, NULL);
     pthread_mutex_init(&tuner->board.lock, NULL);
 
-    cvd_status status = cvd_contests_create(&tuner->problems, err);
+    cvd_status status = cvd_problem_table_create(&tuner->problems, err);
     for (size_t i = 0; status == CVD_OK && i < options->cache_count; i++)
         status = cvd_cache_create(&caches[i], options->cache_paths[i],
                                   i + 1 == options->cache_count, err);
@@ -42,9 +42,9 @@ void cvd_tuner_close(cvd_tuner *tuner)
     for (size_t i = 0; i < tuner->store.cache_count; i++)
         cvd_cache_destroy(tuner->store.caches[i]);
     free(tuner->store.caches);
-    cvd_rules_free(&tuner->store.rules);
+    cvd_overrides_free(&tuner->store.rules);
     cvd_memos_free(tuner->memos);
-    cvd_contests_destroy(tuner->problems);
+    cvd_problem_table_destroy(tuner->problems);
     pthread_mutex_destroy(&tuner->at_work);
     pthread_mutex_destroy(&tuner->board.lock);
     free(tuner);
@@ -56,9 +56,9 @@ cvd_tuning_counts cvd_tuner_counts(const cvd_tuner *tuner)
                                tuner->all_stored};
 }
 
-cvd_status cvd_tuner_contest(cvd_tuner *tuner, const cvd_step *step, cvd_contest **out,
+cvd_status cvd_tuner_problem(cvd_tuner *tuner, const cvd_step *step, cvd_problem **out,
                              cvd_error *err)
 {
-    CVD_TRY(cvd_contests_find(tuner->problems, step, out, err));
+    CVD_TRY(cvd_problem_table_find(tuner->problems, step, out, err));
     return (*out)->loaded ? CVD_OK : cvd_store_load_results(&tuner->store, *out, err);
 }

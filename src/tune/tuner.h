@@ -1,8 +1,9 @@
 /* tuner.h: decides how a graph runs on a device: which steps cover it, and each step's candidate.
- * One thread uses a tuner; only cvd_tuner_counts and standings.h are for others. */
+ * One thread uses a tuner; only cvd_tuner_counts and snapshot.h are for others. */
 #pragma once
 
 #include "backend/device.h"
+#include "planner/plan.h"
 
 #include <stdatomic.h>
 
@@ -37,35 +38,6 @@ void cvd_tuner_close(cvd_tuner *tuner); /* accepts NULL */
  * closes. */
 cvd_status cvd_racer_serve(cvd_device *device, cvd_error *err);
 
-/* A step is ten times as large as this, and a long graph has many, so it is made when needed. */
-typedef struct {
-    const cvd_graph *graph;
-    int batch;
-    cvd_precision precision;
-    int layer_count, layers[CVD_MAX_NODES]; /* the graph's layer behind each node */
-    int tensors[CVD_MAX_VALUES];            /* the graph's tensor behind each value */
-    cvd_candidate candidate;
-    double seconds; /* as raced; 0 if it was not */
-} cvd_choice;
-
-cvd_step cvd_choice_step(const cvd_choice *choice);
-
-/* The locked choices for one bucket, in running order. They borrow the graph. */
-typedef struct {
-    int batch;
-    cvd_choice *choices;
-    int choice_count;
-    uint64_t hash;      /* of the problems and their candidates: equal hashes give equal bits */
-    const char *source; /* "race", "cache" or "heuristic" */
-    /* The whole network's time, and what it was with the candidates that are fastest alone. Both
-     * are 0 if it was not timed. */
-    double seconds, first_seconds;
-    bool provisional; /* it rests on timings from a busy device */
-    bool locked;      /* it came out of a cache as a whole */
-} cvd_schedule;
-
-void cvd_schedule_free(cvd_schedule *schedule); /* accepts a zeroed one */
-
 typedef struct {
     const char *name; /* for progress lines; no part of any key */
     const cvd_graph *graph;
@@ -80,8 +52,8 @@ typedef struct {
 } cvd_tuning_job;
 
 /* Fills out[0 .. batch_count), which the caller then owns. No racing process outlives the call. */
-cvd_status cvd_tuner_schedule(cvd_tuner *tuner, const cvd_tuning_job *job, cvd_schedule *out,
-                              cvd_error *err);
+cvd_status cvd_tuner_plan(cvd_tuner *tuner, const cvd_tuning_job *job, cvd_plan *out,
+                          cvd_error *err);
 
 typedef struct {
     uint64_t races;             /* distinct problems raced */

@@ -7,8 +7,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/random.h"
-#include "cli/setup.h"
-#include "cli/values.h"
+#include "cli/models/setup.h"
+#include "cli/options/parsers.h"
 #include "engine/handle.h"
 
 #include <math.h>
@@ -43,7 +43,7 @@ static cvd_status out_of_memory(cvd_error *err)
 
 static int batch_of(const experiment *e, int plan)
 {
-    return e->network.plans.plans[plan].schedule->batch;
+    return e->network.plans.plans[plan].plan->batch;
 }
 
 static size_t output_bytes(const experiment *e, int plan, int output)
@@ -126,20 +126,20 @@ static void *keep_busy(void *argument)
     return NULL;
 }
 
-static cvd_status replay_plan(player *own, const player *other, int plan, int count, cvd_error *err)
+static cvd_status replay_plan(player *own, const player *other, int bucket, int count,
+                              cvd_error *err)
 {
-    const cvd_schedule *schedule = own->shared->network.plans.plans[plan].schedule;
+    const cvd_plan *plan = own->shared->network.plans.plans[bucket].plan;
     const long runs_before = other->runs, differing_before = own->differing + other->differing;
     const int64_t start_ns = cvd_now_ns();
     for (int i = 0; i < count; i++)
-        CVD_TRY(replay(own, plan, i % INPUTS, err));
+        CVD_TRY(replay(own, bucket, i % INPUTS, err));
     int fused = 0;
-    for (int s = 0; s < schedule->choice_count; s++)
-        fused += schedule->choices[s].layer_count > 1;
+    for (int s = 0; s < plan->choice_count; s++)
+        fused += plan->choices[s].layer_count > 1;
     printf("batch %d, %d steps (%d fused) from %s: %d replays beside %ld in %.1f s, %ld differ\n",
-           schedule->batch, schedule->choice_count, fused, schedule->source, count,
-           other->runs - runs_before, cvd_seconds_since(start_ns),
-           own->differing + other->differing - differing_before);
+           plan->batch, plan->choice_count, fused, plan->source, count, other->runs - runs_before,
+           cvd_seconds_since(start_ns), own->differing + other->differing - differing_before);
     fflush(stdout);
     return CVD_OK;
 }
@@ -173,7 +173,7 @@ static cvd_status replay_all(cvd_device *device, const cvd_tuned *tuned, int cou
     player own = {.shared = &e}, other = {.shared = &e};
     const cvd_tuning_job *job = &tuned->job;
     const bool failed = cvd_network_make(&e.network, device, job->graph, job->precision,
-                                         tuned->schedules, job->batch_count, err) ||
+                                         tuned->plans, job->batch_count, err) ||
                         cvd_handle_create(&own.handle, &e.network, err) ||
                         cvd_handle_create(&other.handle, &e.network, err) || make_inputs(&e, err) ||
                         play(&own, &other, count, err);

@@ -1,5 +1,5 @@
 """A bad request gets a 4xx that names the fault, is counted, and leaves its connection usable.
-tests/unit/server/decoder_test.c has the long list of faulty bodies."""
+tests/unit/server/request_parser_test.c has the long list of faulty bodies."""
 
 import gzip
 import socket

@@ -233,7 +233,7 @@ def test_every_described_route_answers_as_described(server, memory, digits):
 
 
 def test_every_route_is_described():
-    table = re.findall(r'\{"(/[^"]*)", CVD_ROUTE', (ROOT / "src/server/route.c").read_text())
+    table = re.findall(r'\{"(/[^"]*)", CVD_ROUTE', (ROOT / "src/server/http/route.c").read_text())
     routes = {
         pattern.replace("V", version).replace("M", "{model}").replace("R", "{region}")
         for pattern in table

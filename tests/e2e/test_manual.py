@@ -164,7 +164,7 @@ def test_the_layer_list_schema_fits_the_examples_and_the_readers_keys():
         schema.validate(json.loads(path.read_text()))
     schema.validate(json_examples("layer-list")[0])
     layer = schema.schema["$defs"]["layer"]["properties"]
-    source = (ROOT / "src/formats/layer_kinds.c").read_text()
+    source = (ROOT / "src/formats/layer_list/layers.c").read_text()
     assert layer["op"]["enum"] == re.findall(r'\{"(\w+)",\s+\{\.op', source)
     cells = re.search(r"\| `function` \|(.*?)\n\n", manual("layer-list"), re.S)[1]
     documented = re.findall(r"`(\w+)`", "".join(re.findall(r"^\| ([^|]*)", cells, re.M)))

@@ -1,8 +1,8 @@
 /* The infer body's parser, and the encoder behind it. An input's first line is the value of
  * Inference-Header-Content-Length, or empty for none, and the rest is the body. */
 #include "base/utf8.h"
-#include "server/decoder.h"
-#include "server/encoder.h"
+#include "server/kserve/request_parser.h"
+#include "server/kserve/response_writer.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -40,7 +40,7 @@ typedef struct {
     char tensors[PORTS][MOST_ELEMENTS * sizeof(float)];
 } reading;
 
-static cvd_status begin(void *context, const cvd_envelope *envelope, cvd_error *err)
+static cvd_status begin(void *context, const cvd_request_header *envelope, cvd_error *err)
 {
     (void)err;
     reading *seen = context;
@@ -61,7 +61,7 @@ static void write_tensor(void *context, int port, size_t offset, const void *byt
     seen->written_bytes[port] += count;
 }
 
-static void check_reply(const cvd_envelope *envelope)
+static void check_reply(const cvd_request_header *envelope)
 {
     static const float values[MOST_ELEMENTS] = {0.5F, -1, 3};
     cvd_text reply = {0};
@@ -76,27 +76,27 @@ static void check_reply(const cvd_envelope *envelope)
 static reading read_body(const char *json_length, const char *body, size_t size, size_t chunk_bytes)
 {
     reading seen = {0};
-    const cvd_decoder_options options = {.model = the_model(),
-                                         .max_batch = MAX_BATCH,
-                                         .json_length = json_length,
-                                         .begin = begin,
-                                         .write = write_tensor,
-                                         .context = &seen};
-    cvd_decoder *decoder = NULL;
+    const cvd_request_parser_options options = {.model = the_model(),
+                                                .max_batch = MAX_BATCH,
+                                                .json_length = json_length,
+                                                .begin = begin,
+                                                .write = write_tensor,
+                                                .context = &seen};
+    cvd_request_parser *decoder = NULL;
     cvd_error err = {0};
-    seen.status = cvd_decoder_create(&decoder, &options, &err);
+    seen.status = cvd_request_parser_create(&decoder, &options, &err);
     for (size_t at = 0; at < size && !seen.status; at += chunk_bytes)
-        seen.status = cvd_decoder_feed(decoder, body + at,
-                                       size - at < chunk_bytes ? size - at : chunk_bytes, &err);
+        seen.status = cvd_request_parser_feed(
+            decoder, body + at, size - at < chunk_bytes ? size - at : chunk_bytes, &err);
     if (!seen.status)
-        seen.status = cvd_decoder_finish(decoder, &err);
+        seen.status = cvd_request_parser_finish(decoder, &err);
     if (seen.status) {
         assert(err.text[0]);
     } else {
         assert(memcmp(seen.written_bytes, seen.expected_bytes, sizeof seen.written_bytes) == 0);
-        check_reply(cvd_decoder_envelope(decoder));
+        check_reply(cvd_request_parser_envelope(decoder));
     }
-    cvd_decoder_destroy(decoder);
+    cvd_request_parser_destroy(decoder);
     return seen;
 }
 

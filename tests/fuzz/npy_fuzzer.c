@@ -1,6 +1,6 @@
 #include "fuzz.h"
 
-#include "formats/npy.h"
+#include "formats/samples/npy.h"
 
 /* Reads the first element and the farthest, which ASan sees if they lie outside the bytes. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -3,7 +3,7 @@
 #include "fuzz.h"
 
 #include "base/arith.h"
-#include "formats/sample.h"
+#include "formats/samples/sample.h"
 
 #include <assert.h>
 #include <stdlib.h>

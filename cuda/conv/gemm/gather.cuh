@@ -23,8 +23,8 @@ class cvd_gather
         : a(args), corners(table)
     {
         static_assert(ROWS <= CVD_GEMM_THREADS, "a thread notes one corner");
-        const cvd_gemm_plan &plan = a.plan;
-        const cvd_conv &conv = plan.problem.conv;
+        const cvd_gemm_tiling &tiling = a.tiling;
+        const cvd_conv &conv = tiling.problem.conv;
         if (threadIdx.x < ROWS) {
             const unsigned pixel = first_pixel + threadIdx.x;
             const unsigned line = pixel / conv.q, n = line / conv.p;
@@ -33,26 +33,26 @@ class cvd_gather
             /* Rows past the end lie below the image and read nothing. If they repeated a pixel,
              * all their blocks would queue for its cache line. */
             table[threadIdx.x] = {
-                ((int64_t(n) * conv.h + h) * conv.w + w) * conv.x_pitch + group * plan.channels,
-                unsigned(pixel < unsigned(plan.pixels) ? h : conv.h), unsigned(w)};
+                ((int64_t(n) * conv.h + h) * conv.w + w) * conv.x_pitch + group * tiling.channels,
+                unsigned(pixel < unsigned(tiling.pixels) ? h : conv.h), unsigned(w)};
         }
-        at = cvd_gemm_place_at(&plan, first_step * DEPTH + threadIdx.x * plan.width % DEPTH);
+        at = cvd_gemm_place_at(&tiling, first_step * DEPTH + threadIdx.x * tiling.width % DEPTH);
     }
 
     /* Starts to fill a stage with the next step. */
     __device__ __forceinline__ void fetch(uint8_t *stage)
     {
-        const cvd_conv &conv = a.plan.problem.conv;
+        const cvd_conv &conv = a.tiling.problem.conv;
         const int down = at.r * conv.dilation_h, across = at.s * conv.dilation_w;
         const tap_place tap = {(int64_t(down) * conv.w + across) * conv.x_pitch + at.c, down,
                                across, at.r < conv.r};
-        if (a.plan.width > 1)
+        if (a.tiling.width > 1)
             fetch_packs(stage, tap);
         else if (OPERAND_BYTES == 4 && a.x_type == CVD_F32)
             fetch_floats(stage, tap);
         else
             fetch_halves(stage, tap);
-        at = cvd_gemm_next_place(&a.plan, at);
+        at = cvd_gemm_next_place(&a.tiling, at);
     }
 
   private:
@@ -79,7 +79,7 @@ class cvd_gather
     __device__ __forceinline__ bool locate(cvd_window_corner corner, const tap_place &tap,
                                            int64_t *index) const
     {
-        const cvd_conv &conv = a.plan.problem.conv;
+        const cvd_conv &conv = a.tiling.problem.conv;
         const bool inside = tap.exists & (corner.h + tap.down < unsigned(conv.h)) &
                             (corner.w + tap.across < unsigned(conv.w));
         *index = inside ? corner.offset + tap.offset : 0;
@@ -90,7 +90,7 @@ class cvd_gather
     {
         /* Eight neighbouring threads write rows that are four apart, and so share no bank. */
         const int slot = threadIdx.x / 4, first_row = slot / 8 * 8 + slot % 2 * 4 + slot % 8 / 2;
-        const int bytes = min((a.plan.channels - at.c) * OPERAND_BYTES, 16);
+        const int bytes = min((a.tiling.channels - at.c) * OPERAND_BYTES, 16);
         cvd_window_corner windows[ROWS / 32];
         read_corners(windows, first_row, 32);
 #pragma unroll

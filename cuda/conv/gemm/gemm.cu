@@ -51,8 +51,8 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
     const cvd_gemm_problem problem = cvd_gemm_step_problem(step, TENSOR_CORES);
     cvd_gemm_args args = {.d_x = binding->d_values[node->inputs[0]],
                           .x_type = cvd_precision_storage(step->precision),
-                          .plan = cvd_gemm_make_plan(&problem, config)};
-    const cvd_packing packing = cvd_pack_gemm_panels(&args.plan, node->weights);
+                          .tiling = cvd_gemm_make_tiling(&problem, config)};
+    const cvd_packing packing = cvd_pack_gemm_panels(&args.tiling, node->weights);
     CVD_TRY(cvd_weight_pool_get(binding->weights, &packing, &args.d_weights, err));
     CVD_TRY(cvd_output_bind(&args.output, step, binding, err));
     return cvd_gemm_prepare(static_cast<cvd_gemm_launch *>(state), args, binding->d_workspace,
@@ -78,24 +78,24 @@ constexpr cvd_algorithm algorithm(const char *name)
 cvd_status cvd_gemm_prepare(cvd_gemm_launch *out, const cvd_gemm_args &args, void *d_workspace,
                             const cvd_device *device, cvd_error *err)
 {
-    const cvd_gemm_plan &plan = args.plan;
-    const cvd_gemm_kernel kernel = plan.problem.tensor_cores
-                                       ? cvd_mma_kernel(plan.choice.tile, plan.problem.precision)
-                                       : cvd_fma_kernel(plan.choice.tile);
-    out->product = {args, kernel, unsigned(plan.grid), 32 * CVD_GEMM_WARPS,
-                    unsigned(plan.shared_bytes)};
-    if (plan.choice.split > 1) {
+    const cvd_gemm_tiling &tiling = args.tiling;
+    const cvd_gemm_kernel kernel =
+        tiling.problem.tensor_cores ? cvd_mma_kernel(tiling.choice.tile, tiling.problem.precision)
+                                    : cvd_fma_kernel(tiling.choice.tile);
+    out->product = {args, kernel, unsigned(tiling.grid), 32 * CVD_GEMM_WARPS,
+                    unsigned(tiling.shared_bytes)};
+    if (tiling.choice.split > 1) {
         out->product.args.output = {
-            .d_y = d_workspace, .y_pitch = plan.partial_pitch, .type = CVD_F32};
-        out->sum = {{static_cast<const float *>(d_workspace), args.output, plan.choice.split,
-                     plan.pixels, plan.problem.conv.k, plan.partial_pitch},
+            .d_y = d_workspace, .y_pitch = tiling.partial_pitch, .type = CVD_F32};
+        out->sum = {{static_cast<const float *>(d_workspace), args.output, tiling.choice.split,
+                     tiling.pixels, tiling.problem.conv.k, tiling.partial_pitch},
                     cvd_gemm_sum,
-                    cvd_blocks_for(int64_t(plan.pixels) * plan.partial_pitch / 4)};
+                    cvd_blocks_for(int64_t(tiling.pixels) * tiling.partial_pitch / 4)};
     }
     CVD_TRY(cvd_cuda_select(device, err));
     return cvd_cuda(err,
                     cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                         plan.shared_bytes),
+                                         tiling.shared_bytes),
                     "load a kernel");
 }
 
@@ -103,7 +103,7 @@ cvd_status cvd_gemm_run(const void *launch, cvd_stream *stream, cvd_error *err)
 {
     const auto *self = static_cast<const cvd_gemm_launch *>(launch);
     CVD_TRY(self->product.enqueue(stream, err));
-    return self->product.args.plan.choice.split > 1 ? self->sum.enqueue(stream, err) : CVD_OK;
+    return self->product.args.tiling.choice.split > 1 ? self->sum.enqueue(stream, err) : CVD_OK;
 }
 
 const cvd_algorithm cvd_cuda_fma_igemm = algorithm<false>("fma_igemm");

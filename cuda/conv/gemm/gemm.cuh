@@ -1,18 +1,18 @@
 /* gemm.cuh: launching a portable implicit GEMM, as a layer or as one stage of another algorithm. */
 #pragma once
 
-#include "conv/output.cuh"
+#include "common/store_epilogue.cuh"
 #include "runtime/launch.cuh"
 
 extern "C" {
-#include "plan/gemm_plan.h"
+#include "conv/gemm/tiling.h"
 }
 
 struct cvd_gemm_args {
     const void *d_x, *d_weights;
     cvd_dtype x_type;
     cvd_output output; /* the workspace, if the sum is split */
-    cvd_gemm_plan plan;
+    cvd_gemm_tiling tiling;
 };
 
 struct cvd_gemm_sum_args {

@@ -1,5 +1,5 @@
 /* tile.cuh: one block of a portable implicit GEMM, around a core that does a warp's arithmetic.
- * Reads    d_x [N][H][W][pitch], and d_weights as gemm_plan.h arranges them.
+ * Reads    d_x [N][H][W][pitch], and d_weights as tiling.h arranges them.
  * Writes   output; block `part` of a split sum writes pixel i at part * pixels + i.
  * Blocks   [part][group][row tile][column tile].
  * Shared   STAGES of input rows and weight panels, then the rows' corners. Results leave through
@@ -20,11 +20,11 @@ class cvd_gemm_tile
     __device__ __forceinline__ cvd_gemm_tile(const cvd_gemm_args &args, uint8_t *shared_memory)
         : a(args), shared(shared_memory)
     {
-        const cvd_gemm_plan &plan = a.plan;
+        const cvd_gemm_tiling &tiling = a.tiling;
         int64_t block = blockIdx.x;
-        first_filter = cvd_peel(&block, plan.column_tiles) * COLUMNS;
-        first_pixel = cvd_peel(&block, plan.row_tiles) * ROWS;
-        group = cvd_peel(&block, plan.problem.conv.groups);
+        first_filter = cvd_peel(&block, tiling.column_tiles) * COLUMNS;
+        first_pixel = cvd_peel(&block, tiling.row_tiles) * ROWS;
+        group = cvd_peel(&block, tiling.problem.conv.groups);
         part = int(block);
     }
 
@@ -63,33 +63,34 @@ class cvd_gemm_tile
 #pragma unroll
         for (int at = 0; at < COLUMNS * CVD_GEMM_STEP_BYTES; at += CVD_GEMM_PANEL_BYTES)
             cvd_copy_16(stage + INPUT_BYTES + threadIdx.x * 16 + at, *d_from + at);
-        *d_from += int64_t(a.plan.panels) * CVD_GEMM_PANEL_BYTES;
+        *d_from += int64_t(a.tiling.panels) * CVD_GEMM_PANEL_BYTES;
     }
 
     /* Asks for the residual now, so that it waits in the L2 cache when the sums are ready. */
     __device__ __forceinline__ void prefetch_residual() const
     {
         const int64_t pixel = first_pixel + int(threadIdx.x);
-        if (!a.output.d_residual || threadIdx.x >= ROWS || pixel >= a.plan.pixels)
+        if (!a.output.d_residual || threadIdx.x >= ROWS || pixel >= a.tiling.pixels)
             return;
         const int size = a.output.type == CVD_F32 ? 4 : 2;
         const uint8_t *d_row =
             static_cast<const uint8_t *>(a.output.d_residual) +
-            (pixel * a.output.residual_pitch + group * a.plan.filters + first_filter) * size;
+            (pixel * a.output.residual_pitch + group * a.tiling.filters + first_filter) * size;
 #pragma unroll 1
-        for (int at = 0; at < min(COLUMNS, a.plan.filters - first_filter) * size; at += 128)
+        for (int at = 0; at < min(COLUMNS, a.tiling.filters - first_filter) * size; at += 128)
             asm volatile("prefetch.global.L2 [%0];" ::"l"(d_row + at));
     }
 
     __device__ __forceinline__ void accumulate(Core &core) const
     {
-        const cvd_gemm_plan &plan = a.plan;
-        const int share = plan.steps / plan.choice.split, extra = plan.steps % plan.choice.split;
+        const cvd_gemm_tiling &tiling = a.tiling;
+        const int share = tiling.steps / tiling.choice.split,
+                  extra = tiling.steps % tiling.choice.split;
         const int first_step = part * share + min(part, extra), steps = share + (part < extra);
         cvd_gather<ROWS, Core::OPERAND_BYTES> input(
             a, reinterpret_cast<cvd_window_corner *>(shared + STAGES * STAGE_BYTES), first_pixel,
             group, first_step);
-        const int64_t panel = (int64_t(group) * plan.steps + first_step) * plan.panels +
+        const int64_t panel = (int64_t(group) * tiling.steps + first_step) * tiling.panels +
                               first_filter / CVD_GEMM_PANEL_FILTERS;
         const uint8_t *d_weights = static_cast<const uint8_t *>(a.d_weights) +
                                    panel * CVD_GEMM_PANEL_BYTES + threadIdx.x * 16;
@@ -127,10 +128,10 @@ class cvd_gemm_tile
     __device__ __forceinline__ void write_slab(const float *slab, int slab_pixel) const
     {
         constexpr int LANES_ACROSS = Core::COLUMNS / 4, ROW_STRIDE = 32 / LANES_ACROSS;
-        const cvd_gemm_plan &plan = a.plan;
+        const cvd_gemm_tiling &tiling = a.tiling;
         const int column = threadIdx.x % LANES_ACROSS * 4;
-        const int k = group * plan.filters + first_filter + warp_column() + column;
-        const int k_end = (group + 1) * plan.filters;
+        const int k = group * tiling.filters + first_filter + warp_column() + column;
+        const int k_end = (group + 1) * tiling.filters;
 #pragma unroll 1
         for (int row = threadIdx.x % 32 / LANES_ACROSS; row < CVD_GEMM_SLAB_ROWS;
              row += 4 * ROW_STRIDE) {
@@ -139,8 +140,8 @@ class cvd_gemm_tile
             for (int i = 0; i < 4; i++)
                 cvd_load<float>(sums[i], slab, (row + i * ROW_STRIDE) * SLAB_PITCH + column);
             const int pixel = slab_pixel + row;
-            const cvd_pixel_run pixels = {int64_t(part) * plan.pixels + pixel, ROW_STRIDE,
-                                          (plan.pixels - pixel + ROW_STRIDE - 1) / ROW_STRIDE};
+            const cvd_pixel_run pixels = {int64_t(part) * tiling.pixels + pixel, ROW_STRIDE,
+                                          (tiling.pixels - pixel + ROW_STRIDE - 1) / ROW_STRIDE};
             if (k < k_end)
                 cvd_output_fours(a.output, pixels, k, k_end, sums);
         }

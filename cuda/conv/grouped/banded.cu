@@ -1,4 +1,4 @@
-/* Large depthwise filters as banded matrices on tensor cores. See plan/banded_plan.h.
+/* Large depthwise filters as banded matrices on tensor cores. See conv/grouped/banded_tiling.h.
  * Reads    d_x [N][H][W][pitch], d_weights as cvd_pack_bands, d_residual like d_y or null.
  * Writes   d_y [N][P][Q][pitch], which may be d_residual.
  * Threads  a warp per channel. A product is 16 x 16 of a band times 16 columns of 8 input rows.
@@ -7,13 +7,13 @@
 #include "conv/grouped/patch.cuh"
 
 extern "C" {
-#include "plan/banded_plan.h"
+#include "conv/grouped/banded_tiling.h"
 }
 
 namespace
 {
 
-using banded_args = patch::arguments<cvd_banded_plan>;
+using banded_args = patch::arguments<cvd_banded_tiling>;
 using banded_call = cvd_call<banded_args>;
 using banded_kernel = void (*)(banded_args);
 
@@ -29,17 +29,17 @@ struct planes {
     int first_row, rows, first_span, end_span;
     int row_bytes, octet_bytes;
 
-    __device__ __forceinline__ planes(const cvd_banded_plan &plan, const patch::tile &at)
+    __device__ __forceinline__ planes(const cvd_banded_tiling &tiling, const patch::tile &at)
     {
-        const cvd_conv &conv = plan.patch.conv;
+        const cvd_conv &conv = tiling.patch.conv;
         top = at.p - conv.pad_top;
-        left = at.q - conv.pad_left - plan.band.shift;
+        left = at.q - conv.pad_left - tiling.band.shift;
         first_row = max(-top, 0);
         rows = max(min(TILE + conv.r - 1, conv.h - top) - first_row, 0);
         first_span = max(-left, 0) / SPAN;
         end_span = min(PATCH_SPANS, (conv.w - left + SPAN - 1) / SPAN);
-        row_bytes = plan.patch.row_bytes;
-        octet_bytes = plan.plane_bytes / OCTETS;
+        row_bytes = tiling.patch.row_bytes;
+        octet_bytes = tiling.plane_bytes / OCTETS;
     }
 
     /* Of a row counted from the first that is kept; negative ones continue the pattern of banks. */
@@ -60,7 +60,7 @@ __device__ __forceinline__ void fill_planes(char *memory, const Planes &kept, co
                                             const patch::tile &at)
 {
     constexpr int AT_ONCE = 4;
-    const cvd_conv &conv = a.plan.patch.conv;
+    const cvd_conv &conv = a.tiling.patch.conv;
     const int lane = threadIdx.x % 32, w = kept.left + kept.first_span * SPAN + 2 * lane;
     const int rows = kept.holds(kept.first_span + 2 * lane / SPAN) ? kept.rows : 0;
     const unsigned pitch = 2 * conv.x_pitch;
@@ -85,7 +85,7 @@ __device__ __forceinline__ void fill_planes(char *memory, const Planes &kept, co
                 break;
 #pragma unroll
             for (int c = 0; c < CHANNELS; c++)
-                reinterpret_cast<uint32_t *>(memory + c * a.plan.plane_bytes +
+                reinterpret_cast<uint32_t *>(memory + c * a.tiling.plane_bytes +
                                              kept.offset(row))[lane] =
                     __byte_perm(pixels[i][0].values[c / 2], pixels[i][1].values[c / 2],
                                 c % 2 ? 0x7632 : 0x5410);
@@ -189,7 +189,7 @@ __device__ __forceinline__ void store_tile(const float *spilled, const banded_ar
                                            const patch::tile &at)
 {
     constexpr int ROWS_APART = 32 * CHANNELS / TILE, COUNT = TILE / ROWS_APART;
-    const cvd_conv &conv = a.plan.patch.conv;
+    const cvd_conv &conv = a.tiling.patch.conv;
     const int row = threadIdx.x / TILE, column = threadIdx.x % TILE;
     float sums[COUNT][CHANNELS];
 #pragma unroll
@@ -209,8 +209,8 @@ __global__ void __launch_bounds__(32 * CHANNELS, 2) cvd_banded(const banded_args
     extern __shared__ __align__(16) char memory[];
     cvd_admit_next_kernel();
     const patch::tile at = patch::locate(a);
-    const planes<TILE, SPANS> kept(a.plan, at);
-    const int channel = threadIdx.x / 32, weight_bytes = a.plan.patch.weight_bytes;
+    const planes<TILE, SPANS> kept(a.tiling, at);
+    const int channel = threadIdx.x / 32, weight_bytes = a.tiling.patch.weight_bytes;
     char *zeros = memory + weight_bytes, *first_plane = zeros + CVD_BANDED_ZERO_BYTES;
     const float bias = a.d_bias[at.slab * CHANNELS + channel];
     patch::copy_weights(memory, a, at);
@@ -220,13 +220,13 @@ __global__ void __launch_bounds__(32 * CHANNELS, 2) cvd_banded(const banded_args
     patch::await_copies();
 
     channel_sums<T, TILE, SPANS> tile = {
-        kept, cvd_shared_address(first_plane + channel * a.plan.plane_bytes),
+        kept, cvd_shared_address(first_plane + channel * a.tiling.plane_bytes),
         cvd_shared_address(zeros)};
 #pragma unroll
     for (int i = 0; i < TILE * TILE / 32; i++)
         tile.sums[i / 4 / tile.OCTETS][i / 4 % tile.OCTETS][i % 4] = bias;
     const int first = max(kept.first_row - at.rows + 1, 0);
-    const int end = min(a.plan.patch.conv.r, kept.first_row + kept.rows);
+    const int end = min(a.tiling.patch.conv.r, kept.first_row + kept.rows);
     if (first < end)
         tile.add_filter(
             reinterpret_cast<const uint32_t *>(memory + channel * (weight_bytes / CHANNELS)), first,
@@ -239,11 +239,11 @@ __global__ void __launch_bounds__(32 * CHANNELS, 2) cvd_banded(const banded_args
 }
 
 template <class T>
-banded_kernel kernel_for(const cvd_banded_plan &plan)
+banded_kernel kernel_for(const cvd_banded_tiling &tiling)
 {
-    if (plan.patch.rows.tile == 16)
-        return plan.band.spans == 2 ? cvd_banded<T, 16, 2> : cvd_banded<T, 16, 3>;
-    return plan.band.spans == 2 ? cvd_banded<T, 32, 2> : cvd_banded<T, 32, 3>;
+    if (tiling.patch.rows.tile == 16)
+        return tiling.band.spans == 2 ? cvd_banded<T, 16, 2> : cvd_banded<T, 16, 3>;
+    return tiling.band.spans == 2 ? cvd_banded<T, 32, 2> : cvd_banded<T, 32, 3>;
 }
 
 const char *refusal(const cvd_step *step, const cvd_device *device)
@@ -260,10 +260,10 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
                 const cvd_binding *binding, cvd_error *err)
 {
     auto *call = static_cast<banded_call *>(state);
-    const cvd_banded_plan plan = call->args.plan = cvd_banded_make_plan(step, config);
-    const cvd_banded_filter filter = {cvd_node_filter(step, &step->nodes[0]), plan.band};
+    const cvd_banded_tiling tiling = call->args.tiling = cvd_banded_make_tiling(step, config);
+    const cvd_banded_filter filter = {cvd_node_filter(step, &step->nodes[0]), tiling.band};
     const banded_kernel kernel =
-        step->precision == CVD_FP16 ? kernel_for<half>(plan) : kernel_for<bfloat>(plan);
+        step->precision == CVD_FP16 ? kernel_for<half>(tiling) : kernel_for<bfloat>(tiling);
     return patch::bind(call, kernel, step, config, cvd_pack_bands(&filter), binding, err);
 }
 

@@ -4,13 +4,13 @@
 #include "conv/grouped/patch.cuh"
 
 extern "C" {
-#include "plan/depthwise_plan.h"
+#include "conv/grouped/depthwise_tiling.h"
 }
 
 namespace
 {
 
-using depthwise_args = patch::arguments<cvd_depthwise_plan>;
+using depthwise_args = patch::arguments<cvd_depthwise_tiling>;
 using depthwise_call = cvd_call<depthwise_args>;
 using depthwise_kernel = void (*)(depthwise_args);
 
@@ -65,15 +65,15 @@ __device__ __forceinline__ void stream_row(char *memory, const depthwise_args &a
                                            const patch::tile &at, int row)
 {
     constexpr unsigned PIECES = CVD_ROLLING_SLAB / PIECE<T>;
-    const cvd_patch_plan &plan = a.plan.patch;
-    const cvd_conv &conv = plan.conv;
+    const cvd_patch_tiling &tiling = a.tiling.patch;
+    const cvd_conv &conv = tiling.conv;
     const int h = at.p - conv.pad_top + row * conv.dilation_h;
     const int c = at.slab * CVD_ROLLING_SLAB + threadIdx.x % PIECES * PIECE<T>;
     const unsigned width = unsigned(h) < unsigned(conv.h) && c < conv.c ? conv.w : 0;
-    const unsigned count = row < plan.rows.patch ? plan.columns.patch * PIECES : 0;
+    const unsigned count = row < tiling.rows.patch ? tiling.columns.patch * PIECES : 0;
     const char *d_channels =
         patch::image_at<T>(a.d_x, at.image, conv.h * conv.w, conv.x_pitch) + c * sizeof(T);
-    char *slot = memory + unsigned(row) % CVD_STREAM_ROWS * plan.row_bytes;
+    char *slot = memory + unsigned(row) % CVD_STREAM_ROWS * tiling.row_bytes;
 #pragma unroll 1
     for (unsigned i = threadIdx.x; i < count; i += blockDim.x) {
         const unsigned w = at.q - conv.pad_left + i / PIECES * conv.dilation_w;
@@ -95,17 +95,17 @@ __global__ void __maxnreg__(CVD_ROLLING_REGISTERS(SIZE, STRIDE, N))
     constexpr int SLAB = CVD_ROLLING_SLAB, LANES = SLAB / N;
     extern __shared__ __align__(16) char memory[];
     cvd_admit_next_kernel();
-    const cvd_patch_plan &plan = a.plan.patch;
+    const cvd_patch_tiling &tiling = a.tiling.patch;
     const patch::tile at = patch::locate(a);
     const int worker = threadIdx.x / LANES, in_slab = threadIdx.x % LANES * N;
-    const int band = cvd_divide(worker, a.plan.strips), rows = a.plan.band_rows;
-    const int first_row = band * rows, column = (worker - band * a.plan.strips.value) * STRIP;
+    const int band = cvd_divide(worker, a.tiling.strips), rows = a.tiling.band_rows;
+    const int first_row = band * rows, column = (worker - band * a.tiling.strips.value) * STRIP;
     const int channel = at.slab * SLAB + in_slab;
-    const int wanted_rows = channel < plan.conv.k ? at.rows - first_row : 0;
+    const int wanted_rows = channel < tiling.conv.k ? at.rows - first_row : 0;
     const patch::output<T, N> output(a, at, channel);
-    unsigned pixel = patch::output_pixel(plan.conv, at, first_row, column);
+    unsigned pixel = patch::output_pixel(tiling.conv, at, first_row, column);
     window_type window(a, channel);
-    const bool streams = STRIDE == 1 && a.plan.kernel == CVD_DEPTHWISE_STREAMING;
+    const bool streams = STRIDE == 1 && a.tiling.kernel == CVD_DEPTHWISE_STREAMING;
     if (streams) {
         cvd_await_inputs();
 #pragma unroll 1
@@ -115,7 +115,7 @@ __global__ void __maxnreg__(CVD_ROLLING_REGISTERS(SIZE, STRIDE, N))
         patch::load<T>(memory, a, at, at.slab * SLAB);
     }
 
-    const char *top = memory + first_row * STRIDE * plan.row_bytes +
+    const char *top = memory + first_row * STRIDE * tiling.row_bytes +
                       (column * STRIDE * SLAB + in_slab) * sizeof(T);
     const int steps = rows + STAGES - 1;
 #pragma unroll 1
@@ -126,10 +126,10 @@ __global__ void __maxnreg__(CVD_ROLLING_REGISTERS(SIZE, STRIDE, N))
             stream_row<T>(memory, a, at, step + CVD_STREAM_ROWS - 1);
         }
         const char *line =
-            top + (streams ? step % CVD_STREAM_ROWS : step * STRIDE) * plan.row_bytes;
+            top + (streams ? step % CVD_STREAM_ROWS : step * STRIDE) * tiling.row_bytes;
         float x[STRIDE][window_type::WIDTH][N];
         /* An odd filter has no use for the last step's second row, which is beyond the patch. */
-        const int row_bytes = step + 1 < steps ? plan.row_bytes : 0;
+        const int row_bytes = step + 1 < steps ? tiling.row_bytes : 0;
 #pragma unroll
         for (int row = 0; row < STRIDE; row++)
 #pragma unroll
@@ -138,9 +138,9 @@ __global__ void __maxnreg__(CVD_ROLLING_REGISTERS(SIZE, STRIDE, N))
         if (step >= STAGES - 1) {
             window.advance(STAGES - 1, x);
             if (step - (STAGES - 1) < wanted_rows)
-                output.finish_strip(window.sums[STAGES - 1], pixel, plan.conv.dilation_w,
+                output.finish_strip(window.sums[STAGES - 1], pixel, tiling.conv.dilation_w,
                                     at.columns - column);
-            pixel += plan.conv.dilation_h * plan.conv.q;
+            pixel += tiling.conv.dilation_h * tiling.conv.q;
         }
 #pragma unroll
         for (int stage = STAGES - 2; stage >= 0; stage--)
@@ -157,11 +157,11 @@ __global__ void __launch_bounds__(CVD_PATCH_MAX_THREADS)
     constexpr int STRIP = CVD_GENERAL_STRIP, WIDTH = (STRIP - 1) * STRIDE + CVD_TAP_RUN;
     extern __shared__ __align__(16) char memory[];
     cvd_admit_next_kernel();
-    const cvd_patch_plan &plan = a.plan.patch;
-    const cvd_conv &conv = plan.conv;
+    const cvd_patch_tiling &tiling = a.tiling.patch;
+    const cvd_conv &conv = tiling.conv;
     const patch::tile at = patch::locate(a);
     const int worker = threadIdx.x / PIECE<T>, in_slab = threadIdx.x % PIECE<T>;
-    const int row = worker % plan.rows.tile, column = worker / plan.rows.tile * STRIP;
+    const int row = worker % tiling.rows.tile, column = worker / tiling.rows.tile * STRIP;
     const int channel = at.slab * PIECE<T> + in_slab, runs = (conv.s - 1) / CVD_TAP_RUN + 1;
     float sums[STRIP][1];
 #pragma unroll
@@ -176,8 +176,8 @@ __global__ void __launch_bounds__(CVD_PATCH_MAX_THREADS)
     for (int r = 0; r < conv.r; r++) {
         if (unsigned(top + r * conv.dilation_h) >= unsigned(conv.h))
             continue;
-        const T *line = reinterpret_cast<const T *>(memory + plan.weight_bytes +
-                                                    (row * conv.stride_h + r) * plan.row_bytes) +
+        const T *line = reinterpret_cast<const T *>(memory + tiling.weight_bytes +
+                                                    (row * conv.stride_h + r) * tiling.row_bytes) +
                         column * STRIDE * PIECE<T> + in_slab;
 #pragma unroll 1
         for (int run = 0; run < runs; run++, line += CVD_TAP_RUN * PIECE<T>) {
@@ -199,13 +199,13 @@ __global__ void __launch_bounds__(CVD_PATCH_MAX_THREADS)
 }
 
 template <class T, int STRIDE>
-depthwise_kernel kernel_for_stride(const cvd_depthwise_plan &plan)
+depthwise_kernel kernel_for_stride(const cvd_depthwise_tiling &tiling)
 {
-    const int size = plan.patch.conv.r;
-    if (plan.kernel == CVD_DEPTHWISE_GENERAL)
+    const int size = tiling.patch.conv.r;
+    if (tiling.kernel == CVD_DEPTHWISE_GENERAL)
         return cvd_depthwise_general<T, STRIDE>;
     if constexpr (sizeof(T) == 2 && STRIDE == 1)
-        if (plan.channels == 2)
+        if (tiling.channels == 2)
             return size == 3 ? cvd_depthwise_rolling<T, 3, 1, 2>
                              : cvd_depthwise_rolling<T, 5, 1, 2>;
     return size == 3   ? cvd_depthwise_rolling<T, 3, STRIDE, 1>
@@ -214,10 +214,10 @@ depthwise_kernel kernel_for_stride(const cvd_depthwise_plan &plan)
 }
 
 template <class T>
-depthwise_kernel kernel_for(const cvd_depthwise_plan &plan)
+depthwise_kernel kernel_for(const cvd_depthwise_tiling &tiling)
 {
-    return plan.patch.conv.stride_w == 1 ? kernel_for_stride<T, 1>(plan)
-                                         : kernel_for_stride<T, 2>(plan);
+    return tiling.patch.conv.stride_w == 1 ? kernel_for_stride<T, 1>(tiling)
+                                           : kernel_for_stride<T, 2>(tiling);
 }
 
 const char *refusal(const cvd_step *step, const cvd_device *device)
@@ -236,8 +236,8 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
     auto *call = static_cast<depthwise_call *>(state);
     const cvd_filter filter = cvd_node_filter(step, &step->nodes[0]);
     const cvd_dtype type = cvd_precision_storage(step->precision);
-    call->args.plan = cvd_depthwise_make_plan(step, config);
-    return patch::bind(call, CVD_KERNEL_FOR(kernel_for, type)(call->args.plan), step, config,
+    call->args.tiling = cvd_depthwise_make_tiling(step, config);
+    return patch::bind(call, CVD_KERNEL_FOR(kernel_for, type)(call->args.tiling), step, config,
                        cvd_pack_tap_runs(&filter), binding, err);
 }
 

@@ -7,22 +7,22 @@
 #include "conv/grouped/patch.cuh"
 
 extern "C" {
-#include "plan/grouped_plan.h"
+#include "conv/grouped/grouped_tiling.h"
 }
 
 namespace
 {
 
-using grouped_args = patch::arguments<cvd_grouped_plan>;
+using grouped_args = patch::arguments<cvd_grouped_tiling>;
 using grouped_call = cvd_call<grouped_args>;
 using grouped_kernel = void (*)(grouped_args);
 
 /* Where a pixel's first tap lies in the patch. Pixels past the tile repeat its last one. */
-__device__ __forceinline__ int window_offset(const cvd_grouped_plan &plan, int pixel)
+__device__ __forceinline__ int window_offset(const cvd_grouped_tiling &tiling, int pixel)
 {
-    const cvd_patch_plan &tiling = plan.patch;
+    const cvd_patch_tiling &tiling = tiling.patch;
     pixel = min(pixel, tiling.rows.tile * tiling.columns.tile - 1);
-    const int row = cvd_divide(pixel, plan.columns), column = pixel - row * plan.columns.value;
+    const int row = cvd_divide(pixel, tiling.columns), column = pixel - row * tiling.columns.value;
     return row * tiling.conv.stride_h * tiling.row_bytes +
            column * tiling.conv.stride_w * tiling.pixel_bytes;
 }
@@ -32,14 +32,14 @@ struct tensor_cores {
     uint32_t windows[BLOCKS];
     float sums[BLOCKS][2][4];
 
-    __device__ __forceinline__ tensor_cores(const cvd_grouped_plan &plan, const char *inputs,
+    __device__ __forceinline__ tensor_cores(const cvd_grouped_tiling &tiling, const char *inputs,
                                             int first_pixel)
     {
         const int lane = threadIdx.x % 32;
 #pragma unroll
         for (int b = 0; b < BLOCKS; b++)
             windows[b] = cvd_shared_address(inputs) + lane / 16 * CVD_PIECE_BYTES +
-                         window_offset(plan, first_pixel + 16 * b + lane % 16);
+                         window_offset(tiling, first_pixel + 16 * b + lane % 16);
     }
 
     __device__ __forceinline__ float &sum(int pixel, int filter)
@@ -67,12 +67,12 @@ struct fp32_pipes {
     const char *windows[2 * BLOCKS];
     float sums[2 * BLOCKS][4];
 
-    __device__ __forceinline__ fp32_pipes(const cvd_grouped_plan &plan, const char *inputs,
+    __device__ __forceinline__ fp32_pipes(const cvd_grouped_tiling &tiling, const char *inputs,
                                           int first_pixel)
     {
 #pragma unroll
         for (int i = 0; i < 2 * BLOCKS; i++)
-            windows[i] = inputs + window_offset(plan, first_pixel + 8 * i + threadIdx.x % 32 / 4);
+            windows[i] = inputs + window_offset(tiling, first_pixel + 8 * i + threadIdx.x % 32 / 4);
     }
 
     __device__ __forceinline__ float &sum(int pixel, int filter)
@@ -103,31 +103,31 @@ struct fp32_pipes {
 };
 
 template <class Core>
-__device__ __forceinline__ void sum_bundle(Core &core, const cvd_patch_plan &plan, int slices,
+__device__ __forceinline__ void sum_bundle(Core &core, const cvd_patch_tiling &tiling, int slices,
                                            const char *weights)
 {
 #pragma unroll 1
     for (int slice = 0; slice < slices; slice++) {
         const int first = slice * CVD_SLICE_PIECES * CVD_PIECE_BYTES;
 #pragma unroll 1
-        for (int r = 0; r < plan.conv.r; r++) {
-            const int line = first + r * plan.row_bytes;
+        for (int r = 0; r < tiling.conv.r; r++) {
+            const int line = first + r * tiling.row_bytes;
             int s = 0;
 #pragma unroll 1
-            for (; s + 3 <= plan.conv.s; s += 3) /* three taps' loads overlap */
+            for (; s + 3 <= tiling.conv.s; s += 3) /* three taps' loads overlap */
 #pragma unroll
                 for (int i = 0; i < 3; i++, weights += CVD_SLICE_WEIGHT_BYTES)
-                    core.multiply(line + (s + i) * plan.pixel_bytes, weights);
+                    core.multiply(line + (s + i) * tiling.pixel_bytes, weights);
 #pragma unroll 1
-            for (; s < plan.conv.s; s++, weights += CVD_SLICE_WEIGHT_BYTES)
-                core.multiply(line + s * plan.pixel_bytes, weights);
+            for (; s < tiling.conv.s; s++, weights += CVD_SLICE_WEIGHT_BYTES)
+                core.multiply(line + s * tiling.pixel_bytes, weights);
         }
     }
 }
 
 template <int PIXELS, class Core, class Output>
 __device__ __forceinline__ void store_sums(Core &core, const Output &output,
-                                           const cvd_grouped_plan &plan, const patch::tile &at,
+                                           const cvd_grouped_tiling &tiling, const patch::tile &at,
                                            int first_pixel)
 {
     float sums[PIXELS][4];
@@ -136,9 +136,9 @@ __device__ __forceinline__ void store_sums(Core &core, const Output &output,
 #pragma unroll
     for (int i = 0; i < PIXELS; i++) {
         int row = first_pixel + 8 * i;
-        const int column = cvd_divide_off(&row, plan.columns);
+        const int column = cvd_divide_off(&row, tiling.columns);
         inside[i] = row < at.rows && column < at.columns;
-        pixels[i] = patch::output_pixel(plan.patch.conv, at, row, column);
+        pixels[i] = patch::output_pixel(tiling.patch.conv, at, row, column);
 #pragma unroll
         for (int k = 0; k < 4; k++)
             sums[i][k] = core.sum(i, k);
@@ -153,45 +153,46 @@ __global__ void __launch_bounds__(CVD_PATCH_MAX_THREADS, 1) cvd_grouped(const gr
 {
     extern __shared__ __align__(16) char memory[];
     cvd_admit_next_kernel();
-    const cvd_grouped_plan &plan = a.plan;
+    const cvd_grouped_tiling &tiling = a.tiling;
     const patch::tile at = patch::locate(a);
-    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, in_slab = warp & (plan.bundles - 1);
-    const int index = at.slab * plan.bundles + in_slab;
+    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32,
+              in_slab = warp & (tiling.bundles - 1);
+    const int index = at.slab * tiling.bundles + in_slab;
     const int filter = index * CVD_BUNDLE_FILTERS + lane % 4 * 4;
-    const int first_piece = cvd_bundle_at(plan.groups, at.slab * plan.bundles).first_piece;
-    const cvd_bundle bundle = cvd_bundle_at(plan.groups, index);
-    const int shift = __ffs(plan.bundles) - 1, warp_pixel = (warp >> shift) * 16 * BLOCKS;
+    const int first_piece = cvd_bundle_at(tiling.groups, at.slab * tiling.bundles).first_piece;
+    const cvd_bundle bundle = cvd_bundle_at(tiling.groups, index);
+    const int shift = __ffs(tiling.bundles) - 1, warp_pixel = (warp >> shift) * 16 * BLOCKS;
     const int turn_pixels = (blockDim.x / 32 >> shift) * 16 * BLOCKS;
-    const char *weights = memory + in_slab * (plan.patch.weight_bytes >> shift);
+    const char *weights = memory + in_slab * (tiling.patch.weight_bytes >> shift);
     const char *inputs =
-        memory + plan.patch.weight_bytes + (bundle.first_piece - first_piece) * CVD_PIECE_BYTES;
+        memory + tiling.patch.weight_bytes + (bundle.first_piece - first_piece) * CVD_PIECE_BYTES;
     const patch::output<T, 4> output(a, at, filter);
     float bias[4];
     cvd_load<float>(bias, a.d_bias, filter);
     patch::copy_weights(memory, a, at);
-    patch::load<T>(memory, a, at, first_piece * plan.groups.piece_channels.value);
-    if (index * CVD_BUNDLE_FILTERS >= plan.groups.filters)
+    patch::load<T>(memory, a, at, first_piece * tiling.groups.piece_channels.value);
+    if (index * CVD_BUNDLE_FILTERS >= tiling.groups.filters)
         return;
 
 #pragma unroll 1
-    for (int pixel = warp_pixel; pixel < at.rows * plan.columns.value; pixel += turn_pixels) {
-        Core<T, BLOCKS> core(plan, inputs, pixel);
+    for (int pixel = warp_pixel; pixel < at.rows * tiling.columns.value; pixel += turn_pixels) {
+        Core<T, BLOCKS> core(tiling, inputs, pixel);
 #pragma unroll
         for (int i = 0; i < 8 * BLOCKS; i++)
             core.sum(i / 4, i % 4) = bias[i % 4];
-        sum_bundle(core, plan.patch, bundle.slices, weights);
-        if (filter < plan.groups.filters)
-            store_sums<2 * BLOCKS>(core, output, plan, at, pixel + lane / 4);
+        sum_bundle(core, tiling.patch, bundle.slices, weights);
+        if (filter < tiling.groups.filters)
+            store_sums<2 * BLOCKS>(core, output, tiling, at, pixel + lane / 4);
         __syncwarp();
     }
 }
 
 template <class T>
-grouped_kernel kernel_for(const cvd_grouped_plan &plan)
+grouped_kernel kernel_for(const cvd_grouped_tiling &tiling)
 {
-    const bool wide = plan.warp_pixels == 64;
+    const bool wide = tiling.warp_pixels == 64;
     if constexpr (std::is_same_v<T, float>)
-        if (!plan.tensor_cores)
+        if (!tiling.tensor_cores)
             return wide ? cvd_grouped<T, 4, fp32_pipes> : cvd_grouped<T, 2, fp32_pipes>;
     return wide ? cvd_grouped<T, 4, tensor_cores> : cvd_grouped<T, 2, tensor_cores>;
 }
@@ -211,12 +212,12 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
 {
     auto *call = static_cast<grouped_call *>(state);
     const cvd_dtype type = cvd_precision_storage(step->precision);
-    const cvd_grouped_plan plan =
-        cvd_grouped_make_plan(step, cvd_cuda_gpu(binding->stream->device), config);
-    const cvd_grouped_filter filter = {cvd_node_filter(step, &step->nodes[0]), plan.groups,
-                                       plan.tensor_cores};
-    call->args.plan = plan;
-    return patch::bind(call, CVD_KERNEL_FOR(kernel_for, type)(plan), step, config,
+    const cvd_grouped_tiling tiling =
+        cvd_grouped_make_tiling(step, cvd_cuda_gpu(binding->stream->device), config);
+    const cvd_grouped_filter filter = {cvd_node_filter(step, &step->nodes[0]), tiling.groups,
+                                       tiling.tensor_cores};
+    call->args.tiling = tiling;
+    return patch::bind(call, CVD_KERNEL_FOR(kernel_for, type)(tiling), step, config,
                        cvd_pack_bundles(&filter), binding, err);
 }
 

@@ -2,8 +2,8 @@
  * fragments of fp16, bf16 and tf32 are alike. */
 #pragma once
 
+#include "common/element.cuh"
 #include "conv/gemm/copy.cuh"
-#include "runtime/element.cuh"
 
 #include <type_traits>
 

@@ -1,32 +1,32 @@
 /* patch.cuh: a block's tile, the copy of its patch, and the way out for its sums. See
- * plan/patch_plan.h. */
+ * conv/grouped/patch_tiling.h. */
 #pragma once
 
-#include "conv/ending.cuh"
+#include "common/activation.cuh"
+#include "common/element.cuh"
 #include "conv/gemm/copy.cuh"
 #include "conv/grouped/store.cuh"
 #include "runtime/algorithms.h"
-#include "runtime/element.cuh"
 #include "runtime/launch.cuh"
 #include "runtime/shared_memory.h"
 
 extern "C" {
-#include "plan/patch_plan.h"
+#include "conv/grouped/patch_tiling.h"
 }
 
 namespace patch
 {
 
-/* A kernel's arguments. Plan has a cvd_patch_plan named patch. */
-template <class Plan>
+/* A kernel's arguments. Plan has a cvd_patch_tiling named patch. */
+template <class Tiling>
 struct arguments {
     const void *d_x, *d_residual, *d_weights;
     const float *d_bias;
     void *d_y;
-    cvd_ending ending;
-    bool only_floor; /* the ending is a ReLU at most */
+    cvd_epilogue epilogue;
+    bool only_floor; /* the epilogue is a ReLU at most */
     bool backwards;
-    Plan plan;
+    Tiling tiling;
 };
 
 struct tile {
@@ -47,12 +47,12 @@ __device__ __forceinline__ void locate_on_axis(int &index, const cvd_patch_axis 
 template <class Args>
 __device__ __forceinline__ tile locate(const Args &a)
 {
-    const cvd_patch_plan &plan = a.plan.patch;
+    const cvd_patch_tiling &tiling = a.tiling.patch;
     int index = a.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
     tile at;
-    at.slab = cvd_divide_off(&index, plan.slabs);
-    locate_on_axis(index, plan.columns, plan.conv.q, at.q, at.columns);
-    locate_on_axis(index, plan.rows, plan.conv.p, at.p, at.rows);
+    at.slab = cvd_divide_off(&index, tiling.slabs);
+    locate_on_axis(index, tiling.columns, tiling.conv.q, at.q, at.columns);
+    locate_on_axis(index, tiling.rows, tiling.conv.p, at.p, at.rows);
     at.image = index;
     return at;
 }
@@ -77,7 +77,7 @@ __device__ __forceinline__ void await_copies()
 template <class Args>
 __device__ __forceinline__ void copy_weights(char *memory, const Args &a, const tile &at)
 {
-    const int bytes = a.plan.patch.weight_bytes;
+    const int bytes = a.tiling.patch.weight_bytes;
     const char *d_slab = static_cast<const char *>(a.d_weights) + int64_t(at.slab) * bytes;
     for (int i = threadIdx.x * CVD_PIECE_BYTES; i < bytes; i += blockDim.x * CVD_PIECE_BYTES)
         cvd_copy_16(memory + i, d_slab + i);
@@ -88,33 +88,35 @@ __device__ __forceinline__ void copy_weights(char *memory, const Args &a, const 
 template <class T, class Args>
 __device__ __forceinline__ void load(char *memory, const Args &a, const tile &at, int first_channel)
 {
-    const cvd_patch_plan &plan = a.plan.patch;
-    const cvd_conv &conv = plan.conv;
-    const int first_row = cvd_divide(threadIdx.x, plan.copiers), step = plan.rows_at_once;
+    const cvd_patch_tiling &tiling = a.tiling.patch;
+    const cvd_conv &conv = tiling.conv;
+    const int first_row = cvd_divide(threadIdx.x, tiling.copiers), step = tiling.rows_at_once;
     const int top = at.p * conv.stride_h - conv.pad_top + first_row * conv.dilation_h;
     const int left = at.q * conv.stride_w - conv.pad_left;
     const char *d_image = image_at<T>(a.d_x, at.image, conv.h * conv.w, conv.x_pitch);
     const unsigned pitch = conv.x_pitch * sizeof(T), jump = pitch * conv.w * step * conv.dilation_h;
-    const int count = first_row < step ? plan.columns.patch * plan.pieces.value : 0;
+    const int count = first_row < step ? tiling.columns.patch * tiling.pieces.value : 0;
     cvd_await_inputs();
 #pragma unroll 1
-    for (int i = threadIdx.x - first_row * plan.copiers.value; i < count; i += plan.copiers.value) {
+    for (int i = threadIdx.x - first_row * tiling.copiers.value; i < count;
+         i += tiling.copiers.value) {
         int column = i, h = top;
-        const int piece = cvd_divide_off(&column, plan.pieces), w = left + column * conv.dilation_w;
+        const int piece = cvd_divide_off(&column, tiling.pieces),
+                  w = left + column * conv.dilation_w;
         const int c = first_channel + piece * int(CVD_PIECE_BYTES / sizeof(T));
         const unsigned height = unsigned(w) < unsigned(conv.w) && c < conv.c ? conv.h : 0;
         unsigned offset = (unsigned(top) * conv.w + w) * pitch + c * sizeof(T);
-        char *to = memory + plan.weight_bytes + first_row * plan.row_bytes +
-                   column * plan.pixel_bytes + piece * CVD_PIECE_BYTES;
+        char *to = memory + tiling.weight_bytes + first_row * tiling.row_bytes +
+                   column * tiling.pixel_bytes + piece * CVD_PIECE_BYTES;
 #pragma unroll 1
-        for (int rest = plan.rows.patch - first_row; rest > 0; rest -= 4 * step)
+        for (int rest = tiling.rows.patch - first_row; rest > 0; rest -= 4 * step)
 #pragma unroll
             for (int row = 0; row < 4; row++) {
                 if (row * step < rest)
                     cvd_copy_16(to, d_image + offset, unsigned(h) < height ? CVD_PIECE_BYTES : 0);
                 h += step * conv.dilation_h;
                 offset += jump;
-                to += step * plan.row_bytes;
+                to += step * tiling.row_bytes;
             }
     }
     await_copies();
@@ -132,29 +134,29 @@ template <class T, int N>
 struct output {
     const char *d_y, *d_residual;
     unsigned y_pitch, residual_pitch; /* bytes */
-    cvd_ending ending;
+    cvd_epilogue epilogue;
     bool only_floor;
 
     template <class Args>
     __device__ __forceinline__ output(const Args &a, const tile &at, int channel)
     {
-        const cvd_conv &conv = a.plan.patch.conv;
+        const cvd_conv &conv = a.tiling.patch.conv;
         const int pixels = conv.p * conv.q;
         d_y = image_at<T>(a.d_y, at.image, pixels, conv.y_pitch) + channel * sizeof(T);
         d_residual =
             image_at<T>(a.d_residual, at.image, pixels, conv.residual_pitch) + channel * sizeof(T);
         y_pitch = conv.y_pitch * sizeof(T);
         residual_pitch = conv.residual_pitch * sizeof(T);
-        ending = a.ending;
+        epilogue = a.epilogue;
         only_floor = a.only_floor;
     }
 
-    /* All of the ending but its floor, which the store applies. */
+    /* All of the epilogue but its floor, which the store applies. */
     template <int COUNT, class Offset, class Wanted>
-    __device__ __forceinline__ void begin_ending(float (&sums)[COUNT][N], Offset offset,
-                                                 Wanted wanted) const
+    __device__ __forceinline__ void begin_epilogue(float (&sums)[COUNT][N], Offset offset,
+                                                   Wanted wanted) const
     {
-        cvd_bend<COUNT * N, sizeof(T) == 4>(ending.curve, &sums[0][0]);
+        cvd_apply_activation<COUNT * N, sizeof(T) == 4>(epilogue.curve, &sums[0][0]);
         if (residual_pitch) {
 #pragma unroll
             for (int i = 0; i < COUNT; i++) {
@@ -165,24 +167,24 @@ struct output {
                     sums[i][c] += residual[c];
             }
         }
-        if (ending.most < INFINITY) {
+        if (epilogue.most < INFINITY) {
 #pragma unroll
             for (int i = 0; i < COUNT * N; i++)
-                sums[i / N][i % N] = at_most(sums[i / N][i % N], ending.most);
+                sums[i / N][i % N] = at_most(sums[i / N][i % N], epilogue.most);
         }
     }
 
-    /* Applies the ending and stores. If wanted(i), sums[i] lies offset(i, pitch) bytes into its
+    /* Applies the epilogue and stores. If wanted(i), sums[i] lies offset(i, pitch) bytes into its
      * image. The channels must exist. All loads come before any store, so that they overlap. */
     template <int COUNT, class Offset, class Wanted>
     __device__ __forceinline__ void finish(float (&sums)[COUNT][N], Offset offset,
                                            Wanted wanted) const
     {
         if (!only_floor)
-            begin_ending(sums, offset, wanted);
+            begin_epilogue(sums, offset, wanted);
 #pragma unroll
         for (int i = 0; i < COUNT; i++)
-            store_if<T>(wanted(i), d_y + offset(i, y_pitch), sums[i], ending.least);
+            store_if<T>(wanted(i), d_y + offset(i, y_pitch), sums[i], epilogue.least);
     }
 
     /* The first `count` of pixels that lie `spacing` apart. */
@@ -205,20 +207,20 @@ cvd_status bind(cvd_call<Args> *call, void (*kernel)(Args), const cvd_step *step
 {
     const cvd_node *node = &step->nodes[0];
     Args &a = call->args;
-    const cvd_patch_plan plan = a.plan.patch;
+    const cvd_patch_tiling tiling = a.tiling.patch;
     a.d_x = binding->d_values[node->inputs[0]];
-    a.ending = cvd_ending_at(step, 0);
-    a.d_residual = plan.conv.residual_pitch ? binding->d_values[a.ending.residual] : nullptr;
-    a.d_y = binding->d_values[a.ending.output];
-    a.only_floor = a.ending.curve.kind == CVD_CURVE_NONE && !plan.conv.residual_pitch &&
-                   a.ending.most == INFINITY;
+    a.epilogue = cvd_epilogue_at(step, 0);
+    a.d_residual = tiling.conv.residual_pitch ? binding->d_values[a.epilogue.residual] : nullptr;
+    a.d_y = binding->d_values[a.epilogue.output];
+    a.only_floor = a.epilogue.curve.kind == CVD_CURVE_NONE && !tiling.conv.residual_pitch &&
+                   a.epilogue.most == INFINITY;
     a.backwards = binding->depth % 2 != 0;
     CVD_TRY(cvd_weight_pool_get(binding->weights, &packing, &a.d_weights, err));
-    CVD_TRY(cvd_weight_pool_floats(binding->weights, node->bias, plan.conv.k,
-                                   cvd_round_up(plan.conv.k, 64), &a.d_bias, err));
+    CVD_TRY(cvd_weight_pool_floats(binding->weights, node->bias, tiling.conv.k,
+                                   cvd_round_up(tiling.conv.k, 64), &a.d_bias, err));
     const int64_t shared_bytes =
-        cvd_max(plan.shared_bytes, config->numbers[CVD_PATCH_CLAIMED_BYTES]);
-    *call = {a, kernel, unsigned(plan.blocks), unsigned(plan.threads), unsigned(shared_bytes)};
+        cvd_max(tiling.shared_bytes, config->numbers[CVD_PATCH_CLAIMED_BYTES]);
+    *call = {a, kernel, unsigned(tiling.blocks), unsigned(tiling.threads), unsigned(shared_bytes)};
     const cvd_device *device = binding->stream->device;
     return cvd_allow_shared_memory(kernel, cvd_patch_shared_limit(cvd_cuda_gpu(device)), device,
                                    err);

@@ -2,7 +2,7 @@
  * around 64-bit index arithmetic, which costs more than the nine multiply-adds of a 3x3 filter. */
 #pragma once
 
-#include "runtime/element.cuh"
+#include "common/element.cuh"
 
 #include <type_traits>
 

@@ -1,8 +1,8 @@
 /* rounding.cuh: results in their storage type, one 32-bit word at a time. */
 #pragma once
 
-#include "conv/ending.cuh"
-#include "conv/hopper/async.cuh"
+#include "common/activation.cuh"
+#include "conv/hopper/tma.cuh"
 
 namespace hopper
 {
@@ -79,14 +79,14 @@ struct word<float> {
     }
 };
 
-/* An ending's clamp. Rounding keeps order, so it may come after that, on whole words. */
+/* An epilogue's clamp. Rounding keeps order, so it may come after that, on whole words. */
 template <class T>
 struct word_clamp {
     uint32_t least, most;
 
-    CVD_INLINE explicit word_clamp(const cvd_ending &ending)
+    CVD_INLINE explicit word_clamp(const cvd_epilogue &epilogue)
     {
-        const float bounds[] = {ending.least, ending.least, ending.most, ending.most};
+        const float bounds[] = {epilogue.least, epilogue.least, epilogue.most, epilogue.most};
         least = word<T>::round(bounds);
         most = word<T>::round(bounds + 2);
     }

@@ -3,12 +3,12 @@
 #include "runtime/driver.h"
 
 extern "C" {
-#include "plan/code_ending.h"
+#include "common/quantised_epilogue.h"
 }
 
 static CUtensorMapDataType map_type(const cvd_view *view, cvd_map_use use)
 {
-    if (cvd_dtype_is_code(view->type))
+    if (cvd_dtype_is_quantised(view->type))
         return CU_TENSOR_MAP_DATA_TYPE_UINT8;
     if (view->type == CVD_F16)
         return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
@@ -21,14 +21,14 @@ static CUtensorMapDataType map_type(const cvd_view *view, cvd_map_use use)
 cvd_status cvd_map_pixels(CUtensorMap *out, cvd_map_use use, const cvd_view *view, void *d_data,
                           int rows, cvd_error *err)
 {
-    const bool narrow = use == CVD_MAP_BAND && cvd_dtype_is_code(view->type);
+    const bool narrow = use == CVD_MAP_BAND && cvd_dtype_is_quantised(view->type);
     const size_t element_bytes = cvd_dtype_bytes(view->type);
     const cuuint64_t dims[] = {
         cuuint64_t(view->dims[CVD_C]),
         cuuint64_t(view->dims[CVD_N] * view->dims[CVD_H] * view->dims[CVD_W])};
     const cuuint64_t stride_bytes[] = {view->strides[CVD_W] * element_bytes};
     const cuuint32_t box[] = {
-        cuuint32_t(narrow ? size_t(CVD_CODE_BAND) : CVD_TILE_ROW_BYTES / element_bytes),
+        cuuint32_t(narrow ? size_t(CVD_QUANT_BAND) : CVD_TILE_ROW_BYTES / element_bytes),
         cuuint32_t(rows)};
     const cuuint32_t steps[] = {1, 1};
     return CVD_DRIVER(err, cuTensorMapEncodeTiled, out, map_type(view, use), 2, d_data, dims,

@@ -3,8 +3,8 @@
  * 8j + 2 (t % 4) + e. Between begin_products and await_products no one may touch the sums. */
 #pragma once
 
-#include "conv/hopper/async.cuh"
-#include "runtime/codes.cuh"
+#include "common/quantised.cuh"
+#include "conv/hopper/tma.cuh"
 
 #include <type_traits>
 

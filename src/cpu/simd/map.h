@@ -1,4 +1,4 @@
-/* map.h: functions of rows, and the way of sums through an outlet. */
+/* map.h: functions of rows, and the way of sums through an epilogue. */
 #pragma once
 
 #include "cpu/kernels.h"
@@ -31,15 +31,16 @@ static void map(const cvd_map_rows *job)
     }
 }
 
-/* Into the outlet's first row. Its function follows by apply_function, while the rows are in L1. */
-INLINE void let_out(const cvd_outlet *out, int64_t column, vec sum, part lanes)
+/* Into the epilogue's first row. Its function follows by apply_function, while the rows are in L1.
+ */
+INLINE void let_out(const cvd_epilogue *out, int64_t column, vec sum, part lanes)
 {
     if (out->residual)
         sum += load_part(out->residual + column, lanes);
     store_part(out->y + column, clip(sum, out->least, out->most), lanes);
 }
 
-INLINE void next_row(cvd_outlet *out)
+INLINE void next_row(cvd_epilogue *out)
 {
     out->y += out->y_pitch;
     OPAQUE(out->y);
@@ -47,7 +48,8 @@ INLINE void next_row(cvd_outlet *out)
         out->residual += out->residual_pitch;
 }
 
-INLINE void apply_function(const cvd_outlet *out, int64_t first_row, int64_t rows, int64_t columns)
+INLINE void apply_function(const cvd_epilogue *out, int64_t first_row, int64_t rows,
+                           int64_t columns)
 {
     if (out->function.kind == CVD_FN_COPY)
         return;
@@ -63,9 +65,9 @@ INLINE void apply_function(const cvd_outlet *out, int64_t first_row, int64_t row
 }
 
 static void scale(const float *x, int64_t x_pitch, int64_t rows, int64_t columns,
-                  const float *weights, const float *bias, const cvd_outlet *outlet)
+                  const float *weights, const float *bias, const cvd_epilogue *epilogue)
 {
-    cvd_outlet out = *outlet;
+    cvd_epilogue out = *epilogue;
     for (int64_t row = 0; row < rows; row++, next_row(&out)) {
         for (int64_t i = 0; i < columns; i += LANES) {
             const part lanes = part_of(columns - i);

@@ -2,10 +2,10 @@
  * gives that file alone the set's compiler flags, so the program still starts without it. */
 #pragma once
 
-#include "cpu/simd/folds.h"
-#include "cpu/simd/multiply.h"
-#include "cpu/simd/slide.h"
-#include "cpu/simd/transforms.h"
+#include "cpu/simd/depthwise.h"
+#include "cpu/simd/gemm.h"
+#include "cpu/simd/reductions.h"
+#include "cpu/simd/winograd.h"
 
 #define KERNEL_TABLE(set, rate)                                                                    \
     {                                                                                              \

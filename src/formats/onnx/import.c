@@ -3,10 +3,10 @@
 #include "formats/onnx/onnx.h"
 
 #include "base/log.h"
-#include "formats/layer_list.h"
+#include "formats/layer_list/layer_list.h"
 #include "formats/onnx/open_sizes.h"
 #include "formats/onnx/screen.h"
-#include "graph/names.h"
+#include "graph/passes/names.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "formats/onnx/index.h"
 
-#include "formats/layer_list.h"
+#include "formats/layer_list/layer_list.h"
 
 #include <stdlib.h>
 #include <string.h>

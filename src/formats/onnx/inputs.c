@@ -1,7 +1,7 @@
 #include "formats/onnx/inputs.h"
 
 #include "formats/input_shape.h"
-#include "formats/layer_list.h"
+#include "formats/layer_list/layer_list.h"
 
 #include <inttypes.h>
 

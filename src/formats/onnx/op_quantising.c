@@ -13,7 +13,7 @@ static cvd_scaling scaling_of(const cvd_onnx_node *node)
     return scaling;
 }
 
-static int64_t type_of_codes(const cvd_onnx_node *node)
+static int64_t type_of_quants(const cvd_onnx_node *node)
 {
     const cvd_array *zero = cvd_onnx_input(node, 2);
     const int64_t named = cvd_onnx_int(node, "output_dtype", 0);
@@ -23,7 +23,7 @@ static int64_t type_of_codes(const cvd_onnx_node *node)
 static cvd_array *lower_quantise(const cvd_onnx_node *node)
 {
     const cvd_scaling scaling = scaling_of(node);
-    const int64_t type = type_of_codes(node);
+    const int64_t type = type_of_quants(node);
     if (type == 0)
         return cvd_build_fail(node->b, "its zero point is computed, so its type is not known; "
                                        "fold the model's constants");

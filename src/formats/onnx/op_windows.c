@@ -31,7 +31,7 @@ static int64_t window_number(const cvd_onnx_node *node, const char *name, int co
 /* Reads a slide with the declared padding for each spatial axis, and gives how many; 0 on failure.
  */
 static int read_slides(const cvd_onnx_node *node, const cvd_array *weights,
-                       cvd_slide slides[CVD_MAX_RANK])
+                       cvd_sliding_window slides[CVD_MAX_RANK])
 {
     const cvd_shape *shape = &node->inputs[0]->shape;
     const int axes = shape->rank - 2;
@@ -44,7 +44,7 @@ static int read_slides(const cvd_onnx_node *node, const cvd_array *weights,
     const bool declared = padding_rule(node) == NOTSET;
     for (int i = 0; i < axes; i++) {
         const int64_t size = weights ? weights->shape.dims[2 + i] : 0;
-        slides[i] = (cvd_slide){
+        slides[i] = (cvd_sliding_window){
             .size = window_number(node, "kernel_shape", axes, i, size, 1),
             .stride = window_number(node, "strides", axes, i, 1, 1),
             .dilation = window_number(node, "dilations", axes, i, 1, 1),
@@ -59,7 +59,7 @@ static int read_slides(const cvd_onnx_node *node, const cvd_array *weights,
 }
 
 /* The odd one goes after under SAME_UPPER, and otherwise before. */
-static void share_padding(cvd_slide *slide, int64_t total, auto_pad rule)
+static void share_padding(cvd_sliding_window *slide, int64_t total, auto_pad rule)
 {
     const int64_t half = total >= 0 ? total / 2 : -cvd_ceil_div(-total, 2);
     slide->before = rule == SAME_UPPER ? half : total - half;
@@ -68,7 +68,7 @@ static void share_padding(cvd_slide *slide, int64_t total, auto_pad rule)
 
 /* Also applies auto_pad, as convolutions and pools do. */
 static bool read_window(const cvd_onnx_node *node, const cvd_array *weights,
-                        cvd_slide slides[CVD_MAX_RANK])
+                        cvd_sliding_window slides[CVD_MAX_RANK])
 {
     const int axes = read_slides(node, weights, slides);
     const auto_pad rule = padding_rule(node);
@@ -97,7 +97,7 @@ static int64_t groups_of(const cvd_onnx_node *node)
 static cvd_array *lower_conv(const cvd_onnx_node *node)
 {
     cvd_array *weights = node->inputs[1];
-    cvd_slide slides[CVD_MAX_RANK];
+    cvd_sliding_window slides[CVD_MAX_RANK];
     if (!read_window(node, weights, slides))
         return NULL;
     return cvd_build_conv(node->b, node->inputs[0], weights, bias_of(node, weights->shape.dims[0]),
@@ -107,7 +107,7 @@ static cvd_array *lower_conv(const cvd_onnx_node *node)
 static cvd_array *lower_transposed_conv(const cvd_onnx_node *node)
 {
     cvd_array *x = node->inputs[0], *weights = node->inputs[1];
-    cvd_slide slides[CVD_MAX_RANK];
+    cvd_sliding_window slides[CVD_MAX_RANK];
     const int axes = read_slides(node, weights, slides);
     const auto_pad rule = padding_rule(node);
     const cvd_onnx_list sizes = cvd_onnx_get_list(node, CVD_NO_INPUT, "output_shape");
@@ -115,7 +115,7 @@ static cvd_array *lower_transposed_conv(const cvd_onnx_node *node)
         return cvd_build_fail(node->b, "output_shape has %" PRId64 " sizes for %d axes",
                               sizes.count, axes);
     for (int i = 0; i < axes; i++) {
-        cvd_slide *slide = &slides[i];
+        cvd_sliding_window *slide = &slides[i];
         const int64_t extra = window_number(node, "output_padding", axes, i, 0, 0);
         const int64_t extent = x->shape.dims[2 + i];
         const int64_t full = (extent - 1) * slide->stride + cvd_slide_span(slide) + extra;
@@ -139,7 +139,7 @@ static cvd_array *lower_pool(const cvd_onnx_node *node)
                                  .count_padding = cvd_onnx_int(node, "count_include_pad", 0),
                                  .ceil = cvd_onnx_int(node, "ceil_mode", 0) &&
                                          padding_rule(node) < SAME_UPPER};
-    cvd_slide slides[CVD_MAX_RANK];
+    cvd_sliding_window slides[CVD_MAX_RANK];
     return read_window(node, NULL, slides)
                ? cvd_build_pool(node->b, node->inputs[0], pooling, slides)
                : NULL;

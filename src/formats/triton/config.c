@@ -2,8 +2,8 @@
 
 #include "base/arith.h"
 #include "formats/json.h"
-#include "formats/pbtxt.h"
 #include "formats/triton/keys.h"
+#include "formats/triton/pbtxt.h"
 #include "graph/graph.h"
 
 #include <errno.h>

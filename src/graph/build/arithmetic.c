@@ -1,6 +1,6 @@
 /* Functions of one or two arrays. Where it can, this makes the layers that the passes fuse into a
  * convolution: a ReLU, a sum, a scale per channel. All else is a map. */
-#include "graph/build/parts.h"
+#include "graph/build/internal.h"
 
 #include <math.h>
 
@@ -59,7 +59,7 @@ static bool is_per_channel(const cvd_builder *b, const cvd_array *x, const cvd_a
     const int64_t channels = b->graph->tensors[x->tensor].shape.dims[1];
     *line = *constant;
     line->shape = (cvd_shape){1, {channels}};
-    line->steps[0] = (cvd_move){0};
+    line->steps[0] = (cvd_stride){0};
     for (int axis = 0; axis < x->shape.rank; axis++) {
         if (constant->steps[axis].channels == 0)
             continue;

@@ -1,5 +1,5 @@
 /* The builder's memory and errors, and how layers and ports get into its graph. */
-#include "graph/build/parts.h"
+#include "graph/build/internal.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -80,10 +80,10 @@ cvd_array *cvd_build_clone(cvd_builder *b, const cvd_array *like)
     array->copy = NULL;
     array->spelling = (cvd_spelled){0};
     array->padding = (cvd_padded){0};
-    array->coding = (cvd_coded){0};
+    array->quantisation = (cvd_quantised){0};
     for (int axis = 0; axis < CVD_MAX_RANK; axis++)
         if (axis >= array->shape.rank || array->shape.dims[axis] <= 1)
-            array->steps[axis] = (cvd_move){0};
+            array->steps[axis] = (cvd_stride){0};
     return array;
 }
 
@@ -160,28 +160,28 @@ cvd_array *cvd_build_general(cvd_builder *b, const cvd_operation *operation, con
     return if_ok(b, status, result);
 }
 
-static cvd_walk walk_of(const cvd_array *x)
+static cvd_access access_of(const cvd_array *x)
 {
-    cvd_walk walk = {.start = x->start};
+    cvd_access access = {.start = x->start};
     for (int axis = 0; axis < x->shape.rank; axis++)
         if (x->shape.dims[axis] > 1)
-            walk.steps[axis] = x->steps[axis];
-    return walk;
+            access.steps[axis] = x->steps[axis];
+    return access;
 }
 
 /* A constant as weights: dense, and without the repeats that broadcasting made. */
-static cvd_walk pack_constant(cvd_array *constant)
+static cvd_access pack_constant(cvd_array *constant)
 {
-    cvd_walk walk = {.in_weights = true};
+    cvd_access access = {.in_weights = true};
     int stride = 1;
     for (int axis = constant->shape.rank - 1; axis >= 0; axis--) {
         if (constant->steps[axis].channels == 0)
             constant->shape.dims[axis] = 1;
         else
-            walk.steps[axis].channels = stride;
+            access.steps[axis].channels = stride;
         stride *= (int)constant->shape.dims[axis];
     }
-    return walk;
+    return access;
 }
 
 cvd_array *cvd_build_nest(cvd_builder *b, cvd_operation operation, cvd_array *x, cvd_array *y,
@@ -192,13 +192,13 @@ cvd_array *cvd_build_nest(cvd_builder *b, cvd_operation operation, cvd_array *x,
     if (cvd_array_count(x) == 0)
         return cvd_build_fail(b, "it works on an empty tensor, of shape %s",
                               cvd_shape_format(&x->shape).text);
-    cvd_nest *nest = &operation.nest;
+    cvd_loop_nest *nest = &operation.nest;
     nest->rank = x->shape.rank;
     for (int axis = 0; axis < nest->rank; axis++)
         nest->sizes[axis] = (int)x->shape.dims[axis];
     nest->per_image = b->graph->batched;
     nest->operand_count = y ? 2 : 1;
-    nest->output = walk_of(&place->array);
+    nest->output = access_of(&place->array);
 
     int inputs[CVD_MAX_OPERANDS], input_count = 0;
     cvd_array weights;
@@ -210,7 +210,7 @@ cvd_array *cvd_build_nest(cvd_builder *b, cvd_operation operation, cvd_array *x,
             nest->operands[i] = pack_constant(&weights);
             operation.weight_count = (int)cvd_array_count(&weights);
         } else {
-            nest->operands[i] = walk_of(operand);
+            nest->operands[i] = access_of(operand);
             inputs[input_count++] = operand->tensor;
         }
     }

@@ -57,7 +57,7 @@ typedef struct {
 typedef struct {
     cvd_array *rounded; /* NULL if it is no such thing */
     cvd_function function;
-} cvd_coded;
+} cvd_quantised;
 
 enum { CVD_NO_TENSOR = -1 };
 
@@ -69,11 +69,11 @@ struct cvd_array {
     const void *constants;
     cvd_host_type type;
     int file_type; /* of a constant, in its file's own numbering; 0 once arithmetic has lost it */
-    cvd_move start, steps[CVD_MAX_RANK]; /* an axis of size 1 has no step */
-    cvd_array *copy;                     /* the last that cvd_build_store made of it */
+    cvd_stride start, steps[CVD_MAX_RANK]; /* an axis of size 1 has no step */
+    cvd_array *copy;                       /* the last that cvd_build_store made of it */
     cvd_spelled spelling;
     cvd_padded padding;
-    cvd_coded coding;
+    cvd_quantised quantisation;
 };
 
 typedef struct {
@@ -160,7 +160,7 @@ typedef struct {
 /* To the codes of a quantising function's type, and from any codes back. */
 cvd_array *cvd_build_quantise(cvd_builder *b, cvd_function_kind kind, cvd_array *x,
                               const cvd_scaling *scaling);
-cvd_array *cvd_build_dequantise(cvd_builder *b, cvd_array *codes, const cvd_scaling *scaling);
+cvd_array *cvd_build_dequantise(cvd_builder *b, cvd_array *quants, const cvd_scaling *scaling);
 
 /* How one axis is remade from another: see CVD_OP_RESAMPLE. */
 typedef struct {
@@ -181,9 +181,9 @@ cvd_array *cvd_build_resample(cvd_builder *b, cvd_array *x, int axis, const cvd_
 /* A window along one spatial axis, each of whose numbers is within CVD_MAX_WINDOW of 0. */
 typedef struct {
     int64_t size, stride, dilation, before, after;
-} cvd_slide;
+} cvd_sliding_window;
 
-static inline int64_t cvd_slide_span(const cvd_slide *slide)
+static inline int64_t cvd_slide_span(const cvd_sliding_window *slide)
 {
     return (slide->size - 1) * slide->dilation + 1;
 }
@@ -191,9 +191,10 @@ static inline int64_t cvd_slide_span(const cvd_slide *slide)
 /* x is [N, C, ...] with a slide for each further axis. Weights and bias are constants, shaped as
  * PyTorch has them. A transposed convolution's padding crops its output, and may be negative. */
 cvd_array *cvd_build_conv(cvd_builder *b, cvd_array *x, cvd_array *weights, cvd_array *bias,
-                          int64_t groups, const cvd_slide *slides);
+                          int64_t groups, const cvd_sliding_window *slides);
 cvd_array *cvd_build_transposed_conv(cvd_builder *b, cvd_array *x, cvd_array *weights,
-                                     cvd_array *bias, int64_t groups, const cvd_slide *slides);
+                                     cvd_array *bias, int64_t groups,
+                                     const cvd_sliding_window *slides);
 
 typedef struct {
     cvd_op op; /* CVD_OP_MAX_POOL or CVD_OP_AVG_POOL */
@@ -202,4 +203,4 @@ typedef struct {
 } cvd_pooling;
 
 cvd_array *cvd_build_pool(cvd_builder *b, cvd_array *x, cvd_pooling pooling,
-                          const cvd_slide *slides);
+                          const cvd_sliding_window *slides);

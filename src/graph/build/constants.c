@@ -1,5 +1,5 @@
 /* Arrays whose elements are known while the graph is built. */
-#include "graph/build/parts.h"
+#include "graph/build/internal.h"
 
 #include "base/half.h"
 

@@ -1,5 +1,5 @@
 /* How an array lies in its tensor, and the copies that make it lie otherwise. */
-#include "graph/build/parts.h"
+#include "graph/build/internal.h"
 
 #include <stdlib.h>
 #include <string.h>

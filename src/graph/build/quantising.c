@@ -1,6 +1,6 @@
 /* To 8-bit codes and back. Codes are held as floats like all else, and a pair that goes there and
  * back with one scale becomes one quantising layer. */
-#include "graph/build/parts.h"
+#include "graph/build/internal.h"
 
 #include <math.h>
 
@@ -39,9 +39,9 @@ static float encode(cvd_function function, float x)
     return (float)cvd_function_value(unit, x / function.alpha, 0) + function.beta;
 }
 
-static float decode(cvd_function function, float code)
+static float decode(cvd_function function, float quant)
 {
-    return (code - function.beta) * function.alpha;
+    return (quant - function.beta) * function.alpha;
 }
 
 /* In one pass and one buffer, since these are a model's weights. */
@@ -78,8 +78,8 @@ static cvd_array *combine(cvd_builder *b, cvd_function_kind kind, cvd_array *x, 
                                 : cvd_build_along(b, numbers, x, scaling->axis));
 }
 
-static cvd_array *computed_codes(cvd_builder *b, cvd_function_kind kind, cvd_array *x,
-                                 const cvd_scaling *scaling)
+static cvd_array *computed_quants(cvd_builder *b, cvd_function_kind kind, cvd_array *x,
+                                  const cvd_scaling *scaling)
 {
     cvd_array *steps = combine(b, CVD_FN_DIV, x, scaling->scale, scaling);
     if (kind != CVD_FN_QUANTISE_FP8) { /* a tie is settled before the zero point is added */
@@ -113,30 +113,30 @@ cvd_array *cvd_build_quantise(cvd_builder *b, cvd_function_kind kind, cvd_array 
     if (cvd_array_is_constant(x))
         return cvd_build_retype(b, convert_constant(b, kind, x, scaling, encode), integer);
     if (!is_uniform(scaling))
-        return cvd_build_retype(b, computed_codes(b, kind, x, scaling), integer);
+        return cvd_build_retype(b, computed_quants(b, kind, x, scaling), integer);
 
     /* The layers that make the codes are swept up if only a matching way back reads them. */
     const cvd_function function = function_at(kind, scaling, 0);
     cvd_array *rounded = cvd_build_unary(b, function, x);
-    cvd_array *codes = cvd_build_retype(b, computed_codes(b, kind, rounded, scaling), integer);
-    if (codes)
-        codes->coding = (cvd_coded){rounded, function};
-    return codes;
+    cvd_array *quants = cvd_build_retype(b, computed_quants(b, kind, rounded, scaling), integer);
+    if (quants)
+        quants->quantisation = (cvd_quantised){rounded, function};
+    return quants;
 }
 
-cvd_array *cvd_build_dequantise(cvd_builder *b, cvd_array *codes, const cvd_scaling *scaling)
+cvd_array *cvd_build_dequantise(cvd_builder *b, cvd_array *quants, const cvd_scaling *scaling)
 {
-    if (!codes || !suits(b, codes, scaling))
+    if (!quants || !suits(b, quants, scaling))
         return NULL;
-    if (cvd_array_is_constant(codes))
-        return convert_constant(b, CVD_FN_COPY, codes, scaling, decode);
-    const cvd_coded *coding = &codes->coding;
-    if (coding->rounded && is_uniform(scaling)) {
-        const cvd_function back = function_at(coding->function.kind, scaling, 0);
-        if (back.alpha == coding->function.alpha && back.beta == coding->function.beta)
-            return coding->rounded;
+    if (cvd_array_is_constant(quants))
+        return convert_constant(b, CVD_FN_COPY, quants, scaling, decode);
+    const cvd_quantised *quantisation = &quants->quantisation;
+    if (quantisation->rounded && is_uniform(scaling)) {
+        const cvd_function back = function_at(quantisation->function.kind, scaling, 0);
+        if (back.alpha == quantisation->function.alpha && back.beta == quantisation->function.beta)
+            return quantisation->rounded;
     }
     cvd_array *steps =
-        combine(b, CVD_FN_SUB, cvd_build_retype(b, codes, false), scaling->zero, scaling);
+        combine(b, CVD_FN_SUB, cvd_build_retype(b, quants, false), scaling->zero, scaling);
     return combine(b, CVD_FN_MUL, steps, scaling->scale, scaling);
 }

@@ -1,6 +1,6 @@
 /* Operations whose every result depends on whole axes: reductions, normalisation, softmax and the
  * product of matrices. */
-#include "graph/build/parts.h"
+#include "graph/build/internal.h"
 
 #include <math.h>
 

@@ -1,15 +1,15 @@
 /* Operations that only change how elements are addressed. */
-#include "graph/build/parts.h"
+#include "graph/build/internal.h"
 
 #include <assert.h>
 #include <inttypes.h>
 
-static cvd_move times(cvd_move move, int64_t factor)
+static cvd_stride times(cvd_stride move, int64_t factor)
 {
-    return (cvd_move){(int)(move.pixels * factor), (int)(move.channels * factor)};
+    return (cvd_stride){(int)(move.pixels * factor), (int)(move.channels * factor)};
 }
 
-static bool is_times(cvd_move product, cvd_move move, int64_t factor)
+static bool is_times(cvd_stride product, cvd_stride move, int64_t factor)
 {
     return product.pixels == move.pixels * factor && product.channels == move.channels * factor;
 }
@@ -17,7 +17,7 @@ static bool is_times(cvd_move product, cvd_move move, int64_t factor)
 /* From the last axis on, each new one is cut from a run of old ones that continue each other. */
 bool cvd_array_view_as(cvd_array *x, const cvd_shape *shape)
 {
-    cvd_move steps[CVD_MAX_RANK] = {{0}}, step = {0};
+    cvd_stride steps[CVD_MAX_RANK] = {{0}}, step = {0};
     int old = x->shape.rank;
     int64_t left = 1; /* of the run, in steps */
     for (int axis = shape->rank - 1; axis >= 0 && cvd_array_count(x) > 0; axis--) {
@@ -142,7 +142,7 @@ cvd_array *cvd_build_slice(cvd_builder *b, cvd_array *x, int axis, int64_t first
     if (x->batched && axis == 0)
         return cvd_build_fail_batch(b);
     cvd_array view = *x;
-    const cvd_move skipped = times(x->steps[axis], count > 0 ? first : 0);
+    const cvd_stride skipped = times(x->steps[axis], count > 0 ? first : 0);
     view.start.pixels += skipped.pixels;
     view.start.channels += skipped.channels;
     view.shape.dims[axis] = count;
@@ -165,7 +165,7 @@ cvd_array *cvd_build_expand(cvd_builder *b, cvd_array *x, const cvd_shape *shape
             return cvd_build_fail(b, "shapes %s and %s do not broadcast",
                                   cvd_shape_format(&x->shape).text, cvd_shape_format(shape).text);
         view.shape.dims[axis] = size == 1 ? wanted : size;
-        view.steps[axis] = size == 1 ? (cvd_move){0} : x->steps[own];
+        view.steps[axis] = size == 1 ? (cvd_stride){0} : x->steps[own];
     }
     if ((x->batched && x->shape.rank < rank) || (batched && shape->rank < rank) ||
         (view.batched && view.shape.dims[0] != 1))

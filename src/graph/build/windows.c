@@ -1,21 +1,21 @@
 /* Convolutions and pools with any number of spatial axes. Every convolution, transposed or not,
  * becomes a 2-D one, so all of them get the tuned kernels. */
-#include "graph/build/parts.h"
+#include "graph/build/internal.h"
 
 #include <assert.h>
 #include <inttypes.h>
 
-static const cvd_slide no_slide = {.size = 1, .stride = 1, .dilation = 1};
+static const cvd_sliding_window no_slide = {.size = 1, .stride = 1, .dilation = 1};
 
 /* 0 if the window never fits. */
-static int64_t slide_outputs(const cvd_slide *slide, int64_t extent)
+static int64_t slide_outputs(const cvd_sliding_window *slide, int64_t extent)
 {
     assert(slide->stride > 0);
     const int64_t room = extent + slide->before + slide->after - cvd_slide_span(slide);
     return room < 0 ? 0 : room / slide->stride + 1;
 }
 
-static bool slides_fit(cvd_builder *b, const cvd_array *x, const cvd_slide *slides)
+static bool slides_fit(cvd_builder *b, const cvd_array *x, const cvd_sliding_window *slides)
 {
     for (int axis = 2; axis < x->shape.rank; axis++)
         if (slide_outputs(&slides[axis - 2], x->shape.dims[axis]) == 0)
@@ -28,11 +28,11 @@ static bool slides_fit(cvd_builder *b, const cvd_array *x, const cvd_slide *slid
 /* Adds a layer whose window slides over the last axes of x, with the others folded into the height.
  * It has two slides if x is an image, and else one. */
 static cvd_array *slide_window(cvd_builder *b, cvd_operation operation, cvd_array *x,
-                               const cvd_slide *slides)
+                               const cvd_sliding_window *slides)
 {
     const int last = x->shape.rank - 1;
     const bool is_image = x->shape.rank == 4;
-    const cvd_slide *pair[2] = {is_image ? &slides[0] : &no_slide, &slides[last - 2]};
+    const cvd_sliding_window *pair[2] = {is_image ? &slides[0] : &no_slide, &slides[last - 2]};
     for (int i = 0; i < 2; i++) {
         operation.window.size[i] = (int)pair[i]->size;
         operation.window.stride[i] = (int)pair[i]->stride;
@@ -52,7 +52,7 @@ static cvd_array *slide_window(cvd_builder *b, cvd_operation operation, cvd_arra
 }
 
 /* Moves the window's taps along one axis into the channels, as [channel][tap]. */
-static cvd_array *unfold(cvd_builder *b, cvd_array *x, int axis, const cvd_slide *slide)
+static cvd_array *unfold(cvd_builder *b, cvd_array *x, int axis, const cvd_sliding_window *slide)
 {
     const int64_t extent = x->shape.dims[axis], outputs = slide_outputs(slide, extent);
     assert(outputs > 0);
@@ -95,10 +95,10 @@ static bool weights_are_usable(cvd_builder *b, const cvd_array *x, const cvd_arr
 }
 
 /* Exports from TensorFlow pad before a strided convolution. Those steps are swept up if unused. */
-static cvd_array *take_over_padding(cvd_array *x, cvd_slide *slides)
+static cvd_array *take_over_padding(cvd_array *x, cvd_sliding_window *slides)
 {
     while (x->padding.x && x->padding.axis >= 2) {
-        cvd_slide *slide = &slides[x->padding.axis - 2];
+        cvd_sliding_window *slide = &slides[x->padding.axis - 2];
         if (slide->before + x->padding.before > slide->size ||
             slide->after + x->padding.after > slide->size)
             break;
@@ -110,13 +110,13 @@ static cvd_array *take_over_padding(cvd_array *x, cvd_slide *slides)
 }
 
 cvd_array *cvd_build_conv(cvd_builder *b, cvd_array *x, cvd_array *weights, cvd_array *bias,
-                          int64_t groups, const cvd_slide *slides)
+                          int64_t groups, const cvd_sliding_window *slides)
 {
     if (!x || !weights || !bias || !weights_are_usable(b, x, weights, bias, groups, false) ||
         !slides_fit(b, x, slides) || !cvd_builder_spend(b, cvd_array_count(weights)))
         return NULL;
     const int rank = x->shape.rank;
-    cvd_slide padded[CVD_MAX_RANK] = {{0}};
+    cvd_sliding_window padded[CVD_MAX_RANK] = {{0}};
     for (int i = 0; i < rank - 2; i++)
         padded[i] = slides[i];
     x = take_over_padding(x, padded);
@@ -135,7 +135,7 @@ cvd_array *cvd_build_conv(cvd_builder *b, cvd_array *x, cvd_array *weights, cvd_
 /* A transposed convolution of stride s is s ordinary ones, each making every s-th output. This
  * gives their filters, [K * phases, C / groups, taps...], from weights [C, K / groups, size...]. */
 static cvd_array *phase_filters(cvd_builder *b, cvd_array *weights, int64_t groups,
-                                const cvd_slide *slides, const cvd_slide *plain)
+                                const cvd_sliding_window *slides, const cvd_sliding_window *plain)
 {
     const int axes = weights->shape.rank - 2;
     const int64_t *dims = weights->shape.dims, channels = dims[0] / groups,
@@ -174,7 +174,7 @@ static cvd_array *phase_filters(cvd_builder *b, cvd_array *weights, int64_t grou
 
 /* [N, K * phases, size...] to [N, K, size * stride...]. */
 static cvd_array *interleave_phases(cvd_builder *b, cvd_array *y, int64_t filters,
-                                    const cvd_slide *slides)
+                                    const cvd_sliding_window *slides)
 {
     if (!y)
         return NULL;
@@ -194,7 +194,8 @@ static cvd_array *interleave_phases(cvd_builder *b, cvd_array *y, int64_t filter
 }
 
 cvd_array *cvd_build_transposed_conv(cvd_builder *b, cvd_array *x, cvd_array *weights,
-                                     cvd_array *bias, int64_t groups, const cvd_slide *slides)
+                                     cvd_array *bias, int64_t groups,
+                                     const cvd_sliding_window *slides)
 {
     enum { MOST_AXES = (CVD_MAX_RANK - 2) / 2 };
     if (!x || !weights || !bias || !weights_are_usable(b, x, weights, bias, groups, true))
@@ -202,10 +203,10 @@ cvd_array *cvd_build_transposed_conv(cvd_builder *b, cvd_array *x, cvd_array *we
     const int axes = x->shape.rank - 2;
     if (axes > MOST_AXES)
         return cvd_build_fail(b, "it has %d spatial axes; the limit is %d", axes, MOST_AXES);
-    cvd_slide plain[MOST_AXES] = {{0}};
+    cvd_sliding_window plain[MOST_AXES] = {{0}};
     int64_t firsts[MOST_AXES], sizes[MOST_AXES], phases = 1;
     for (int i = 0; i < axes; i++) {
-        const cvd_slide *slide = &slides[i];
+        const cvd_sliding_window *slide = &slides[i];
         const int64_t extent = x->shape.dims[2 + i], stride = slide->stride;
         const int64_t taps = cvd_ceil_div(cvd_slide_span(slide), stride);
         const int64_t early = cvd_ceil_div(cvd_max(-slide->before, 0), stride);
@@ -214,7 +215,8 @@ cvd_array *cvd_build_transposed_conv(cvd_builder *b, cvd_array *x, cvd_array *we
             return cvd_build_fail(b, "its padding leaves nothing of axis %d", 2 + i);
         firsts[i] = slide->before + early * stride;
         const int64_t needed = cvd_ceil_div(firsts[i] + sizes[i], stride);
-        plain[i] = (cvd_slide){taps, 1, 1, taps - 1 + early, cvd_max(needed - extent - early, 0)};
+        plain[i] =
+            (cvd_sliding_window){taps, 1, 1, taps - 1 + early, cvd_max(needed - extent - early, 0)};
         phases *= stride;
     }
     const int64_t filters = cvd_array_count(bias);
@@ -230,7 +232,7 @@ cvd_array *cvd_build_transposed_conv(cvd_builder *b, cvd_array *x, cvd_array *we
 
 /* Pools one axis. `declared` is the padding after it that an average may count. */
 static cvd_array *pool_axis(cvd_builder *b, cvd_array *x, int axis, cvd_pooling pooling,
-                            const cvd_slide *slide, int64_t declared)
+                            const cvd_sliding_window *slide, int64_t declared)
 {
     const int64_t extent = x->shape.dims[axis];
     cvd_table *table = cvd_builder_table(b, slide_outputs(slide, extent), slide->size);
@@ -258,15 +260,15 @@ static cvd_array *pool_axis(cvd_builder *b, cvd_array *x, int axis, cvd_pooling 
 }
 
 cvd_array *cvd_build_pool(cvd_builder *b, cvd_array *x, cvd_pooling pooling,
-                          const cvd_slide *slides)
+                          const cvd_sliding_window *slides)
 {
     if (!x)
         return NULL;
     const int axes = x->shape.rank - 2;
-    cvd_slide padded[CVD_MAX_RANK] = {{0}};
+    cvd_sliding_window padded[CVD_MAX_RANK] = {{0}};
     bool overhangs = false;
     for (int i = 0; i < axes; i++) {
-        const cvd_slide *slide = &slides[i];
+        const cvd_sliding_window *slide = &slides[i];
         const int64_t end = slide->before + x->shape.dims[2 + i];
         const int64_t next_start = slide_outputs(slide, x->shape.dims[2 + i]) * slide->stride;
         const int64_t overhang = next_start + cvd_slide_span(slide) - end - slide->after;

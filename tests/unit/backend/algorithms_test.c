@@ -8,13 +8,13 @@
  * CPU takes the largest rows only if CONVD_TEST_LARGE is set. Each failing candidate gets a line on
  * stderr. */
 #include "backend/cases.h"
-#include "backend/code_cases.h"
-#include "backend/product_cases.h"
+#include "backend/fused_gemm_cases.h"
+#include "backend/quantised_cases.h"
 #include "backend/subject.h"
 #include "backend/trial.h"
 #include "base/arith.h"
 #include "cpu/cpu.h"
-#include "cpu/host.h"
+#include "cpu/runtime/host.h"
 #include "runner.h"
 
 #include <math.h>
@@ -116,12 +116,12 @@ static bool some_algorithm_accepts(const cvd_step *step)
 }
 
 /* The same for each variant in 8 bits of a step in fp16. */
-static int check_in_codes(const cvd_step *fp16, const char *why, uint64_t seed)
+static int check_in_quants(const cvd_step *fp16, const char *why, uint64_t seed)
 {
     int failures = 0;
-    for (int variant = 0; variant < CODE_VARIANTS; variant++) {
+    for (int variant = 0; variant < QUANT_VARIANTS; variant++) {
         cvd_step step = *fp16;
-        if (!code_step(&step, variant) || !subject_runs(step.precision))
+        if (!quant_step(&step, variant) || !subject_runs(step.precision))
             continue;
         ck_assert_msg(step.node_count > 1 || some_algorithm_accepts(&step),
                       "%s: every algorithm refuses variant %d", why, variant);
@@ -133,7 +133,7 @@ static int check_in_codes(const cvd_step *fp16, const char *why, uint64_t seed)
 static void check_case(const step_case *row, uint64_t seed)
 {
     const cvd_step fp16 = case_step(row, CVD_FP16);
-    int failures = check_in_codes(&fp16, row->why, seed);
+    int failures = check_in_quants(&fp16, row->why, seed);
     for (cvd_precision precision = 0; precision < CVD_FLOAT_PRECISIONS; precision++) {
         if (!subject_runs(precision))
             continue;
@@ -191,7 +191,7 @@ START_TEST(tensors_past_31_bits_match_reference)
                      INT32_MAX);
     ck_assert(some_algorithm_accepts(&step));
     ck_assert_int_eq(check_step(&step, huge_cases[_i].why, _i, true), 0);
-    if (code_step(&step, CODES_UNSIGNED) && subject_runs(CVD_INT8))
+    if (quant_step(&step, QUANTS_UNSIGNED) && subject_runs(CVD_INT8))
         ck_assert_int_eq(check_step(&step, huge_cases[_i].why, _i, true), 0);
 }
 END_TEST
@@ -214,7 +214,7 @@ START_TEST(general_steps_match_reference)
                           "%s: step %d is refused", general_case_why(_i), i);
             failures += check_step(&steps[i], general_case_why(_i), i, false);
             if (precision == CVD_FP16 && is_lone_activation(&steps[i]))
-                failures += check_in_codes(&steps[i], general_case_why(_i), i);
+                failures += check_in_quants(&steps[i], general_case_why(_i), i);
         }
     }
     ck_assert_msg(failures == 0, "%s: %d failed", general_case_why(_i), failures);
@@ -224,7 +224,7 @@ END_TEST
 START_TEST(products_and_chains_match_reference)
 {
     const cvd_step fp16 = product_case_step(_i, CVD_FP16);
-    int failures = check_in_codes(&fp16, product_case_why(_i), _i);
+    int failures = check_in_quants(&fp16, product_case_why(_i), _i);
     for (cvd_precision precision = 0; precision < CVD_FLOAT_PRECISIONS; precision++) {
         const cvd_step step = product_case_step(_i, precision);
         if (subject_runs(precision))
@@ -258,8 +258,8 @@ static bool accepts_some_general_row(const cvd_algorithm *algorithm)
 static bool accepts_some_row(const cvd_algorithm *algorithm)
 {
     for (size_t i = 0; i < step_case_count; i++) {
-        cvd_step coded = case_step(&step_cases[i], CVD_FP16);
-        if (code_step(&coded, CODES_UNSIGNED) && subject_accepts(algorithm, &coded))
+        cvd_step quantised = case_step(&step_cases[i], CVD_FP16);
+        if (quant_step(&quantised, QUANTS_UNSIGNED) && subject_accepts(algorithm, &quantised))
             return true;
         for (cvd_precision precision = 0; precision < CVD_FLOAT_PRECISIONS; precision++) {
             const cvd_step step = case_step(&step_cases[i], precision);
@@ -316,7 +316,7 @@ static Suite *make_suite(void)
         suite_add_tcase(suite, huge);
     }
     if (on_gpu && subject_runs(CVD_INT8))
-        suite_add_tcase(suite, code_tests());
+        suite_add_tcase(suite, quant_tests());
     return suite;
 }
 

@@ -74,7 +74,7 @@ static void follow(cvd_step *step, const step_case *row, const cvd_operation *op
 /* Of an image's elements in order, and for a binary function a number per channel. */
 static cvd_operation map_of(cvd_function function, const int64_t dims[CVD_VIEW_RANK])
 {
-    const cvd_walk in_order = {.steps = {{.pixels = 1}, {.channels = 1}}};
+    const cvd_access in_order = {.steps = {{.pixels = 1}, {.channels = 1}}};
     cvd_operation map = {.op = CVD_OP_MAP,
                          .function = function,
                          .nest = {.rank = 2,

@@ -227,7 +227,7 @@ const step_case step_cases[] = {
     {"3x3/1 + 2x2 pool, many tiles", .in = {5, 3, 225, 227}, .k = 64, STEM(3, 1, 1),
      .pool = {2, 2, 0}, LARGE},
 
-    /* Endings: an activation of its own, and an addition after it */
+    /* Epilogues: an activation of its own, and an addition after it */
     {"1x1 + SiLU, a ragged tile", .in = {3, 40, 7, 19}, .k = 72, SILU},
     {"1x1 + SiLU + add", .in = {2, 64, 9, 15}, .k = 136, SILU, ADD, .pitch = PITCH_WIDE},
     {"1x1 + clip", .in = {2, 24, 13, 11}, .k = 144, CLIPPED},

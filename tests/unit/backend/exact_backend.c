@@ -26,13 +26,13 @@ static size_t offer_one(const cvd_step *step, const cvd_device *device, cvd_conf
 }
 
 /* Real kernels keep only the nearest code. */
-static bool weights_are_codes(const cvd_step *step, const cvd_node *node)
+static bool weights_are_quants(const cvd_step *step, const cvd_node *node)
 {
     const cvd_dtype type = step->precision == CVD_FP8 ? CVD_F8 : CVD_I8;
     const size_t count = cvd_node_weight_count(step, node), each = count / node->operation.filters;
     for (size_t i = 0; i < count; i++) {
-        const float code = node->weights[i] / node->weight_scales[i / each];
-        if (!(fabsf(code - cvd_element_round(type, code)) <= 1e-4F * fabsf(code)))
+        const float quant = node->weights[i] / node->weight_scales[i / each];
+        if (!(fabsf(quant - cvd_element_round(type, quant)) <= 1e-4F * fabsf(quant)))
             return false;
     }
     return true;
@@ -43,7 +43,7 @@ static cvd_status bind(void *state, const cvd_step *step, const cvd_config *conf
 {
     (void)config;
     for (const cvd_node *node = step->nodes; node < step->nodes + step->node_count; node++)
-        if (cvd_node_multiplies_codes(step, node) && !weights_are_codes(step, node))
+        if (cvd_node_is_quantised_conv(step, node) && !weights_are_quants(step, node))
             return cvd_fail(err, CVD_EINVAL, "its weights are not codes");
     *(bound_step *)state = (bound_step){*step, *binding};
     return CVD_OK;

@@ -162,14 +162,14 @@ static void max_pools(cvd_builder *b)
 {
     static const struct {
         int64_t channels, height, width;
-        cvd_slide slide;
+        cvd_sliding_window slide;
     } pools[] = {{24, 11, 7, {5, 1, 1, 2, 2}}, {8, 2, 1, {5, 1, 1, 2, 2}},
                  {16, 9, 10, {5, 1, 1, 0, 4}}, {40, 7, 5, {3, 1, 1, 1, 1}},
                  {8, 13, 10, {3, 2, 1, 0, 1}}, {72, 9, 7, {2, 2, 1, 1, 0}}};
     for (size_t i = 0; i < CVD_COUNT(pools); i++)
         cvd_build_pool(b, image(b, pools[i].channels, pools[i].height, pools[i].width),
                        (cvd_pooling){.op = CVD_OP_MAX_POOL},
-                       (cvd_slide[]){pools[i].slide, pools[i].slide});
+                       (cvd_sliding_window[]){pools[i].slide, pools[i].slide});
 }
 
 static cvd_array *average(cvd_builder *b, cvd_array *x)
@@ -193,10 +193,10 @@ static void layer_norms(cvd_builder *b)
 /* A copy for `then` stands for a ReLU in the convolution itself. */
 static cvd_array *pointwise(cvd_builder *b, cvd_array *x, int64_t filters, cvd_function then)
 {
-    const cvd_slide one = {1, 1, 1, 0, 0};
+    const cvd_sliding_window one = {1, 1, 1, 0, 0};
     cvd_array *weights = constant(b, (cvd_shape){4, {filters, x->shape.dims[1], 1, 1}});
     x = cvd_build_conv(b, x, weights, constant(b, (cvd_shape){1, {filters}}), 1,
-                       (cvd_slide[]){one, one});
+                       (cvd_sliding_window[]){one, one});
     if (then.kind != CVD_FN_COPY)
         return cvd_build_unary(b, then, x);
     b->graph->layers[b->graph->layer_count - 1].operation.activation = CVD_ACTIVATION_RELU;

@@ -51,7 +51,7 @@ static const step_case rows[] = {
 /* clang-format on */
 
 /* The first, a middle and the last element of the image, in each input. */
-static void poison(cvd_problem *problem)
+static void poison(cvd_trial_data *problem)
 {
     const cvd_node *node = &problem->step.nodes[0];
     for (int i = 0; i < node->input_count; i++) {
@@ -67,7 +67,7 @@ static void poison(cvd_problem *problem)
 }
 
 /* Per element of the output's memory, whether the reference gives NaN. The caller frees it. */
-static bool *expected_nans(const cvd_problem *problem, int output)
+static bool *expected_nans(const cvd_trial_data *problem, int output)
 {
     cvd_reference reference = {.step = &problem->step};
     for (int v = 0; v < problem->step.value_count; v++)
@@ -103,9 +103,9 @@ static size_t check_candidates(const step_case *row, cvd_precision precision)
 {
     const cvd_step step = case_step(row, precision);
     const int output = step.nodes[step.node_count - 1].output;
-    cvd_problem problem = {0};
+    cvd_trial_data problem = {0};
     cvd_error err;
-    assert_ok(cvd_problem_init(&problem, &step, 0, 1, &err), &err);
+    assert_ok(cvd_trial_data_init(&problem, &step, 0, 1, &err), &err);
     poison(&problem);
     bool *nans = expected_nans(&problem, output);
 
@@ -123,7 +123,7 @@ static size_t check_candidates(const step_case *row, cvd_precision precision)
     }
     free(candidates);
     free(nans);
-    cvd_problem_free(&problem);
+    cvd_trial_data_free(&problem);
     ck_assert_int_eq(failures, 0);
     return count;
 }

@@ -24,7 +24,7 @@ static const step_case rows[] = {
 };
 
 typedef struct {
-    const cvd_problem *problem;
+    const cvd_trial_data *problem;
     const cvd_candidate *candidate;
 } job;
 
@@ -42,7 +42,7 @@ static void assert_same(const job *task, void *got, const void *expected, size_t
                   task->candidate->config.text);
 }
 
-static void check_candidate(const cvd_problem *problem, const cvd_problem *other_rows,
+static void check_candidate(const cvd_trial_data *problem, const cvd_trial_data *other_rows,
                             const cvd_candidate *candidate)
 {
     const cvd_view *view = cvd_node_output(&problem->step, &problem->step.nodes[0]);
@@ -64,10 +64,10 @@ static void check_candidate(const cvd_problem *problem, const cvd_problem *other
 START_TEST(bits_are_the_same)
 {
     const cvd_step step = case_step(&rows[_i], CVD_FP32);
-    cvd_problem problem = {0}, other_rows = {0};
+    cvd_trial_data problem = {0}, other_rows = {0};
     cvd_error err;
-    assert_ok(cvd_problem_init(&problem, &step, 0, 1, &err), &err);
-    assert_ok(cvd_problem_init(&other_rows, &step, 0, 1, &err), &err);
+    assert_ok(cvd_trial_data_init(&problem, &step, 0, 1, &err), &err);
+    assert_ok(cvd_trial_data_init(&other_rows, &step, 0, 1, &err), &err);
     const cvd_view *view = &step.values[0].view;
     for (int64_t at = view->strides[CVD_N]; at < cvd_view_elements(view); at += 7)
         problem_set(&other_rows, 0, cvd_point_at_offset(view, at), at % 2 ? INFINITY : 1e30F);
@@ -78,8 +78,8 @@ START_TEST(bits_are_the_same)
     for (size_t i = 0; i < count; i++)
         check_candidate(&problem, &other_rows, &candidates[i]);
     free(candidates);
-    cvd_problem_free(&problem);
-    cvd_problem_free(&other_rows);
+    cvd_trial_data_free(&problem);
+    cvd_trial_data_free(&other_rows);
 }
 END_TEST
 

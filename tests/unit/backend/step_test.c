@@ -234,12 +234,12 @@ START_TEST(only_a_private_tensor_is_inner)
 END_TEST
 
 /* Packing divides the weights by them, which in floating point nothing would undo. */
-START_TEST(only_a_convolution_of_codes_has_weight_scales)
+START_TEST(only_a_convolution_of_quants_has_weight_scales)
 {
     cvd_graph *graph = make_graph(false);
     const float *scales = graph->layers[0].weight_scales = calloc(10, sizeof(float));
     if (_i)
-        graph->tensors[graph->inputs[0].tensor].coding = (cvd_coding){CVD_I8, 0.5F};
+        graph->tensors[graph->inputs[0].tensor].quantisation = (cvd_quantisation){CVD_I8, 0.5F};
     int tensors[CVD_MAX_VALUES];
     const cvd_step step =
         cvd_step_from_layers(graph, (int[]){0}, 1, 5, _i ? CVD_INT8 : CVD_FP32, tensors);
@@ -271,7 +271,7 @@ int main(void)
     tcase_add_loop_test(tests, summary_is_short, 0, CVD_COUNT(summaries));
     tcase_add_test(tests, roofline_terms);
     tcase_add_loop_test(tests, only_a_private_tensor_is_inner, 0, 2);
-    tcase_add_loop_test(tests, only_a_convolution_of_codes_has_weight_scales, 0, 2);
+    tcase_add_loop_test(tests, only_a_convolution_of_quants_has_weight_scales, 0, 2);
     tcase_add_test(tests, pitches_are_padded_but_for_images);
     suite_add_tcase(suite, tests);
     return run_suite(suite);

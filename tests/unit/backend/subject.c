@@ -78,7 +78,7 @@ void *subject_upload(const void *from, size_t bytes)
     return d_memory;
 }
 
-static void *upload_value(const cvd_problem *problem, int value)
+static void *upload_value(const cvd_trial_data *problem, int value)
 {
     const cvd_view *view = &problem->step.values[value].view;
     if (problem->step.values[value].role == CVD_VALUE_INNER)
@@ -86,7 +86,8 @@ static void *upload_value(const cvd_problem *problem, int value)
     if (problem->step.values[value].role == CVD_VALUE_OUTPUT)
         return subject_upload(NULL, cvd_view_bytes(view));
     void *elements = malloc(cvd_view_bytes(view));
-    cvd_problem_input(problem, value, 0, view->dims[CVD_N] * view->strides[CVD_N], 0xff, elements);
+    cvd_trial_data_input(problem, value, 0, view->dims[CVD_N] * view->strides[CVD_N], 0xff,
+                         elements);
     void *d_memory = subject_upload(elements, cvd_view_bytes(view));
     free(elements);
     return d_memory;
@@ -105,7 +106,7 @@ static void run_twice(const cvd_launch *launch, cvd_stream *stream)
     backend->program_destroy(program);
 }
 
-void *subject_run(const cvd_problem *problem, const cvd_candidate *candidate)
+void *subject_run(const cvd_trial_data *problem, const cvd_candidate *candidate)
 {
     cvd_device *device = subject_device();
     const cvd_step *step = &problem->step;
@@ -134,10 +135,10 @@ void *subject_run(const cvd_problem *problem, const cvd_candidate *candidate)
     return result;
 }
 
-void problem_set(cvd_problem *problem, int value, cvd_point at, float x)
+void problem_set(cvd_trial_data *problem, int value, cvd_point at, float x)
 {
     const cvd_view *view = &problem->step.values[value].view;
-    cvd_problem_value *input = &problem->values[value];
+    cvd_trial_value *input = &problem->values[value];
     ck_assert_int_eq(input->period, view->dims[CVD_N] * view->strides[CVD_N]);
     const int64_t offset = cvd_point_offset(view, at);
     input->floats[offset] = x;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/device.h"
-#include "backend/problem.h"
+#include "backend/trial_data.h"
 
 #include <check.h>
 
@@ -26,12 +26,12 @@ void *subject_upload(const void *from, size_t bytes);
 
 /* Runs the candidate on the problem's inputs and gives the last node's output, pitch and all, in
  * host memory that the caller frees. */
-void *subject_run(const cvd_problem *problem, const cvd_candidate *candidate);
+void *subject_run(const cvd_trial_data *problem, const cvd_candidate *candidate);
 
 /* Changes one element of an input that is no longer than its period. */
-void problem_set(cvd_problem *problem, int value, cvd_point at, float x);
+void problem_set(cvd_trial_data *problem, int value, cvd_point at, float x);
 
 /* Parts of the algorithms test. */
 TCase *transfer_tests(void);
 TCase *nan_tests(void);
-TCase *code_tests(void);
+TCase *quant_tests(void);

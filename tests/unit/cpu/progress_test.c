@@ -1,6 +1,6 @@
 /* The sign of life that the watchdog reads from a CPU's streams. */
 #include "cpu/cpu.h"
-#include "cpu/runtime.h"
+#include "cpu/runtime/runtime.h"
 #include "runner.h"
 
 #include <pthread.h>

@@ -1,5 +1,5 @@
 #include "base/arith.h"
-#include "cpu/quota.h"
+#include "cpu/runtime/quota.h"
 #include "runner.h"
 
 #include <ftw.h>

@@ -1,5 +1,5 @@
 #include "base/arith.h"
-#include "cpu/threads.h"
+#include "cpu/runtime/threads.h"
 #include "runner.h"
 
 #include <pthread.h>

@@ -1,8 +1,8 @@
 #include "base/arith.h"
 #include "caller.h"
+#include "engine/hang_detector.h"
 #include "engine/queue.h"
 #include "engine/timing.h"
-#include "engine/watchdog.h"
 #include "runner.h"
 #include "spy.h"
 
@@ -271,7 +271,7 @@ START_TEST(a_device_error_fails_its_batch_alone)
     ck_assert_int_eq(error->status, CVD_EDEVICE);
     ck_assert_ptr_nonnull(strstr(error->text, "the spy broke the device"));
     ck_assert_int_eq(spy_read().streams[0].waits, waits_before + 2); /* with the second try */
-    assert_ok(cvd_watchdog_check(&(cvd_watchdog_round){0}, instance, &err), &err);
+    assert_ok(cvd_hang_check(&(cvd_hang_round){0}, instance, &err), &err);
     call_end(&failed);
     for (uint64_t seed = 0; seed < 10; seed++)
         infer(2, seed);
@@ -334,17 +334,17 @@ START_TEST(timing_replays_exact_batches_on_nonzero_input)
     const int batches[] = {5, 1};
     const cvd_instance_options options = {.tuning = CVD_TUNING_HEURISTIC};
     const cvd_tuning_job job = cvd_instance_job(model, &options, batches, 2);
-    cvd_schedule schedules[2];
+    cvd_plan plans[2];
     double seconds[2] = {0};
-    assert_ok(cvd_tuner_schedule(tuner, &job, schedules, &err), &err);
-    assert_ok(cvd_time_schedules(device, &job, schedules, seconds, &err), &err);
+    assert_ok(cvd_tuner_plan(tuner, &job, plans, &err), &err);
+    assert_ok(cvd_time_plans(device, &job, plans, seconds, &err), &err);
     ck_assert(seconds[0] > 0 && seconds[1] > 0);
     const spy_record record = spy_read();
     ck_assert_int_eq(record.inputs_timed_zero, 0);
     ck_assert_int_ge(record.replays_last_timed, 3);
     ck_assert_uint_eq(record.streams[0].forms_ingested, 0);
     for (int i = 0; i < 2; i++)
-        cvd_schedule_free(&schedules[i]);
+        cvd_plan_free(&plans[i]);
     cvd_model_destroy(model);
 }
 END_TEST

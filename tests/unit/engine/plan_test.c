@@ -1,5 +1,5 @@
-/* Plans are tested on schedules made by hand, of one step per layer. */
-#include "engine/plan.h"
+/* Plans are tested on plans made by hand, of one step per layer. */
+#include "planner/buckets.h"
 
 #include "base/arith.h"
 #include "base/random.h"
@@ -15,7 +15,7 @@ static const cvd_algorithm apart = {.name = "apart"};
 typedef struct {
     cvd_graph *graph;
     cvd_choice choices[MOST_LAYERS];
-    cvd_schedule schedule;
+    cvd_plan plan;
     cvd_plan_set set;
 } network;
 
@@ -56,7 +56,7 @@ static void add_output(network *net, int tensor)
     assert_ok(cvd_graph_add_output(net->graph, name, tensor, &err), &err);
 }
 
-static const cvd_plan *make_plan(network *net)
+static const cvd_memory_plan *make_memory_plan(network *net)
 {
     for (int i = 0; i < net->graph->layer_count; i++) {
         cvd_choice *choice = &net->choices[i];
@@ -68,9 +68,9 @@ static const cvd_plan *make_plan(network *net)
                                .candidate = choice->candidate};
         cvd_step_from_layers(net->graph, &i, 1, BATCH, CVD_FP32, choice->tensors);
     }
-    net->schedule = (cvd_schedule){
+    net->plan = (cvd_plan){
         .batch = BATCH, .choices = net->choices, .choice_count = net->graph->layer_count};
-    assert_ok(cvd_plan_set_make(&net->set, net->graph, CVD_FP32, &net->schedule, 1, &err), &err);
+    assert_ok(cvd_plan_set_make(&net->set, net->graph, CVD_FP32, &net->plan, 1, &err), &err);
     return &net->set.plans[0];
 }
 
@@ -127,8 +127,9 @@ START_TEST(output_takes_a_spent_residual)
     add_output(&net, add_conv(&net, sum, residual_cases[_i].later, 8, &apart));
     if (residual_cases[_i].extra_output != NONE)
         add_output(&net, residual_cases[_i].extra_output);
-    const cvd_plan *plan = make_plan(&net);
-    ck_assert_msg((plan->offsets[sum] == plan->offsets[residual]) == residual_cases[_i].shares,
+    const cvd_memory_plan *memory_plan = make_memory_plan(&net);
+    ck_assert_msg((memory_plan->offsets[sum] == memory_plan->offsets[residual]) ==
+                      residual_cases[_i].shares,
                   "%s", residual_cases[_i].why);
     end(&net);
 }
@@ -142,7 +143,7 @@ START_TEST(depth_follows_first_inputs)
     const int shortcut = add_conv(&net, 0, branch, 8, &apart);
     add_output(&net, add_conv(&net, shortcut, NONE, 8, &apart));
     const int expected[] = {0, 1, 0, 1};
-    ck_assert_mem_eq(make_plan(&net)->depths, expected, sizeof expected);
+    ck_assert_mem_eq(make_memory_plan(&net)->depths, expected, sizeof expected);
     end(&net);
 }
 END_TEST
@@ -162,7 +163,7 @@ START_TEST(residual_blocks_need_three_places)
         trunk = add_conv(&net, add_conv(&net, trunk, NONE, 8, &apart), trunk, 8, &in_place);
     add_output(&net, trunk);
     net.choices[3].candidate.config.workspace_bytes = 1000;
-    make_plan(&net);
+    make_memory_plan(&net);
     ck_assert_uint_eq(net.set.arena_bytes, 3 * tensor_bytes(&net, 0));
     ck_assert_uint_eq(net.set.workspace_bytes, 1000);
     end(&net);
@@ -199,16 +200,17 @@ START_TEST(nothing_is_overwritten_before_its_last_use)
 {
     network net;
     build_at_random(&net, (uint64_t)_i);
-    const cvd_plan *plan = make_plan(&net);
+    const cvd_memory_plan *memory_plan = make_memory_plan(&net);
     bool destroyed[MOST_LAYERS + 1] = {0};
     int destroyed_count = 0;
     for (int made = 1; made <= MOST_LAYERS; made++) {
         const cvd_layer *layer = &net.graph->layers[made - 1];
-        ck_assert_uint_le(plan->offsets[made] + tensor_bytes(&net, made), net.set.arena_bytes);
+        ck_assert_uint_le(memory_plan->offsets[made] + tensor_bytes(&net, made),
+                          net.set.arena_bytes);
         for (int i = 0; i < layer->input_count; i++) {
             const int read = layer->inputs[i];
             const bool may_share = i == 1 && net.choices[made - 1].candidate.algorithm->in_place &&
-                                   plan->offsets[read] == plan->offsets[made];
+                                   memory_plan->offsets[read] == memory_plan->offsets[made];
             ck_assert_msg(!destroyed[read] && (may_share || !overlap(&net, read, made)),
                           "seed %d: tensor %d is not intact for %s", _i, read, layer->name);
         }

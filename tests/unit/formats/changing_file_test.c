@@ -2,9 +2,9 @@
 #include "files.h"
 
 #include "base/arith.h"
-#include "formats/npy.h"
 #include "formats/safetensors.h"
-#include "formats/sample_file.h"
+#include "formats/samples/file.h"
+#include "formats/samples/npy.h"
 
 #include <fcntl.h>
 #include <stdio.h>

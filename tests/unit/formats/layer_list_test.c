@@ -2,7 +2,7 @@
 #include "formats/files.h"
 
 #include "base/arith.h"
-#include "formats/layer_list.h"
+#include "formats/layer_list/layer_list.h"
 #include "formats/text_file.h"
 
 static void assert_shape(const cvd_graph *graph, const cvd_port *port, const char *name,

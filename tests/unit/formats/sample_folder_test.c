@@ -1,8 +1,8 @@
 /* Which files of a folder become samples, and what is said of those that cannot. */
 #include "formats/files.h"
 
-#include "formats/npy.h"
-#include "formats/sample_folder.h"
+#include "formats/samples/folder.h"
+#include "formats/samples/npy.h"
 
 #include <math.h>
 #include <stdio.h>

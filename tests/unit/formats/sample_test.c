@@ -1,7 +1,7 @@
 /* .npy files and preprocessing settings, on an input of three channels, one row and two columns. */
 #include "base/arith.h"
 #include "files.h"
-#include "formats/sample.h"
+#include "formats/samples/sample.h"
 
 #include <stdio.h>
 #include <string.h>

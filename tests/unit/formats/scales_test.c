@@ -2,7 +2,7 @@
 #include "formats/files.h"
 
 #include "base/arith.h"
-#include "formats/scales_file.h"
+#include "formats/scales/scales_file.h"
 
 #include <stdio.h>
 #include <sys/stat.h>
@@ -49,15 +49,15 @@ static cvd_scales *assert_reads_the_good_values(const cvd_graph *graph)
     const cvd_tensor_scales *x = &scales->tensors[graph->inputs[0].tensor];
     const cvd_tensor_scales *c = &scales->tensors[graph->layers[0].outputs[0]];
     const cvd_layer_scales *conv = &scales->layers[0];
-    ck_assert(x->least == -2 && x->most == 3 && x->scale[CVD_BYTE_INT8] == 0.025F);
-    ck_assert(c->scale[CVD_BYTE_INT8] == 1.0F / 3 && c->scale[CVD_BYTE_FP8] == 2);
-    ck_assert_int_eq(cvd_tensor_rounding(x, CVD_BYTE_INT8).kind, CVD_FN_QUANTISE_INT8);
-    ck_assert_int_eq(cvd_tensor_rounding(c, CVD_BYTE_INT8).kind, CVD_FN_QUANTISE_UINT8);
-    ck_assert_float_eq(cvd_filter_rounding(conv, CVD_BYTE_FP8, 1).alpha, 6);
-    ck_assert_float_eq(conv->bias_shifts[CVD_BYTE_INT8][1], -1e-3F);
-    ck_assert_ptr_null(conv->fp16_reason[CVD_BYTE_INT8]);
-    ck_assert_str_eq(conv->fp16_reason[CVD_BYTE_FP8], "a\\b");
-    ck_assert_ptr_null(scales->layers[1].weight_scales[CVD_BYTE_INT8]);
+    ck_assert(x->least == -2 && x->most == 3 && x->scale[CVD_QUANT_INT8] == 0.025F);
+    ck_assert(c->scale[CVD_QUANT_INT8] == 1.0F / 3 && c->scale[CVD_QUANT_FP8] == 2);
+    ck_assert_int_eq(cvd_tensor_quantiser(x, CVD_QUANT_INT8).kind, CVD_FN_QUANTISE_INT8);
+    ck_assert_int_eq(cvd_tensor_quantiser(c, CVD_QUANT_INT8).kind, CVD_FN_QUANTISE_UINT8);
+    ck_assert_float_eq(cvd_filter_quantiser(conv, CVD_QUANT_FP8, 1).alpha, 6);
+    ck_assert_float_eq(conv->bias_shifts[CVD_QUANT_INT8][1], -1e-3F);
+    ck_assert_ptr_null(conv->fp16_reason[CVD_QUANT_INT8]);
+    ck_assert_str_eq(conv->fp16_reason[CVD_QUANT_FP8], "a\\b");
+    ck_assert_ptr_null(scales->layers[1].weight_scales[CVD_QUANT_INT8]);
     return scales;
 }
 

@@ -1,7 +1,7 @@
 #include "runner.h"
 
 #include "base/arith.h"
-#include "server/base64.h"
+#include "server/kserve/base64.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 #include "runner.h"
 
 #include "base/random.h"
-#include "server/classify.h"
+#include "tasks/top_k.h"
 
 #include <math.h>
 
@@ -25,7 +25,7 @@ START_TEST(best_classes_match_repeated_search)
             scores[i] = draw == 0 ? NAN : (float)(draw - 6);
         }
         cvd_class best[2 * MOST];
-        cvd_classify(scores, count, best, wanted);
+        cvd_top_k(scores, count, best, wanted);
         for (int place = 0; place < wanted; place++) {
             int top = 0;
             for (int i = 1; i < count; i++)

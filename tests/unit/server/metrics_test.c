@@ -2,7 +2,7 @@
 
 #include "base/arith.h"
 #include "base/random.h"
-#include "server/metrics.h"
+#include "server/metrics/prometheus.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -12,30 +12,30 @@
 #define LABELS "model=\"a\\\"b\\\\\",version=\"3\""
 #define SECONDS(count) ((int64_t)((count)*1e9))
 
-static cvd_catalog catalog;
+static cvd_registry registry;
 
-static void fill_catalog(void)
+static void fill_registry(void)
 {
     cvd_error err;
-    assert_ok(cvd_catalog_fill(&catalog, &(cvd_served_model){"a\"b\\", 3}, 1, &err), &err);
+    assert_ok(cvd_registry_fill(&registry, &(cvd_served_model){"a\"b\\", 3}, 1, &err), &err);
 }
 
-static void free_catalog(void)
+static void free_registry(void)
 {
-    cvd_catalog_free(&catalog);
+    cvd_registry_free(&registry);
 }
 
 static void record(int64_t now_ns, int64_t duration_ns)
 {
     const int64_t stages_ns[CVD_STAGE_COUNT] = {[CVD_STAGE_COMPUTE] = duration_ns};
-    cvd_stats_time(catalog.entries[0].stats, 3, now_ns, duration_ns, stages_ns);
+    cvd_counters_time(registry.entries[0].stats, 3, now_ns, duration_ns, stages_ns);
 }
 
 /* A sample's value, as a scrape at that time reads it. */
 static double scrape(const char *series, int64_t now_ns)
 {
     cvd_text page = {0};
-    cvd_metrics_write(&page, &catalog, now_ns);
+    cvd_metrics_write(&page, &registry, now_ns);
     const char *line = strstr(page.data, series);
     ck_assert_msg(line != NULL, "no %s", series);
     const double value = strtod(line + strlen(series), NULL);
@@ -146,7 +146,7 @@ END_TEST
 START_TEST(refusals_with_one_status_share_its_series)
 {
     for (cvd_outcome outcome = 0; outcome < CVD_OUTCOME_COUNT; outcome++)
-        cvd_stats_count(catalog.entries[0].stats, 3, outcome);
+        cvd_counters_count(registry.entries[0].stats, 3, outcome);
     ck_assert_double_eq(scrape("convd_requests_total{" LABELS ",code=\"200\"}", 0), 1);
     ck_assert_double_eq(scrape("convd_requests_total{" LABELS ",code=\"503\"}", 0), 7);
     ck_assert_double_eq(scrape("_refused_total{" LABELS ",reason=\"queue_full\"}", 0), 1);
@@ -157,7 +157,7 @@ int main(void)
 {
     TCase *tests = tcase_create("metrics");
     tcase_set_timeout(tests, 60);
-    tcase_add_checked_fixture(tests, fill_catalog, free_catalog);
+    tcase_add_checked_fixture(tests, fill_registry, free_registry);
     tcase_add_loop_test(tests, exported_quantiles_are_within_one_percent_of_exact, 0,
                         CVD_COUNT(series));
     tcase_add_test(tests, quantiles_forget_after_a_minute_and_totals_do_not);

@@ -1,9 +1,9 @@
 #include "runner.h"
 
 #include "base/arith.h"
-#include "server/catalog.h"
-#include "server/listener.h"
-#include "server/route.h"
+#include "server/core/model_registry.h"
+#include "server/http/listener.h"
+#include "server/http/route.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -73,16 +73,16 @@ END_TEST
 START_TEST(a_path_without_a_version_reaches_the_highest)
 {
     const cvd_served_model models[] = {{"m", 2}, {"m", 10}, {"m", 3}, {"n", 99}, {"m", 3}};
-    cvd_catalog catalog = {0};
+    cvd_registry registry = {0};
     cvd_error err;
-    assert_ok(cvd_catalog_fill(&catalog, models, 4, &err), &err);
-    ck_assert_ptr_eq(cvd_catalog_find(&catalog, "m", CVD_LATEST_VERSION, &err),
-                     &catalog.entries[1]);
-    ck_assert_ptr_eq(cvd_catalog_find(&catalog, "m", 3, &err), &catalog.entries[2]);
-    ck_assert_ptr_null(cvd_catalog_find(&catalog, "m", 99, &err));
-    cvd_catalog_free(&catalog);
-    ck_assert_int_eq(cvd_catalog_fill(&catalog, models, 5, &err), CVD_EINVAL);
-    cvd_catalog_free(&catalog);
+    assert_ok(cvd_registry_fill(&registry, models, 4, &err), &err);
+    ck_assert_ptr_eq(cvd_registry_find(&registry, "m", CVD_LATEST_VERSION, &err),
+                     &registry.entries[1]);
+    ck_assert_ptr_eq(cvd_registry_find(&registry, "m", 3, &err), &registry.entries[2]);
+    ck_assert_ptr_null(cvd_registry_find(&registry, "m", 99, &err));
+    cvd_registry_free(&registry);
+    ck_assert_int_eq(cvd_registry_fill(&registry, models, 5, &err), CVD_EINVAL);
+    cvd_registry_free(&registry);
 }
 END_TEST
 

@@ -4,7 +4,7 @@
 #include "base/escape.h"
 #include "base/half.h"
 #include "base/random.h"
-#include "server/number.h"
+#include "server/kserve/number.h"
 
 #include <math.h>
 #include <stdio.h>

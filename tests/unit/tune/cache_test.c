@@ -3,7 +3,7 @@
 
 #include "base/arith.h"
 #include "base/file.h"
-#include "tune/cache.h"
+#include "tune/cache/cache.h"
 
 #include <fcntl.h>
 #include <glob.h>

@@ -3,7 +3,7 @@
 
 #include "base/arith.h"
 #include "base/random.h"
-#include "tune/cover.h"
+#include "planner/cover.h"
 
 #include <math.h>
 

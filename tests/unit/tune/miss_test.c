@@ -100,7 +100,7 @@ START_TEST(a_lower_limit_chooses_again_without_racing)
 }
 END_TEST
 
-START_TEST(an_earlier_final_counts_only_in_a_close_contest)
+START_TEST(an_earlier_final_counts_only_in_a_close_problem)
 {
     setup how = {{{PLAIN, HUNGRY, {"second", FAKE_CONV, .us = 25, .workspace_bytes = 500}}}};
     tune_to(&how, "plain");
@@ -261,7 +261,7 @@ static void add_tests(TCase *tests)
     tcase_add_loop_test(tests, only_a_miss_races_or_stops_a_frozen_start, 0, CVD_COUNT(changes));
     tcase_add_test(tests, a_warm_start_is_silent_starts_nothing_and_writes_nothing);
     tcase_add_test(tests, a_lower_limit_chooses_again_without_racing);
-    tcase_add_test(tests, an_earlier_final_counts_only_in_a_close_contest);
+    tcase_add_test(tests, an_earlier_final_counts_only_in_a_close_problem);
     tcase_add_test(tests, an_unchecked_time_never_wins);
     tcase_add_test(tests, a_second_model_never_changes_the_first);
     tcase_add_loop_test(tests, the_heuristic_races_and_stores_nothing, 0, CVD_COUNT(guesses));

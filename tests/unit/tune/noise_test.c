@@ -2,7 +2,7 @@
 #include "rig.h"
 
 #include "base/arith.h"
-#include "tune/turn.h"
+#include "tune/search/device_lock.h"
 
 #include <math.h>
 #include <signal.h>
@@ -88,9 +88,10 @@ static pid_t start_holder(const setup *how)
     ck_assert_int_eq(pipe(ready), 0);
     const pid_t holder = fork();
     if (holder == 0) {
-        cvd_turn turn = {fake_device(&how->script), &(cvd_tuner_options){0}};
+        cvd_device_lock turn = {fake_device(&how->script), &(cvd_tuner_options){0}};
         cvd_error err;
-        if (cvd_turn_take(&turn, &err) == CVD_OK && turn.held && write(ready[1], "", 1) == 1)
+        if (cvd_device_lock_acquire(&turn, &err) == CVD_OK && turn.held &&
+            write(ready[1], "", 1) == 1)
             pause();
         _exit(1);
     }

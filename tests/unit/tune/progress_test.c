@@ -1,7 +1,7 @@
 /* What a terminal sees of a race. */
 #include "rig.h"
 
-#include "tune/progress.h"
+#include "tune/search/progress.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

@@ -100,7 +100,7 @@ END_TEST
 
 static const struct {
     fake_habit habit;
-    cvd_outcome outcome;
+    cvd_race_outcome outcome;
     const char *fault;
 } culprits[] = {
     {FAKE_WRONG, CVD_OUTCOME_WRONG, "the output at"},

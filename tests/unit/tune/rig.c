@@ -1,8 +1,8 @@
 #include "rig.h"
 
 #include "base/arith.h"
-#include "tune/record.h"
-#include "tune/ruling.h"
+#include "tune/cache/offline_device.h"
+#include "tune/cache/overrides_edit.h"
 
 #include <fcntl.h>
 #include <ftw.h>
@@ -39,21 +39,21 @@ cvd_graph *chain_graph(const char *layers, const char *name)
 }
 
 static void describe(outcome *run, cvd_tuner *tuner, const cvd_tuning_job *job,
-                     const cvd_schedule *schedule, bool reporting)
+                     const cvd_plan *plan, bool reporting)
 {
-    run->hash = schedule->hash;
-    run->provisional = schedule->provisional;
-    run->seconds = schedule->seconds;
-    run->first_seconds = schedule->first_seconds;
-    run->source = schedule->source;
+    run->hash = plan->hash;
+    run->provisional = plan->provisional;
+    run->seconds = plan->seconds;
+    run->first_seconds = plan->first_seconds;
+    run->source = plan->source;
     size_t length = 0;
-    for (int i = 0; i < schedule->choice_count; i++)
+    for (int i = 0; i < plan->choice_count; i++)
         length += snprintf(run->plan + length, sizeof run->plan - length, "%s%s", i ? " " : "",
-                           schedule->choices[i].candidate.algorithm->name);
+                           plan->choices[i].candidate.algorithm->name);
     if (!reporting)
         return;
     cvd_report report;
-    assert_ok(cvd_tuner_report_choice(tuner, job, schedule, 0, &report, &run->err), &run->err);
+    assert_ok(cvd_tuner_report_choice(tuner, job, plan, 0, &report, &run->err), &run->err);
     ck_assert_int_le(report.entry_count, MAX_ENTRIES);
     run->report = report;
     memcpy(run->entries, report.entries, report.entry_count * sizeof *report.entries);
@@ -90,18 +90,18 @@ static void start(const setup *how, outcome *run)
     };
 
     cvd_tuner *tuner;
-    cvd_schedule schedules[CVD_COUNT(how->batches)];
+    cvd_plan plans[CVD_COUNT(how->batches)];
     cvd_device *device = fake_device(&how->script);
-    const cvd_record_query named = {options.cache_paths, options.cache_count, device->key};
+    const cvd_offline_query named = {options.cache_paths, options.cache_count, device->key};
     if (how->recorded)
-        assert_ok(cvd_record_open(&device, &named, &run->err), &run->err);
+        assert_ok(cvd_offline_device_open(&device, &named, &run->err), &run->err);
     assert_ok(cvd_tuner_open(&tuner, device, &options, &run->err), &run->err);
-    run->status = cvd_tuner_schedule(tuner, &job, schedules, &run->err);
+    run->status = cvd_tuner_plan(tuner, &job, plans, &run->err);
     run->counts = cvd_tuner_counts(tuner);
     if (run->status == CVD_OK)
-        describe(run, tuner, &job, &schedules[0], !how->recorded);
+        describe(run, tuner, &job, &plans[0], !how->recorded);
     for (int i = 0; run->status == CVD_OK && i < job.batch_count; i++)
-        cvd_schedule_free(&schedules[i]);
+        cvd_plan_free(&plans[i]);
     cvd_tuner_close(tuner);
     if (how->recorded)
         cvd_device_close(device);
@@ -139,16 +139,16 @@ cvd_status rule(const setup *how, const char *text, const char *layer)
     cvd_graph *graph = chain_graph(how->layers ? how->layers : "c", "net");
     const cvd_tuning_job job = {"net", graph, .batches = (const int[]){1}, .batch_count = 1};
     const bool undo = *text == '!';
-    cvd_ruling ruling = {.is_pin = text[undo] == '+',
-                         .undo = undo,
-                         .device = layer ? fake_device(&how->script) : NULL,
-                         .job = layer ? &job : NULL,
-                         .layer = layer && *layer != '*' ? layer : NULL};
+    cvd_override_edit ruling = {.is_pin = text[undo] == '+',
+                                .undo = undo,
+                                .device = layer ? fake_device(&how->script) : NULL,
+                                .job = layer ? &job : NULL,
+                                .layer = layer && *layer != '*' ? layer : NULL};
     sscanf(text + undo + 1, "%15s %15s", ruling.name.algorithm, ruling.name.config);
     const char *path = how->caches[1] ? how->caches[1] : how->caches[0] ? how->caches[0] : CACHE;
     int64_t count;
     cvd_error err;
-    const cvd_status status = cvd_ruling_apply(&ruling, path, &count, &err);
+    const cvd_status status = cvd_override_apply(&ruling, path, &count, &err);
     cvd_graph_destroy(graph);
     return status;
 }

@@ -1,0 +1,109 @@
+/* The Hopper implicit GEMM, as one algorithm for each feed. */
+#include "conv/hopper/igemm/kernels.cuh"
+#include "conv/hopper/shared_memory.h"
+#include "runtime/algorithms.h"
+
+namespace
+{
+
+using hopper::igemm_args;
+using igemm_call = cvd_call<igemm_args>;
+
+hopper::igemm_kernel kernel_at(const cvd_fused_gemm &product, int index)
+{
+    switch (product.input.type) {
+    case CVD_F16:
+        return product.quantised ? hopper::igemm_kernel_encoding(index)
+                                 : hopper::igemm_kernel_fp16(index);
+    case CVD_BF16:
+        return hopper::igemm_kernel_bf16(index);
+    case CVD_U8:
+        return hopper::igemm_kernel_u8(index);
+    case CVD_I8:
+        return hopper::igemm_kernel_i8(index);
+    case CVD_F8:
+        return hopper::igemm_kernel_f8(index);
+    default:
+        return hopper::igemm_kernel_tf32(index);
+    }
+}
+
+template <cvd_igemm_feed FEED>
+const char *refusal(const cvd_step *step, const cvd_device *device)
+{
+    return cvd_igemm_refusal(step, cvd_cuda_gpu(device), FEED);
+}
+
+template <cvd_igemm_feed FEED>
+size_t configs(const cvd_step *step, const cvd_device *device, cvd_config *out)
+{
+    return cvd_igemm_configs(step, cvd_cuda_gpu(device), FEED, out);
+}
+
+cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
+                const cvd_binding *binding, cvd_error *err)
+{
+    const cvd_device *device = binding->stream->device;
+    auto *call = static_cast<igemm_call *>(state);
+    const cvd_igemm_tiling tiling = cvd_igemm_make_tiling(step, cvd_cuda_gpu(device), config);
+    cvd_fused_gemm product;
+    cvd_step_fused_gemm(step, &product);
+    call->kernel = kernel_at(product, tiling.choice.kernel);
+    call->grid = tiling.grid;
+    call->threads = tiling.threads;
+    call->shared_bytes = tiling.shared_bytes;
+    call->cluster = tiling.choice.split;
+    CVD_TRY(cvd_allow_all_shared_memory(call->kernel, device, err));
+    return hopper::bind_product(&call->args, step, &product, &tiling, binding, err);
+}
+
+cvd_status run(const void *state, cvd_stream *stream, cvd_error *err)
+{
+    igemm_call call = *static_cast<const igemm_call *>(state);
+    igemm_args &args = call.args;
+    cvd_neighbours &neighbours = static_cast<cvd_cuda_stream *>(stream)->neighbours;
+    args.d_upcoming = static_cast<const uint8_t *>(neighbours.upcoming.d_start);
+    args.upcoming_bytes = int(cvd_min(neighbours.upcoming.bytes, CVD_IGEMM_MOST_UPCOMING_BYTES));
+    args.upcoming_slice_bytes = cvd_igemm_slice_bytes(&args.tiling, args.upcoming_bytes);
+    neighbours.own =
+        cvd_igemm_spread(&args.tiling, cvd_cuda_gpu(stream->device), neighbours.before);
+    call.grid = neighbours.own.grid;
+    call.shared_bytes = neighbours.own.shared_bytes;
+    return call.enqueue(stream, err);
+}
+
+cvd_device_span weights(const void *state)
+{
+    const igemm_args &args = static_cast<const igemm_call *>(state)->args;
+    return {args.d_weights, size_t(args.tiling.steps * args.step_bytes)};
+}
+
+} // namespace
+
+const cvd_algorithm cvd_cuda_hopper_igemm = {
+    .name = "hopper_igemm",
+    .revision = 5,
+    .ops = 1U << CVD_OP_CONV | 1U << CVD_OP_CONCAT,
+    .takes = CVD_TAKES_BOTH,
+    .in_place = true,
+    .refusal = refusal<CVD_IGEMM_WINDOWS>,
+    .configs = configs<CVD_IGEMM_WINDOWS>,
+    .state_bytes = sizeof(igemm_call),
+    .bind = bind,
+    .run = run,
+    .weights = weights,
+};
+
+const cvd_algorithm cvd_cuda_hopper_halo = {
+    .name = "hopper_halo",
+    .revision = 5,
+    .ops = 1U << CVD_OP_CONV,
+    .takes = CVD_TAKES_BOTH,
+    .in_place = true,
+    .refusal = refusal<CVD_IGEMM_HALO>,
+    .configs = configs<CVD_IGEMM_HALO>,
+    .state_bytes = sizeof(igemm_call),
+    .bind = bind,
+    .run = run,
+    .weights = weights,
+};

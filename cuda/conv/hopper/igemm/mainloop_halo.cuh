@@ -1,0 +1,251 @@
+/* mainloop_halo.cuh: the feed that loads each pixel once, not once per tap.
+ *
+ * Where the output is as large as the input, a tap of consecutive output pixels is consecutive
+ * input pixels. So one patch, the tile's pixels with a halo before and after, serves all taps of a
+ * block of channels. Warps gather their rows from it with ldmatrix, and a lane whose tap falls
+ * outside the image reads zeros instead. Steps go tap by tap within a block, and the stages hold
+ * only weights. */
+#pragma once
+
+#include "conv/hopper/igemm/tile.cuh"
+
+namespace hopper
+{
+
+/* Goes through the weights, which are packed tap by tap, in the order of the steps. */
+struct halo_weights {
+    const uint8_t *d_next;
+    int64_t tap_bytes,
+        block_bytes; /* to the next tap, and from a block's last to the next's first */
+    int taps, taps_left;
+
+    CVD_INLINE halo_weights(const igemm_args &a, int block, int tap, int filter)
+        : d_next(weights_at(a, tap * a.tiling.channel_blocks + block, filter)),
+          tap_bytes(a.tiling.channel_blocks * a.step_bytes), taps(a.conv.r * a.conv.s),
+          taps_left(taps - tap)
+    {
+        block_bytes = a.step_bytes - (taps - 1) * tap_bytes;
+    }
+    CVD_INLINE const uint8_t *take()
+    {
+        const uint8_t *d_taken = d_next;
+        const bool next_block = --taps_left == 0;
+        taps_left = next_block ? taps : taps_left;
+        d_next += next_block ? block_bytes : tap_bytes;
+        return d_taken;
+    }
+};
+
+/* Weights do not depend on the layer before, so they load while that is still running. Gives the
+ * number of steps whose weights are on their way. */
+template <class Tile>
+CVD_INLINE int load_first_weights(const igemm_args &a, uint32_t shared, igemm_barriers *barriers,
+                                  halo_weights *weights, int steps)
+{
+    const bool resident = a.tiling.choice.resident;
+    const int count = resident ? steps : min(a.tiling.choice.stages, steps);
+    if (resident)
+        barriers->weights.arrive_expecting(count * Tile::WEIGHT_BYTES);
+#pragma unroll 1
+    for (int step = 0; step < count; step++) {
+        barrier *landed = resident ? &barriers->weights : &barriers->full[step];
+        if (!resident)
+            landed->arrive_expecting(Tile::WEIGHT_BYTES);
+        load_weights<Tile>(a, shared, step, weights->take(), landed);
+    }
+    if (count < steps)
+        prefetch_weights(a);
+    return count;
+}
+
+template <class Tile>
+CVD_INLINE void load_patch(const igemm_args &a, uint32_t shared, igemm_barriers *barriers,
+                           int block, int tile_pixel, ring_cursor *patch)
+{
+    const cvd_igemm_tiling &tiling = a.tiling;
+    const int slot = patch->slot, first = tile_pixel - a.conv.pad_top * a.conv.w - a.conv.pad_left;
+    barriers->patch_empty[slot].wait(patch->parity ^ 1);
+    barriers->patch_full[slot].arrive_expecting(tiling.patch_rows * CVD_TILE_ROW_BYTES);
+#pragma unroll 1
+    for (int row = 0; row < tiling.patch_rows; row += tiling.box_rows)
+        load_box(shared + (slot * tiling.patch_rows + row) * CVD_TILE_ROW_BYTES, &a.x[0],
+                 block * Tile::DEPTH, first + row, &barriers->patch_full[slot]);
+    patch->advance(tiling.choice.patches);
+}
+
+/* The whole life of the loading thread. */
+template <class Tile>
+CVD_INLINE void load_halos(const igemm_args &a, uint32_t shared, igemm_barriers *barriers,
+                           const igemm_share &share)
+{
+    const cvd_igemm_tiling &tiling = a.tiling;
+    const int taps = a.conv.r * a.conv.s, stages = tiling.choice.stages;
+    const int first_block = unsigned(share.first_step) / taps;
+    const int first_tap = share.first_step - first_block * taps;
+    tile_origin origin = origin_of<Tile>(a, share.first_tile);
+    halo_weights weights(a, first_block, first_tap, origin.filter);
+    int loaded = load_first_weights<Tile>(a, shared, barriers, &weights, share.steps);
+    ring_cursor stage = {loaded - 1}, patch;
+    stage.advance(stages);
+    await_inputs();
+
+#pragma unroll 1
+    for (int tile = share.first_tile;;) {
+#pragma unroll 1
+        for (int block = first_block, end = -first_tap; end < share.steps; block++) {
+            load_patch<Tile>(a, shared, barriers, block, origin.pixel, &patch);
+            end = min(end + taps, share.steps);
+#pragma unroll 1
+            for (; loaded < end; loaded++, stage.advance(stages)) {
+                barriers->empty[stage.slot].wait(stage.parity ^ 1);
+                barriers->full[stage.slot].arrive_expecting(Tile::WEIGHT_BYTES);
+                load_weights<Tile>(a, shared, stage.slot, weights.take(),
+                                   &barriers->full[stage.slot]);
+            }
+        }
+        tile += share.tile_stride;
+        if (tile >= tile_count(a))
+            return prefetch_upcoming(a);
+        origin = origin_of<Tile>(a, tile);
+        weights = halo_weights(a, first_block, first_tap, origin.filter);
+        loaded = tiling.choice.resident ? loaded : 0;
+    }
+}
+
+/* A tap's offset from the window's corner. */
+struct halo_tap {
+    int down = 0, right = 0;
+
+    CVD_INLINE halo_tap(const cvd_conv &conv, unsigned step)
+    {
+        const unsigned row = step / conv.s;
+        down = row % conv.r * conv.dilation_h;
+        right = (step - row * conv.s) * conv.dilation_w;
+    }
+    /* True if the new step starts a block of channels. */
+    CVD_INLINE bool advance(const cvd_conv &conv)
+    {
+        const bool next_row = (right += conv.dilation_w) == conv.s * conv.dilation_w;
+        right = next_row ? 0 : right;
+        down += next_row ? conv.dilation_h : 0;
+        const bool next_block = down == conv.r * conv.dilation_h;
+        down = next_block ? 0 : down;
+        return next_block;
+    }
+};
+
+/* The tile row that a lane fetches for its warp, and the corner of that row's window. */
+struct halo_row {
+    int row, h, w;
+
+    static CVD_INLINE int within_tile(int slab)
+    {
+        return slab * 64 + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 16;
+    }
+    CVD_INLINE void locate(const cvd_conv &conv, int tile_pixel, int slab)
+    {
+        row = within_tile(slab);
+        const unsigned pixel = tile_pixel + row, line = pixel / conv.w;
+        h = int(line % conv.h) - conv.pad_top;
+        w = int(pixel - line * conv.w) - conv.pad_left;
+    }
+    /* Of the first 32 bytes of a tap. Padding keeps the pixel's place among the banks. */
+    CVD_INLINE uint32_t address(const cvd_conv &conv, int down, int right, uint32_t patch,
+                                uint32_t zeros) const
+    {
+        const int index = row + down * conv.w + right;
+        const bool inside =
+            unsigned(h + down) < unsigned(conv.h) && unsigned(w + right) < unsigned(conv.w);
+        return (inside ? patch + index * CVD_TILE_ROW_BYTES : zeros) +
+               (((index & 7) ^ (threadIdx.x % 32 / 16)) << 4);
+    }
+};
+
+/* Adds one tile's steps to a warpgroup's sums. Products go in groups that each take some 128
+ * cycles, long enough to hide the next group's ldmatrix. Resident weights fill a ring that has no
+ * end and no barriers. */
+template <class Tile>
+CVD_INLINE void multiply_halos(typename Tile::sums_type &sums, const igemm_args &a, uint32_t shared,
+                               igemm_barriers *barriers, const halo_row (&rows)[Tile::SLABS],
+                               halo_tap at, int steps, igemm_cursor *cursor)
+{
+    constexpr int GROUP = Tile::HALO_GROUP;
+    const cvd_igemm_tiling &tiling = a.tiling;
+    const bool streams = !tiling.choice.resident, signals = threadIdx.x % 32 == 0;
+    const uint64_t first_weights = swizzled_operand(shared + tiling.weights_offset);
+    const uint32_t zeros = shared_address(barriers->zeros);
+    const int patch_bytes = tiling.patch_rows * CVD_TILE_ROW_BYTES;
+    ring_cursor &stage = cursor->stage, &patch = cursor->patch;
+    stage.slot = streams ? stage.slot : 0;
+    uint32_t addresses[Tile::SLABS];
+    const auto aim = [&] {
+#pragma unroll
+        for (int slab = 0; slab < Tile::SLABS; slab++)
+            addresses[slab] = rows[slab].address(a.conv, at.down, at.right,
+                                                 shared + patch.slot * patch_bytes, zeros);
+    };
+    const auto issue_group = [&](int first) {
+        const uint64_t weights = operand_after(first_weights, stage.slot * Tile::WEIGHT_BYTES);
+        uint4 fragments[GROUP][Tile::SLABS];
+#pragma unroll
+        for (int i = 0; i < GROUP * Tile::SLABS; i++)
+            fragments[i / Tile::SLABS][i % Tile::SLABS] =
+                load_fragment(addresses[i % Tile::SLABS] ^ (first + i / Tile::SLABS) * 32);
+        if (first == 0 && streams)
+            barriers->full[stage.slot].wait(stage.parity);
+        begin_products();
+#pragma unroll
+        for (int i = 0; i < GROUP * Tile::SLABS; i++)
+            multiply<typename Tile::T>(sums[i % Tile::SLABS],
+                                       fragments[i / Tile::SLABS][i % Tile::SLABS],
+                                       operand_after(weights, (first + i / Tile::SLABS) * 32));
+        commit_products();
+    };
+
+    /* False after the last one. The next is worked out while this one's products run. */
+    int previous = 0;
+    bool releases = false;
+    const auto take_step = [&] {
+#pragma unroll
+        for (int first = 0; first < Tile::SLICES; first += GROUP) {
+            if (first > 0)
+                await_products<1>();
+            issue_group(first);
+        }
+        const bool more = --steps > 0, ends_patch = at.advance(a.conv) | !more;
+        ring_cursor next_patch = patch;
+        next_patch.advance(tiling.choice.patches);
+        const int spent_patch = patch.slot;
+        patch.slot = ends_patch ? next_patch.slot : patch.slot;
+        aim();
+        await_products<1>();
+        if (releases)
+            barriers->empty[previous].arrive();
+        releases = streams && signals;
+        previous = stage.slot;
+        stage.advance(tiling.choice.stages);
+        if (__builtin_expect(ends_patch, 0)) {
+            patch.parity = next_patch.parity;
+            if (signals)
+                barriers->patch_empty[spent_patch].arrive();
+            if (more)
+                barriers->patch_full[patch.slot].wait(patch.parity);
+        }
+        return more;
+    };
+
+    for (auto &slab : sums)
+        pin(slab);
+    aim();
+    barriers->patch_full[patch.slot].wait(patch.parity);
+    /* A group's registers are in use until the next has been issued, so a turn has two groups. */
+    while (take_step() && (GROUP < Tile::SLICES || take_step())) {
+    }
+    await_products<0>();
+    if (releases)
+        barriers->empty[previous].arrive();
+    for (auto &slab : sums)
+        pin(slab);
+}
+
+} // namespace hopper

@@ -1,6 +1,0 @@
-#include "conv/hopper/igemm_kernels.cuh"
-
-hopper::igemm_kernel hopper::igemm_kernel_f8(int index)
-{
-    return igemm_code_kernel_at<e4m3>(index);
-}

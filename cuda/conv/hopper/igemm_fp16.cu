@@ -1,6 +1,0 @@
-#include "conv/hopper/igemm_kernels.cuh"
-
-hopper::igemm_kernel hopper::igemm_kernel_fp16(int index)
-{
-    return igemm_kernel_at<half>(index);
-}

@@ -1,6 +1,0 @@
-#include "conv/hopper/igemm_kernels.cuh"
-
-hopper::igemm_kernel hopper::igemm_kernel_tf32(int index)
-{
-    return igemm_kernel_at<float>(index);
-}

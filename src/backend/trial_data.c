@@ -1,0 +1,394 @@
+#include "backend/trial_data.h"
+
+#include "backend/element.h"
+#include "backend/trial_quantised.h"
+#include "base/arith.h"
+#include "base/random.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* Data repeats after a prime number of elements. That makes a large tensor as cheap as a copy, yet
+ * two pixels, rows or images are equal only if they lie a multiple of the prime apart. */
+enum { INPUT_PERIOD = 65521, WEIGHT_PERIOD = 65519 };
+
+enum { CORNERS = 16, LAST_TILE_PIXELS = 64, LAST_TILE_CHANNELS = 8 };
+enum { MOST_SAMPLED_TERMS = 1 << 18, MOST_CHAINED_TERMS = 1 << 22 };
+enum { FEWEST_CHAINED_PIXELS = 48, CHAINED_CHANNELS = 4 };
+enum { MOST_AVERAGED_TERMS = 1 << 21, FEWEST_AVERAGED_IMAGES = 3 };
+
+/* Errors are measured against |reference| + RMS, and the worst of many is some 5 deviations out.
+ *   fp32  Adding 4,608 terms one by one deviates by 1.5e-6 of the RMS. Operands cut to the 11 bits
+ *         of tf32 or fp16 deviate by 3e-4, and so fail.
+ *   tf32  Truncating both operands, as tensor cores do, comes to 2e-3 at worst.
+ *   fp16  Operands are exact and sums are fp32, which leaves rounding the result, 4.9e-4, and
+ *         perhaps a value on the way to it. One term in 4,608 is 1.5e-2 of the RMS, so a missing
+ *         tap or channel fails in every precision.
+ *   bf16  Likewise, with three bits fewer: there is room for two roundings of 3.9e-3.
+ *   int8  A code's error is how much further off it is than the nearest one. Sums are exact, and
+ *         scaled in fp32. A step that also has fp16 in it answers to that tolerance.
+ *   fp8   Likewise, but tensor cores keep some 14 bits of a sum. trial_quantised.h keeps to that.
+ */
+static const double tolerances[CVD_PRECISION_COUNT] = {
+    [CVD_FP32] = 2e-5,     [CVD_TF32] = 4e-3, [CVD_FP16] = 2e-3,
+    [CVD_BFLOAT16] = 8e-3, [CVD_INT8] = 2e-5, [CVD_FP8] = 2e-3};
+
+/* The rounding error of an fp32 sum grows with the root of its length. The fp32 tolerance holds up
+ * to this many terms and follows that root beyond. */
+static const double long_sum_terms = 8192;
+
+/* How many inputs go into one output. */
+static double node_terms(const cvd_step *step, const cvd_node *node)
+{
+    const int64_t *dims = cvd_node_input(step, node, 0)->dims;
+    const int *size = node->operation.window.size;
+    switch (node->operation.op) {
+    case CVD_OP_CONV:
+        return (double)cvd_node_weight_count(step, node) / node->operation.filters;
+    case CVD_OP_AVG_POOL:
+        return (double)size[0] * size[1];
+    case CVD_OP_GLOBAL_AVG_POOL:
+        return (double)(dims[CVD_H] * dims[CVD_W]);
+    case CVD_OP_SOFTMAX:
+        return (double)dims[CVD_C];
+    case CVD_OP_REDUCE:
+    case CVD_OP_NORMALISE:
+        return (double)cvd_nest_count(&node->operation.nest, node->operation.nest.marked);
+    case CVD_OP_RESAMPLE:
+        return node->operation.taps;
+    default:
+        return 1;
+    }
+}
+
+static double step_tolerance(const cvd_step *step)
+{
+    double tolerance = tolerances[step->precision];
+    for (int v = 0; v < step->value_count; v++)
+        if (step->values[v].role != CVD_VALUE_INPUT && step->values[v].view.type == CVD_F16)
+            tolerance = fmax(tolerance, tolerances[CVD_FP16]);
+    for (int i = 0; i < step->node_count; i++) {
+        const double growth = sqrt(node_terms(step, &step->nodes[i]) / long_sum_terms);
+        tolerance = fmax(tolerance, tolerances[CVD_FP32] * growth);
+    }
+    return tolerance;
+}
+
+/* An output of one or two elements may be near 0 by chance, while its rounding errors are not. So
+ * the RMS counts as no less than about half of what such an output has on average, nor than the
+ * number below which fp16 loses digits. */
+static double least_rms(const cvd_step *step, const cvd_node *node)
+{
+    const double subnormal = cvd_node_output(step, node)->type == CVD_F16 ? 0x1p-14 : 0x1p-126;
+    switch (node->operation.op) {
+    case CVD_OP_SOFTMAX:
+        return subnormal;
+    case CVD_OP_AVG_POOL:
+    case CVD_OP_GLOBAL_AVG_POOL:
+        return fmax(0.25 / sqrt(node_terms(step, node)), subnormal);
+    case CVD_OP_REDUCE:
+        if (node->operation.fold == CVD_FOLD_MEAN)
+            return fmax(0.25 / sqrt(node_terms(step, node)), subnormal);
+        return node->operation.fold == CVD_FOLD_SUM ? 0.25 * sqrt(node_terms(step, node)) : 0.25;
+    default:
+        return 0.25;
+    }
+}
+
+/* Numbers of either sign between scale / 16 and scale, which `type` holds exactly. */
+static float *random_floats(uint64_t *random, int64_t count, int64_t period, double scale,
+                            cvd_dtype type)
+{
+    float *floats = calloc((size_t)count, sizeof *floats);
+    if (!floats)
+        return NULL;
+    for (int64_t i = 0; i < cvd_min(count, period); i++) {
+        const double unit = cvd_random_float(random);
+        const float x = (float)(scale * (unit * 15 + copysign(1, unit)) / 16);
+        floats[i] = cvd_element_round(type, x);
+    }
+    for (int64_t i = period; i < count; i += period)
+        memcpy(floats + i, floats, (size_t)cvd_min(period, count - i) * sizeof *floats);
+    return floats;
+}
+
+/* Roots, logarithms and powers are tried on positive numbers, where they are finite. */
+static void keep_in_domain(const cvd_step *step, float *floats, int64_t count)
+{
+    const cvd_function_kind kind = step->nodes[0].operation.function.kind;
+    if (kind == CVD_FN_SQRT || kind == CVD_FN_LOG || kind == CVD_FN_POW)
+        for (int64_t i = 0; i < count; i++)
+            floats[i] = fabsf(floats[i]);
+}
+
+/* A resample's indices climb with its rows, as real ones do, and a few stand for the fill. */
+static void make_indices(const cvd_operation *resample, float *table, uint64_t *random)
+{
+    const int64_t count = resample->weight_count / 2, extent = resample->extent;
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t index = (i * extent / count + cvd_random_below(random, 3)) % extent;
+        table[2 * i] = cvd_random_below(random, 8) == 0 ? -1 : (float)index;
+    }
+}
+
+/* Whether the step is a squeeze-and-excite: it scales each image by gates made from its average. */
+static bool gates_by_average(const cvd_step *step)
+{
+    return step->nodes[0].operation.op == CVD_OP_GLOBAL_AVG_POOL &&
+           step->nodes[step->node_count - 1].operation.op == CVD_OP_MAP;
+}
+
+/* Makes outputs as large as inputs. An average of random numbers is small, so the weights that read
+ * it make up for that, or gates would hardly depend on it. */
+static double weight_scale(const cvd_step *step, int index)
+{
+    const double pixels =
+        index == 1 && gates_by_average(step) ? node_terms(step, &step->nodes[0]) : 1;
+    return sqrt(3 * pixels / node_terms(step, &step->nodes[index]));
+}
+
+static bool make_weights(cvd_trial_data *problem, int index, uint64_t *random)
+{
+    const cvd_step *step = &problem->step;
+    cvd_node *node = &problem->step.nodes[index];
+    const int64_t count = (int64_t)cvd_node_weight_count(step, node);
+    const int64_t bias_count = (int64_t)cvd_node_bias_count(step, node);
+    const cvd_dtype type = cvd_precision_storage(step->precision);
+    node->weights = node->bias = node->weight_scales = NULL;
+    if (count == 0)
+        return true;
+    const double scale = weight_scale(step, index);
+    node->weights = problem->weights[index] =
+        random_floats(random, count, WEIGHT_PERIOD, scale, type);
+    if (node->weights && cvd_op_is_general(node->operation.op)) {
+        keep_in_domain(step, problem->weights[index], count);
+        if (node->operation.op == CVD_OP_RESAMPLE)
+            make_indices(&node->operation, problem->weights[index], random);
+        return true;
+    }
+    if (!node->weights)
+        return false;
+    if (cvd_node_is_quantised_conv(step, node)) {
+        float *scales = problem->weight_scales[index] = calloc((size_t)bias_count, sizeof *scales);
+        if (!(node->weight_scales = scales))
+            return false;
+        cvd_trial_quantise_weights(step, node, scale, problem->weights[index], scales, random);
+    }
+    node->bias = problem->biases[index] = random_floats(random, bias_count, bias_count, 0.5, type);
+    return node->bias != NULL;
+}
+
+static bool make_input(cvd_trial_value *input, const cvd_step *step, const cvd_view *view,
+                       uint64_t *random)
+{
+    input->period = cvd_min(INPUT_PERIOD, view->dims[CVD_N] * view->strides[CVD_N]);
+    const int64_t count = input->period + view->dims[CVD_C];
+    input->floats =
+        random_floats(random, count, input->period, 1, cvd_precision_storage(step->precision));
+    input->stored = malloc((size_t)count * cvd_dtype_bytes(view->type));
+    if (!input->floats || !input->stored)
+        return false;
+    keep_in_domain(step, input->floats, count);
+    for (size_t i = 0; cvd_dtype_is_quantised(view->type) && i < (size_t)count; i++)
+        input->floats[i] = (float)cvd_view_round(
+            view, view->type == CVD_U8 ? fabsf(input->floats[i]) : input->floats[i]);
+    for (size_t i = 0; i < (size_t)count; i++)
+        cvd_element_put(input->stored, view->type, i, input->floats[i] / view->scale);
+    return true;
+}
+
+/* One of the last `tile` indices below `extent`. */
+static int64_t near_end(uint64_t *random, int64_t extent, int64_t tile)
+{
+    return extent - 1 - cvd_random_below(random, cvd_min(extent, tile));
+}
+
+/* The tensor's corners, and then by turns: borders, the last tiles, and anywhere. */
+static int64_t choose_offset(const cvd_view *view, size_t index, uint64_t *random)
+{
+    const int64_t *dims = view->dims, pitch = view->strides[CVD_W], pixels = cvd_view_pixels(view);
+    if (index < CORNERS) {
+        const cvd_point corner = {index & 1 ? dims[CVD_N] - 1 : 0, index & 2 ? dims[CVD_C] - 1 : 0,
+                                  index & 4 ? dims[CVD_H] - 1 : 0, index & 8 ? dims[CVD_W] - 1 : 0};
+        return cvd_point_offset(view, corner);
+    }
+    cvd_point at = cvd_point_at_offset(view, cvd_random_below(random, pixels) * pitch);
+    at.c = cvd_random_below(random, dims[CVD_C]);
+    switch (index % 8) {
+    case 0:
+        at.h = cvd_random_below(random, 2) * (dims[CVD_H] - 1);
+        break;
+    case 1:
+        at.w = cvd_random_below(random, 2) * (dims[CVD_W] - 1);
+        break;
+    case 2:
+        return near_end(random, pixels, LAST_TILE_PIXELS) * pitch + at.c;
+    case 3:
+        at.c = near_end(random, dims[CVD_C], LAST_TILE_CHANNELS);
+        break;
+    default:
+        break;
+    }
+    return cvd_point_offset(view, at);
+}
+
+static int by_offset(const void *a, const void *b)
+{
+    const cvd_sampled_output *left = a, *right = b;
+    return (left->offset > right->offset) - (left->offset < right->offset);
+}
+
+typedef struct {
+    size_t count;
+    size_t run; /* so many in a row share a pixel */
+} sampling;
+
+/* Gates cost the reference a whole image, and then serve all of that image's samples. */
+static int64_t affordable_images(const cvd_step *step, int64_t images)
+{
+    if (!gates_by_average(step))
+        return images;
+    const cvd_view *x = cvd_node_input(step, &step->nodes[0], 0);
+    int64_t terms = cvd_view_elements(x) / x->dims[CVD_N];
+    for (int i = 0; i < step->node_count; i++)
+        terms += (int64_t)cvd_node_weight_count(step, &step->nodes[i]);
+    return cvd_min(images, cvd_max(MOST_AVERAGED_TERMS / terms, FEWEST_AVERAGED_IMAGES));
+}
+
+/* The same place in one of `kept` images that are spread from the first to the last. */
+static int64_t into_kept_image(const cvd_view *view, int64_t offset, int64_t kept)
+{
+    const int64_t images = view->dims[CVD_N], stride = view->strides[CVD_N];
+    if (kept == images)
+        return offset;
+    const int64_t image = offset / stride * kept / images * (images - 1) / (kept - 1);
+    return image * stride + offset % stride;
+}
+
+/* The reference goes through a whole group for each sample of a reduction or a normalisation. For a
+ * convolution that follows another it goes through a window of whole pixels, which then serve that
+ * pixel's other channels for free. */
+static sampling affordable_samples(const cvd_step *step, const cvd_node *node, size_t wanted)
+{
+    for (const cvd_node *n = step->nodes; n <= node; n++)
+        if (n->operation.op == CVD_OP_REDUCE || n->operation.op == CVD_OP_NORMALISE)
+            wanted = (size_t)fmin((double)wanted, MOST_SAMPLED_TERMS / node_terms(step, n));
+    double element_terms = 1, pixel_terms = 0;
+    int convs = 0;
+    for (const cvd_node *n = step->nodes; n <= node; n++) {
+        const int *window = n->operation.window.size;
+        convs += n->operation.op == CVD_OP_CONV;
+        element_terms *= node_terms(step, n);
+        pixel_terms *= fmax(1, (double)window[0] * window[1]);
+        pixel_terms += (double)cvd_node_weight_count(step, n);
+    }
+    const double pixels =
+        fmax(MOST_CHAINED_TERMS / fmin(element_terms, pixel_terms), FEWEST_CHAINED_PIXELS);
+    if (convs > 1 && !gates_by_average(step) && pixels < (double)wanted)
+        return (sampling){(size_t)fmin((double)wanted, pixels * CHAINED_CHANNELS),
+                          CHAINED_CHANNELS};
+    return (sampling){wanted < CORNERS ? CORNERS : wanted, 1};
+}
+
+static bool make_samples(cvd_trial_value *output, const cvd_reference *reference,
+                         const cvd_node *node, size_t wanted, uint64_t *random)
+{
+    const sampling samples = affordable_samples(reference->step, node, wanted);
+    const cvd_view *view = cvd_node_output(reference->step, node);
+    const int64_t channels = view->dims[CVD_C], pitch = view->strides[CVD_W];
+    const size_t elements = (size_t)cvd_view_elements(view);
+    const size_t count = elements < samples.count ? elements : samples.count;
+    output->samples = calloc(count, sizeof *output->samples);
+    if (!output->samples)
+        return false;
+    output->sample_count = count;
+
+    const int64_t images = affordable_images(reference->step, view->dims[CVD_N]);
+    for (size_t i = 0; i < count; i++) {
+        cvd_sampled_output *sample = &output->samples[i];
+        if (count == elements)
+            sample->offset = (int64_t)i / channels * pitch + (int64_t)i % channels;
+        else if (i % samples.run == 0)
+            sample->offset =
+                into_kept_image(view, choose_offset(view, i / samples.run, random), images);
+        else
+            sample->offset = sample[-1].offset / pitch * pitch + cvd_random_below(random, channels);
+    }
+    /* In this order the reference still remembers what neighbours have in common. */
+    if (count < elements)
+        qsort(output->samples, count, sizeof *output->samples, by_offset);
+    double squares = 0;
+    for (size_t i = 0; i < count; i++) {
+        cvd_sampled_output *sample = &output->samples[i];
+        sample->expected = cvd_reference_unrounded_at(reference, node->output,
+                                                      cvd_point_at_offset(view, sample->offset));
+        squares += sample->expected * sample->expected;
+    }
+    output->rms = fmax(sqrt(squares / (double)count), least_rms(reference->step, node));
+    return true;
+}
+
+cvd_status cvd_trial_data_init(cvd_trial_data *problem, const cvd_step *step, size_t samples,
+                               uint64_t seed, cvd_error *err)
+{
+    problem->step = *step;
+    cvd_trial_choose_scales(&problem->step);
+    problem->tolerance = step_tolerance(step);
+    cvd_reference reference = {.step = &problem->step};
+    if (step->node_count > 1) /* if there is no room for it, the reference is only slower */
+        reference.memory =
+            calloc((size_t)step->value_count * CVD_REMEMBERED_PER_VALUE, sizeof *reference.memory);
+    bool ok = true;
+    for (int v = 0; ok && v < step->value_count; v++) {
+        cvd_trial_value *value = &problem->values[v];
+        if (step->values[v].role == CVD_VALUE_INPUT)
+            ok = make_input(value, step, &problem->step.values[v].view, &seed);
+        reference.inputs[v] = (cvd_reference_input){value->floats, value->period};
+    }
+    for (int i = 0; ok && i < step->node_count; i++) {
+        const cvd_node *node = &problem->step.nodes[i];
+        ok = make_weights(problem, i, &seed);
+        if (ok && step->values[node->output].role == CVD_VALUE_OUTPUT)
+            ok = make_samples(&problem->values[node->output], &reference, node, samples, &seed);
+    }
+    free(reference.memory);
+    return ok ? CVD_OK : cvd_fail(err, CVD_ENOMEM, "out of host memory");
+}
+
+void cvd_trial_data_free(cvd_trial_data *problem)
+{
+    for (int i = 0; i < CVD_MAX_NODES; i++) {
+        free(problem->weights[i]);
+        free(problem->biases[i]);
+        free(problem->weight_scales[i]);
+    }
+    for (int v = 0; v < CVD_MAX_VALUES; v++) {
+        free(problem->values[v].floats);
+        free(problem->values[v].stored);
+        free(problem->values[v].samples);
+    }
+}
+
+void cvd_trial_data_input(const cvd_trial_data *problem, int value, int64_t first, int64_t count,
+                          unsigned char nan_tag, void *to)
+{
+    const cvd_trial_value *input = &problem->values[value];
+    const cvd_view *view = &problem->step.values[value].view;
+    const int64_t size = (int64_t)cvd_dtype_bytes(view->type), end = first + count;
+    const int64_t channels = view->dims[CVD_C], pitch = view->strides[CVD_W];
+    unsigned char *bytes = to;
+    for (int64_t at = first, run = 0; at < end; at += run) {
+        const int64_t phase = at % input->period;
+        run = cvd_min(end - at, input->period - phase);
+        memcpy(bytes + (at - first) * size, (const char *)input->stored + phase * size,
+               (size_t)(run * size));
+    }
+    if (pitch == channels)
+        return;
+    if (size == 1 && nan_tag != 0xff)
+        nan_tag = 0x7f;                                      /* E4M3's other NaN */
+    const unsigned char nan[] = {nan_tag, 0xff, 0xff, 0xff}; /* little-endian, as devices are */
+    for (int64_t pixel = first - first % pitch; pixel < end; pixel += pitch)
+        for (int64_t at = cvd_max(pixel + channels, first); at < cvd_min(pixel + pitch, end); at++)
+            memcpy(bytes + (at - first) * size, nan, (size_t)size);
+}

@@ -1,0 +1,275 @@
+/* convd run: what the predict route does, from files and without a server. */
+#include "base/arith.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "cli/models/setup.h"
+#include "cli/output.h"
+#include "formats/samples/npy.h"
+#include "server/core/limits.h"
+#include "server/kserve/prediction.h"
+#include "server/kserve/response_writer.h"
+#include "tasks/classify.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <math.h>
+#include <semaphore.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+typedef struct {
+    const cvd_settings *settings;
+    cvd_setup setup;
+    const cvd_model *model;
+    cvd_prediction *prediction;
+    cvd_instance *instance;
+    cvd_text outputs[CVD_MAX_PORTS]; /* floats, for all rows so far */
+    const float *values[CVD_MAX_PORTS];
+    bool non_finite;
+} job;
+
+static cvd_status out_of_memory(cvd_error *err)
+{
+    return cvd_fail(err, CVD_ENOMEM, "out of host memory for the results");
+}
+
+/* An operand is INPUT=PATH, or a path for the input whose turn it is. */
+static const char *split_operand(const cvd_graph *graph, const char *operand, int *input)
+{
+    for (int i = 0; i < graph->input_count; i++) {
+        const size_t length = strlen(graph->inputs[i].name);
+        if (strncmp(operand, graph->inputs[i].name, length) == 0 && operand[length] == '=') {
+            *input = i;
+            return operand + length + 1;
+        }
+    }
+    return operand;
+}
+
+static cvd_status add_file(job *j, int input, const char *path, cvd_error *err)
+{
+    cvd_text file = {0};
+    const char *opened = strcmp(path, "-") == 0 ? "/dev/stdin" : path;
+    cvd_status status = cvd_file_read(&file, opened, CVD_MAX_FILES_BYTES + 1, err);
+    if (status == CVD_OK && file.length > CVD_MAX_FILES_BYTES)
+        status = cvd_fail(err, CVD_EINVAL, "the file is over the limit of %d MiB",
+                          CVD_MAX_FILES_BYTES >> 20);
+    if (status == CVD_OK)
+        status = cvd_prediction_add_file(j->prediction, input, path, file.data, file.length, err);
+    else
+        cvd_wrap(err, "%s", path);
+    cvd_text_free(&file);
+    return status;
+}
+
+static cvd_status read_files(job *j, cvd_error *err)
+{
+    const cvd_run_settings *wanted = &j->settings->run;
+    const cvd_graph *graph = j->model->graph;
+    CVD_TRY(cvd_prediction_create(&j->prediction, j->model, INT_MAX, wanted->top, err));
+    for (size_t i = 0; i < wanted->input_count; i++) {
+        int input = (int)(i % (size_t)graph->input_count);
+        const char *path = split_operand(graph, wanted->inputs[i], &input);
+        CVD_TRY(add_file(j, input, path, err));
+    }
+    return cvd_prediction_finish(j->prediction, err);
+}
+
+static void wake(void *semaphore)
+{
+    sem_post(semaphore);
+}
+
+static cvd_status run_and_wait(cvd_request *request, cvd_error *err)
+{
+    sem_t done;
+    sem_init(&done, 0, 0);
+    const cvd_status status =
+        cvd_request_submit(request, &(cvd_submission){.done = wake, .context = &done}, err);
+    while (status == CVD_OK && sem_wait(&done) != 0)
+        continue; /* interrupted */
+    sem_destroy(&done);
+    if (status != CVD_OK || !cvd_request_result(request)->error)
+        return status;
+    *err = *cvd_request_result(request)->error;
+    return err->status;
+}
+
+static cvd_status run_rows(job *j, int first_row, int rows, cvd_error *err)
+{
+    const cvd_graph *graph = j->model->graph;
+    cvd_request *request;
+    CVD_TRY(cvd_request_create(&request, j->instance, rows, err));
+    cvd_prediction_fill(j->prediction, request, first_row, rows);
+    cvd_status status = run_and_wait(request, err);
+    for (int i = 0; status == CVD_OK && i < graph->output_count; i++) {
+        const size_t elements = (size_t)(rows * cvd_shape_elements(&graph->outputs[i].shape));
+        cvd_text_append(&j->outputs[i], cvd_request_result(request)->outputs[i],
+                        elements * sizeof(float));
+        j->values[i] = (const float *)j->outputs[i].data;
+        if (j->outputs[i].failed)
+            status = out_of_memory(err);
+    }
+    j->non_finite |= status == CVD_OK && cvd_request_result(request)->non_finite;
+    cvd_request_destroy(request);
+    return status;
+}
+
+/* Tuning a batch size costs more than it saves on a few files, so the default is 1 here. */
+static cvd_status compute(job *j, cvd_error *err)
+{
+    cvd_loaded_model *loaded = &j->setup.models[0];
+    const int rows = cvd_prediction_envelope(j->prediction)->rows;
+    cvd_instance_options options = loaded->options;
+    options.max_batch = j->settings->models[0].max_batch ? options.max_batch : 1;
+    options.max_queue = options.max_batch;
+    options.workers = 1;
+    options.max_batch_delay_ns = 0;
+    /* Only the shape that the files chose is tuned. */
+    cvd_model **link = &loaded->model;
+    while (*link != j->model)
+        link = &(*link)->next_shape;
+    cvd_model *model = *link;
+    *link = model->next_shape;
+    model->next_shape = NULL;
+    CVD_TRY(cvd_instance_create(&j->instance, model, &j->setup.device, 1, j->setup.tuner, &options,
+                                err));
+    for (int row = 0; row < rows; row += options.max_batch)
+        CVD_TRY(run_rows(j, row, (int)cvd_min(options.max_batch, rows - row), err));
+    if (j->non_finite)
+        cvd_log_warning("NaN or an infinity in the outputs; %s",
+                        cvd_non_finite_hint(options.precision));
+    return CVD_OK;
+}
+
+static cvd_shape output_shape(const job *j, int output)
+{
+    const cvd_graph *graph = j->model->graph;
+    return cvd_output_shape(graph, &graph->outputs[output],
+                            cvd_prediction_envelope(j->prediction)->rows);
+}
+
+static cvd_status save_output(const job *j, int output, cvd_error *err)
+{
+    cvd_text path = {0};
+    cvd_text_printf(&path, "%s/", j->settings->output);
+    for (const char *c = j->model->graph->outputs[output].name; *c; c++)
+        cvd_text_printf(&path, *c == '/' || *c == '%' ? "%%%02X" : "%c", *c);
+    cvd_text_printf(&path, ".npy");
+    const cvd_shape shape = output_shape(j, output);
+    cvd_status status = CVD_OK;
+    if (path.failed)
+        status = out_of_memory(err);
+    else if (cvd_npy_write(path.data, &shape, j->values[output], err))
+        status = cvd_wrap(err, "%s", path.data);
+    cvd_text_free(&path);
+    return status;
+}
+
+static cvd_status save_outputs(const job *j, cvd_error *err)
+{
+    const char *folder = j->settings->output;
+    if (mkdir(folder, ACCESSPERMS) != 0 && errno != EEXIST)
+        return cvd_fail(err, CVD_EIO, "cannot make the folder %s: %s", folder, strerror(errno));
+    for (int i = 0; i < cvd_served_output_count(j->model->graph); i++)
+        CVD_TRY(save_output(j, i, err));
+    return CVD_OK;
+}
+
+static cvd_status print_reply(const job *j, cvd_error *err)
+{
+    cvd_text reply = {0};
+    cvd_prediction_encode(j->prediction, &reply, j->values);
+    const bool failed = reply.failed;
+    if (!failed)
+        puts(reply.data);
+    cvd_text_free(&reply);
+    return failed ? out_of_memory(err) : CVD_OK;
+}
+
+static cvd_status print_classes(const job *j, int64_t top, cvd_error *err)
+{
+    static const cvd_column columns[] = {{"file", "file", CVD_CELL_TEXT, 0},
+                                         {"probability", "probability", CVD_CELL_FIXED, 4},
+                                         {"index", "class", CVD_CELL_FIXED, 0},
+                                         {"label", "label", CVD_CELL_TEXT, 0},
+                                         {0}};
+    const int64_t classes = cvd_class_count(j->model->graph);
+    cvd_guess *best = calloc((size_t)top, sizeof *best);
+    cJSON *rows = cJSON_CreateArray();
+    bool sound = best != NULL;
+    for (int64_t image = 0; sound && image < cvd_prediction_images(j->prediction); image++) {
+        sound = cvd_guess_classes(j->model, j->values[0] + image * classes, best, top);
+        for (int64_t i = 0; sound && i < top; i++) {
+            cJSON *row = cvd_put_row(rows);
+            cvd_put_text(row, "file", cvd_prediction_source(j->prediction, image));
+            cvd_put_measure(row, "probability", best[i].probability);
+            cvd_put_count(row, "index", (uint64_t)best[i].index);
+            if (best[i].label)
+                cvd_put_text(row, "label", best[i].label);
+        }
+    }
+    free(best);
+    if (sound)
+        return cvd_print_rows(rows, false, columns, err);
+    cJSON_Delete(rows);
+    return out_of_memory(err);
+}
+
+static cvd_status print_summary(const job *j, cvd_error *err)
+{
+    static const cvd_column columns[] = {
+        {"output", "output", CVD_CELL_TEXT, 0}, {"shape", "shape", CVD_CELL_TEXT, 0},
+        {"min", "min", CVD_CELL_EXPONENT, 3},   {"mean", "mean", CVD_CELL_EXPONENT, 3},
+        {"max", "max", CVD_CELL_EXPONENT, 3},   {0}};
+    cJSON *rows = cJSON_CreateArray();
+    for (int output = 0; output < cvd_served_output_count(j->model->graph); output++) {
+        const cvd_shape shape = output_shape(j, output);
+        const int64_t count = cvd_shape_elements(&shape);
+        double least = NAN, most = NAN, total = 0;
+        for (int64_t i = 0; i < count; i++) {
+            least = fmin(least, j->values[output][i]);
+            most = fmax(most, j->values[output][i]);
+            total += j->values[output][i];
+        }
+        cJSON *row = cvd_put_row(rows);
+        cvd_put_text(row, "output", j->model->graph->outputs[output].name);
+        cvd_put_text(row, "shape", cvd_shape_format(&shape).text);
+        cvd_put_measure(row, "min", least);
+        cvd_put_measure(row, "mean", total / (double)count);
+        cvd_put_measure(row, "max", most);
+    }
+    return cvd_print_rows(rows, false, columns, err);
+}
+
+static cvd_status run(job *j, cvd_error *err)
+{
+    j->model = j->setup.models[0].model;
+    CVD_TRY(read_files(j, err)); /* first, so that a bad file costs no tuning */
+    j->model = cvd_prediction_envelope(j->prediction)->model;
+    if (cvd_prediction_has_pixels(j->prediction))
+        cvd_warn_of_default_preprocessing(j->model);
+    CVD_TRY(compute(j, err));
+    if (j->settings->output)
+        CVD_TRY(save_outputs(j, err));
+    if (j->settings->json)
+        return print_reply(j, err);
+    const int64_t top = cvd_prediction_envelope(j->prediction)->outputs[0].classes;
+    return top > 0 ? print_classes(j, top, err) : print_summary(j, err);
+}
+
+cvd_exit cvd_command_run(const cvd_settings *settings, cvd_error *err)
+{
+    job j = {.settings = settings};
+    cvd_exit outcome = cvd_setup_open(&j.setup, settings, NULL, err);
+    if (outcome == CVD_EXIT_DONE)
+        outcome = cvd_exit_for(run(&j, err));
+    for (size_t i = 0; i < CVD_COUNT(j.outputs); i++)
+        cvd_text_free(&j.outputs[i]);
+    cvd_prediction_destroy(j.prediction);
+    cvd_instance_release(j.instance);
+    cvd_setup_close(&j.setup);
+    return outcome;
+}

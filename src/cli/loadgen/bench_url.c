@@ -1,0 +1,260 @@
+/* convd bench --url: asks a server what a model takes, and loads it with random tensors. */
+#include "base/arith.h"
+#include "base/escape.h"
+#include "base/half.h"
+#include "base/random.h"
+#include "cli/loadgen/load_generator.h"
+#include "cli/models/model_manager.h"
+#include "cli/output.h"
+#include "formats/input_shape.h"
+#include "server/http/listener.h"
+#include "server/kserve/request_parser.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+enum { CONNECTIONS_FOR_A_RATE = 256, MOST_DEFAULT_THREADS = 4, MOST_ELEMENTS = 1 << 30 };
+
+static const cvd_column columns[] = {
+    {"batch", "batch", CVD_CELL_FIXED, 0},
+    {"concurrency", "connections", CVD_CELL_FIXED, 0},
+    {"requests_per_s", "requests/s", CVD_CELL_FIXED, 1},
+    {"images_per_s", "images/s", CVD_CELL_FIXED, 1},
+    {"p50_ms", "p50 ms", CVD_CELL_FIXED, 3},
+    {"p95_ms", "p95 ms", CVD_CELL_FIXED, 3},
+    {"p99_ms", "p99 ms", CVD_CELL_FIXED, 3},
+    {"max_ms", "max ms", CVD_CELL_FIXED, 3},
+    {"refused", "refused", CVD_CELL_FIXED, 0},
+    {"failed", "failed", CVD_CELL_FIXED, 0},
+    {"unanswered", "unanswered", CVD_CELL_FIXED, 0},
+    {0},
+};
+
+typedef struct {
+    const cvd_settings *settings;
+    const char *model;
+    cvd_http_peer peer;
+    cvd_text tokens;
+    cvd_text path; /* the model's */
+    cJSON *metadata;
+    cJSON *rows;
+    uint64_t lost; /* requests that were neither answered nor refused */
+} session;
+
+static cvd_status fetch_metadata(session *s, cvd_error *err)
+{
+    cvd_text_printf(&s->path, "/v2/models/");
+    for (const unsigned char *at = (const unsigned char *)s->model; *at; at++) {
+        if (isalnum(*at) || strchr("-_.", *at))
+            cvd_text_append(&s->path, at, 1);
+        else
+            cvd_text_printf(&s->path, "%%%02X", *at);
+    }
+    if (s->path.failed)
+        return cvd_fail(err, CVD_ENOMEM, "out of host memory");
+    cvd_text request = {0};
+    cvd_http_reply reply = {0};
+    cvd_http_begin_request(&request, &s->peer, "GET", s->path.data, 0);
+    cvd_text_printf(&request, "\r\n");
+    const cvd_status status = cvd_http_call(&s->peer, &request, &reply, err);
+    if (status == CVD_OK)
+        s->metadata = cJSON_Parse(reply.text.data + reply.head_bytes);
+    cvd_text_free(&request);
+    cvd_text_free(&reply.text);
+    if (status == CVD_OK && !cJSON_GetArraySize(cJSON_GetObjectItem(s->metadata, "inputs")))
+        return cvd_fail(err, CVD_EIO, "the model's metadata lists no inputs");
+    return status;
+}
+
+static void append_random(cvd_text *out, cvd_dtype type, int64_t elements)
+{
+    uint64_t state = 1;
+    for (int64_t i = 0; i < elements; i++) {
+        const float value = cvd_random_float(&state);
+        if (type == CVD_U8)
+            cvd_text_append(out, &(uint8_t){(uint8_t)((value + 1) * 128)}, 1);
+        else if (type == CVD_F16)
+            cvd_text_append(out, &(cvd_half){cvd_half_from_float(value)}, sizeof(cvd_half));
+        else
+            cvd_text_append(out, &value, sizeof value);
+    }
+}
+
+/* The sizes after the batch that --input-shape gives the input first; zeros if it gives none. */
+static cvd_shape chosen_sizes(const cvd_text_list *options, const char *name)
+{
+    for (size_t i = 0; i < options->count; i++) {
+        int input;
+        cvd_shape sizes;
+        cvd_error unused;
+        if (cvd_input_shape_parse(options->items[i], &name, 1, &input, &sizes, &unused) == CVD_OK)
+            return sizes;
+    }
+    return (cvd_shape){0};
+}
+
+static cvd_status append_input(const cJSON *input, const cvd_settings *settings, int batch,
+                               cvd_text *json, cvd_text *tensors, cvd_error *err)
+{
+    const char *name = cvd_get_text(input, "name");
+    const cvd_dtype type = settings->load.datatype;
+    const cvd_shape sizes = chosen_sizes(&settings->models[0].input_shapes, name);
+    const cJSON *first = cJSON_GetArrayItem(cJSON_GetObjectItem(input, "shape"), 0);
+    if (batch > 1 && (!first || first->valueint != -1))
+        return cvd_fail(err, CVD_EINVAL, "input %s has no batch axis, so --batches must be 1",
+                        name);
+    cvd_text_printf(json, "{\"name\":");
+    cvd_json_append_string(json, name);
+    cvd_text_printf(json, ",\"datatype\":\"%s\",\"shape\":[", cvd_datatype_name(type));
+    int64_t elements = 1;
+    int axis = -1; /* among those sizes */
+    for (const cJSON *dim = first; dim; dim = dim->next, axis++) {
+        int length = dim->valueint;
+        if (length == -1 && axis < sizes.rank)
+            length = dim == first ? batch : (int)cvd_min(sizes.dims[axis], INT32_MAX);
+        elements *= length;
+        if (elements < 1 || elements > MOST_ELEMENTS)
+            return cvd_fail(
+                err, CVD_EINVAL,
+                "input %s needs --input-shape for its open axes, or has over %d elements", name,
+                MOST_ELEMENTS);
+        cvd_text_printf(json, "%s%d", dim == first ? "" : ",", length);
+    }
+    cvd_text_printf(json, "],\"parameters\":{\"binary_data_size\":%zu}}%s",
+                    (size_t)elements * cvd_dtype_bytes(type), input->next ? "," : "");
+    append_random(tensors, type, elements);
+    return CVD_OK;
+}
+
+static cvd_status build_request(const session *s, int batch, cvd_text *out, cvd_error *err)
+{
+    cvd_text json = {0}, tensors = {0}, path = {0};
+    cvd_status status = CVD_OK;
+    cvd_text_printf(&json, "{\"parameters\":{\"binary_data_output\":true},\"inputs\":[");
+    for (const cJSON *input = cJSON_GetObjectItem(s->metadata, "inputs")->child;
+         input && status == CVD_OK; input = input->next)
+        status = append_input(input, s->settings, batch, &json, &tensors, err);
+    cvd_text_printf(&json, "]}");
+    cvd_text_printf(&path, "%s/infer", s->path.data);
+    out->failed = json.failed || tensors.failed || path.failed;
+    cvd_http_begin_request(out, &s->peer, "POST", path.data, json.length + tensors.length);
+    cvd_text_printf(out, CVD_JSON_LENGTH_HEADER ": %zu\r\n\r\n%s", json.length, json.data);
+    cvd_text_append(out, tensors.data, tensors.length);
+    cvd_text_free(&json);
+    cvd_text_free(&tensors);
+    cvd_text_free(&path);
+    return status;
+}
+
+/* By nearest rank. */
+static double quantile_ms(const cvd_load_tally *tally, double fraction)
+{
+    if (tally->latency_count == 0)
+        return NAN;
+    return tally->latencies_ms[(size_t)ceil(fraction * (double)tally->latency_count) - 1];
+}
+
+static void put_tally(const session *s, const cvd_load_test *traffic, int batch,
+                      const cvd_load_tally *tally)
+{
+    const double per_s = (double)tally->answered_in_time * 1e9 / (double)traffic->duration_ns;
+    cJSON *row = cvd_put_row(s->rows);
+    cvd_put_text(row, "model", s->model);
+    cvd_put_text(row, "datatype", cvd_datatype_name(s->settings->load.datatype));
+    cvd_put_count(row, "batch", (uint64_t)batch);
+    cvd_put_count(row, "concurrency", (uint64_t)traffic->connections);
+    cvd_put_measure(row, "rate", traffic->rate ? (double)traffic->rate : NAN);
+    cvd_put_measure(row, "requests_per_s", per_s);
+    cvd_put_measure(row, "images_per_s", per_s * batch);
+    cvd_put_measure(row, "p50_ms", quantile_ms(tally, 0.5));
+    cvd_put_measure(row, "p95_ms", quantile_ms(tally, 0.95));
+    cvd_put_measure(row, "p99_ms", quantile_ms(tally, 0.99));
+    cvd_put_measure(row, "max_ms", quantile_ms(tally, 1));
+    cvd_put_count(row, "answered", tally->answered);
+    cvd_put_count(row, "refused", tally->refused);
+    cvd_put_count(row, "failed", tally->failed);
+    cvd_put_count(row, "unanswered", tally->unanswered);
+}
+
+static cvd_status measure(session *s, const cvd_text *request, int batch, int connections,
+                          cvd_error *err)
+{
+    const cvd_load_settings *load = &s->settings->load;
+    const int64_t usual_threads = cvd_min(cvd_max(cvd_core_count() / 2, 1), MOST_DEFAULT_THREADS);
+    const int64_t threads = s->settings->threads ? s->settings->threads : usual_threads;
+    const cvd_load_test traffic = {.peer = &s->peer,
+                                   .request = request,
+                                   .connections = connections,
+                                   .threads = (int)cvd_min(threads, connections),
+                                   .rate = load->rate,
+                                   .polls = connections == 1 && cvd_core_count() >= 4,
+                                   .warm_up_ns = cvd_min(load->duration_ns / 10, 1000000000),
+                                   .duration_ns = load->duration_ns};
+    cvd_load_tally tally;
+    const cvd_status status = cvd_load_test_run(&traffic, &tally, err);
+    if (status == CVD_OK)
+        put_tally(s, &traffic, batch, &tally);
+    s->lost += tally.failed + tally.unanswered;
+    free(tally.latencies_ms);
+    return status;
+}
+
+/* One request goes ahead alone, so that a mistake is told in the server's words. */
+static cvd_status measure_batch(session *s, int batch, cvd_error *err)
+{
+    const cvd_load_settings *load = &s->settings->load;
+    const cvd_batch_list usual = {{load->rate ? CONNECTIONS_FOR_A_RATE : 1}, 1};
+    const cvd_batch_list *levels = load->concurrency.count ? &load->concurrency : &usual;
+    cvd_text request = {0};
+    cvd_http_reply reply = {0};
+    cvd_status status = build_request(s, batch, &request, err);
+    if (status == CVD_OK && cvd_http_call(&s->peer, &request, &reply, err) && reply.status != 503)
+        status = err->status;
+    for (int i = 0; status == CVD_OK && i < levels->count; i++)
+        status = measure(s, &request, batch, levels->items[i], err);
+    cvd_text_free(&request);
+    cvd_text_free(&reply.text);
+    return status;
+}
+
+static cvd_status run(session *s, cvd_error *err)
+{
+    CVD_TRY(cvd_token_file_read(&s->tokens, s->settings->serve.token_file, err));
+    s->peer.token = s->tokens.data;
+    CVD_TRY(fetch_metadata(s, err));
+    for (int i = 0; i < s->settings->batches.count; i++)
+        CVD_TRY(measure_batch(s, s->settings->batches.items[i], err));
+    cJSON *rows = s->rows;
+    s->rows = NULL;
+    CVD_TRY(cvd_print_rows(rows, s->settings->json, columns, err));
+    if (s->lost > 0)
+        return cvd_fail(err, CVD_EIO, "%" PRIu64 " requests got neither 200 nor 503", s->lost);
+    return CVD_OK;
+}
+
+cvd_exit cvd_command_bench_url(const cvd_settings *settings, cvd_error *err)
+{
+    if (settings->layers || settings->load.duration_ns == 0) {
+        cvd_error_set(err, CVD_EINVAL,
+                      "--url needs a served model's name and a --duration above 0");
+        return CVD_EXIT_USAGE;
+    }
+    const cvd_model_settings *model = &settings->models[0];
+    session s = {.settings = settings, .model = model->name ? model->name : model->path};
+    if (cvd_http_peer_find(&s.peer, settings->load.url, err)) {
+        cvd_wrap(err, "--url %s", settings->load.url);
+        return CVD_EXIT_USAGE;
+    }
+    cvd_raise_open_files_limit();
+    s.rows = cJSON_CreateArray();
+    const cvd_status status = run(&s, err);
+    if (status != CVD_OK)
+        cvd_wrap(err, "model %s at %s", s.model, settings->load.url);
+    cJSON_Delete(s.rows);
+    cJSON_Delete(s.metadata);
+    cvd_text_free(&s.path);
+    cvd_text_free(&s.tokens);
+    return cvd_exit_for(status);
+}

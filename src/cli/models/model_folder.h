@@ -1,0 +1,27 @@
+/* model_folder.h: one model of a Triton repository: config.pbtxt and VERSION/model.onnx. */
+#pragma once
+
+#include "cli/options/settings.h"
+
+#include <limits.h>
+
+typedef struct {
+    char text[PATH_MAX]; /* empty if it would be longer */
+} cvd_path;
+
+cvd_path cvd_path_join(const char *folder, const char *name);
+bool cvd_is_folder(const char *path);
+
+/* Whether it has a configuration or a version's file, and so is no repository. */
+bool cvd_is_model_folder(const char *folder);
+/* Whether convd is meant to serve it, sound or broken. If not, *why_not says what it is. */
+bool cvd_model_folder_is_ours(const char *folder, cvd_error *why_not);
+
+/* For a model whose path is its folder: points the path at the file of the version to serve, and
+ * fills in from config.pbtxt what the options have left open. The new texts are kept in `texts`. */
+cvd_status cvd_model_folder_read(cvd_model_settings *model, cvd_settings *texts, cvd_error *err);
+
+/* Gives one shape of a loaded model what its config.pbtxt says of its inputs and outputs. It does
+ * nothing for a model without one. Call it before the model is quantised. */
+cvd_status cvd_model_folder_apply(cvd_model *model, const cvd_model_settings *wanted,
+                                  cvd_error *err);

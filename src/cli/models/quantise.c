@@ -1,0 +1,66 @@
+#include "cli/models/quantise.h"
+
+#include "formats/scales/scales_file.h"
+#include "graph/passes/quantise.h"
+#include "graph/passes/simulate.h"
+
+static cvd_status apply_scales(cvd_graph *graph, const char *option, const char *path,
+                               cvd_quant_type type, cvd_error *err)
+{
+    if (cvd_graph_has_quantisers(graph))
+        return cvd_fail(err, CVD_EINVAL,
+                        "it is already quantised, with scales of its own; leave out --scales and "
+                        "--simulate");
+    if (!path)
+        return cvd_fail(err, CVD_EINVAL,
+                        "%s %s needs --scales FILE; `convd calibrate MODEL FOLDER` writes one",
+                        option, cvd_quant_type_name(type));
+    cvd_scales *scales;
+    CVD_TRY(cvd_scales_read(&scales, path, graph, err));
+    const cvd_status status = cvd_graph_simulate(graph, scales, type, NULL, err);
+    cvd_scales_destroy(scales);
+    return status;
+}
+
+static cvd_status simulate(cvd_graph *graph, const char *path, cvd_quant_type type, cvd_error *err)
+{
+    CVD_TRY(apply_scales(graph, "--simulate", path, type, err));
+    if (cvd_graph_has_quantisers(graph))
+        return CVD_OK;
+    return cvd_fail(err, CVD_EINVAL,
+                    "--simulate %s would round nothing: %.300s keeps every convolution in fp16",
+                    cvd_quant_type_name(type), path);
+}
+
+cvd_status cvd_model_quantise(const cvd_model *model, const cvd_model_settings *wanted,
+                              cvd_error *err)
+{
+    const bool encodes = wanted->precision == CVD_INT8 || wanted->precision == CVD_FP8;
+    const bool simulates = wanted->simulate != CVD_NO_SIMULATION;
+    if (encodes && simulates)
+        return cvd_fail(err, CVD_EINVAL, "--simulate works in floating point, not --precision %s",
+                        cvd_precision_name((cvd_precision)wanted->precision));
+    if (simulates)
+        return simulate(model->graph, wanted->scales, (cvd_quant_type)wanted->simulate, err);
+    if (!encodes)
+        return wanted->scales ? cvd_fail(err, CVD_EINVAL,
+                                         "--scales needs --precision int8 or fp8, or --simulate")
+                              : CVD_OK;
+    const cvd_quant_type type = cvd_precision_quant_type((cvd_precision)wanted->precision);
+    if (wanted->scales || !cvd_graph_has_quantisers(model->graph))
+        CVD_TRY(apply_scales(model->graph, "--precision", wanted->scales, type, err));
+    return cvd_graph_quantise(model->graph, type, err);
+}
+
+void cvd_describe_quantised_layers(const cvd_graph *graph, cvd_text *out)
+{
+    int convs = 0, in_bytes = 0;
+    for (const cvd_layer *layer = graph->layers; layer < graph->layers + graph->layer_count;
+         layer++) {
+        convs += layer->operation.op == CVD_OP_CONV;
+        in_bytes += layer->operation.op == CVD_OP_CONV &&
+                    cvd_is_quantised(graph->tensors[layer->inputs[0]].quantisation);
+    }
+    if (in_bytes)
+        cvd_text_printf(out, " (%d of %d convolutions)", in_bytes, convs);
+}

@@ -1,0 +1,122 @@
+#include "formats/samples/outliers.h"
+
+#include "base/arith.h"
+#include "base/log.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { WILD_FACTOR = 4, WILD_AT_MOST_ONE_IN = 10, SLIPS_AT_MOST_ONE_IN = 50, MOST_NAMED = 5 };
+
+typedef struct {
+    cvd_sample_folder *samples;
+    const cvd_graph *graph;
+    float *peaks; /* room for one a row */
+    bool *wild;   /* by row */
+    int wild_count;
+} screen;
+
+static size_t row_elements(const screen *s, int input)
+{
+    return (size_t)cvd_shape_elements(&s->graph->inputs[input].shape);
+}
+
+static float *row_of(const screen *s, int input, int row)
+{
+    return s->samples->inputs[input] + (size_t)row * row_elements(s, input);
+}
+
+static float peak_of(const screen *s, int input, int row)
+{
+    const float *values = row_of(s, input, row);
+    float peak = 0;
+    for (size_t i = row_elements(s, input); i-- > 0;)
+        peak = fabsf(values[i]) > peak ? fabsf(values[i]) : peak;
+    return peak;
+}
+
+static int largest_first(const void *left, const void *right)
+{
+    const float a = *(const float *)left, b = *(const float *)right;
+    return (a < b) - (a > b);
+}
+
+/* Where most samples are zeros, the few others are all that there is to go by. */
+static void mark_wild_rows(screen *s, int input)
+{
+    const int rows = s->samples->rows;
+    for (int row = 0; row < rows; row++)
+        s->peaks[row] = peak_of(s, input, row);
+    qsort(s->peaks, (size_t)rows, sizeof *s->peaks, largest_first);
+    const double usual = s->peaks[rows / WILD_AT_MOST_ONE_IN];
+    const char *origin = s->samples->origins[input].data;
+    for (int row = 0; usual > 0 && row < rows; row++, origin += strlen(origin) + 1) {
+        const double peak = peak_of(s, input, row);
+        if (s->wild[row] || peak <= WILD_FACTOR * usual)
+            continue;
+        s->wild[row] = true;
+        if (s->wild_count++ < MOST_NAMED)
+            cvd_log_warning("%s is wild: it reaches %.4g, and nine tenths of the samples only %.4g",
+                            origin, peak, usual);
+    }
+}
+
+static void drop_wild_rows(const screen *s)
+{
+    int kept = 0;
+    for (int row = 0; row < s->samples->rows; row++) {
+        if (s->wild[row])
+            continue;
+        for (int i = 0; i < s->graph->input_count; i++)
+            memmove(row_of(s, i, kept), row_of(s, i, row), row_elements(s, i) * sizeof(float));
+        kept++;
+    }
+    s->samples->rows = kept;
+}
+
+static void settle_wild_rows(const screen *s)
+{
+    const int rows = s->samples->rows;
+    if (s->wild_count > cvd_max(rows / SLIPS_AT_MOST_ONE_IN, 1)) {
+        cvd_log_warning("keeping the wild samples, as %d of %d are too many for a slip; they "
+                        "coarsen the scales for the rest",
+                        s->wild_count, rows);
+    } else if (s->wild_count > 0) {
+        cvd_log_warning("leaving out the wild samples, %d of %d; inputs like them will saturate",
+                        s->wild_count, rows);
+        drop_wild_rows(s);
+    }
+}
+
+static void warn_if_constant(const screen *s, int input)
+{
+    const size_t later_bytes =
+        (size_t)(s->samples->rows - 1) * row_elements(s, input) * sizeof(float);
+    if (later_bytes > 0 && memcmp(row_of(s, input, 0), row_of(s, input, 1), later_bytes) == 0)
+        cvd_log_warning("input %s is the same in every sample, so the scales and the errors hold "
+                        "for that value alone",
+                        s->graph->inputs[input].name);
+}
+
+cvd_status cvd_sample_folder_screen(cvd_sample_folder *samples, const cvd_graph *graph,
+                                    cvd_error *err)
+{
+    if (samples->rows == 0)
+        return CVD_OK;
+    screen s = {.samples = samples,
+                .graph = graph,
+                .peaks = calloc((size_t)samples->rows, sizeof *s.peaks),
+                .wild = calloc((size_t)samples->rows, sizeof *s.wild)};
+    const bool sound = s.peaks && s.wild;
+    if (sound) {
+        for (int i = 0; i < graph->input_count; i++)
+            mark_wild_rows(&s, i);
+        settle_wild_rows(&s);
+        for (int i = 0; i < graph->input_count; i++)
+            warn_if_constant(&s, i);
+    }
+    free(s.peaks);
+    free(s.wild);
+    return sound ? CVD_OK : cvd_fail(err, CVD_ENOMEM, "out of memory for screening the samples");
+}

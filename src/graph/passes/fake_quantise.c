@@ -1,0 +1,55 @@
+#include "graph/passes/fake_quantise.h"
+
+#include "graph/activation.h"
+
+cvd_quantisation cvd_layer_quantisation(const cvd_graph *graph, const cvd_layer *layer)
+{
+    const cvd_quantisation quantisation = cvd_quantisation_of(layer->operation.function);
+    if (!cvd_is_quantised(quantisation) || !cvd_operand_follows(&layer->operation.nest, 0, true) ||
+        !cvd_shape_equal(&graph->tensors[layer->inputs[0]].shape,
+                         &graph->tensors[layer->outputs[0]].shape))
+        return (cvd_quantisation){0};
+    return quantisation;
+}
+
+static bool only_copies(const cvd_operation *operation)
+{
+    return operation->op == CVD_OP_FLATTEN ||
+           (operation->op == CVD_OP_MAP && operation->function.kind == CVD_FN_COPY &&
+            operation->weight_count == 0);
+}
+
+static void swap_with_copy(cvd_graph *graph, cvd_layer *rounding, cvd_layer *copy)
+{
+    const cvd_shape *shape = &graph->tensors[copy->outputs[0]].shape;
+    const cvd_layer was = *rounding;
+    rounding->name = copy->name;
+    rounding->operation = copy->operation;
+    copy->name = was.name;
+    copy->operation = was.operation;
+    copy->operation.nest = cvd_nest_in_place(shape, 1);
+    copy->operation.nest.per_image = graph->batched;
+    graph->tensors[rounding->outputs[0]].shape = *shape;
+}
+
+void cvd_pass_move_quantisers(cvd_graph *graph)
+{
+    for (cvd_layer *layer = graph->layers; layer < graph->layers + graph->layer_count; layer++) {
+        const int producer = cvd_private_producer(graph, layer->inputs[0]);
+        if (layer->input_count != 1 || producer == CVD_NO_LAYER)
+            continue;
+        cvd_layer *before = &graph->layers[producer];
+        const cvd_quantisation first = cvd_layer_quantisation(graph, before),
+                               own = cvd_layer_quantisation(graph, layer);
+        if (!cvd_is_quantised(first))
+            continue;
+        if (only_copies(&layer->operation)) {
+            swap_with_copy(graph, before, layer);
+        } else if (own.type == first.type && own.scale == first.scale) {
+            layer->inputs[0] = before->inputs[0];
+            if (before->operation.activation != CVD_ACTIVATION_NONE)
+                layer->operation.activation = before->operation.activation;
+            cvd_layer_release(before);
+        }
+    }
+}

@@ -1,0 +1,118 @@
+/* fuse.c: conv + batch norm + residual + activation as one layer.
+ * Going forwards, each scale, sum and activation is offered to its host: the layer whose output it
+ * alone reads. The host then writes that guest's tensor, so later readers need no change. */
+#include "graph/passes/passes.h"
+
+#include "base/arith.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+
+/* The layer that writes the tensor, if it has one reader; a graph output counts as a reader. */
+static cvd_layer *host_of(const cvd_graph *graph, int tensor)
+{
+    const int host = cvd_private_producer(graph, tensor);
+    return host == CVD_NO_LAYER ? NULL : &graph->layers[host];
+}
+
+/* Whether the layer is of this kind and ends with its bias, so that more arithmetic may follow. */
+static bool is_bare(const cvd_layer *layer, cvd_op op)
+{
+    return layer && layer->operation.op == op && layer->input_count == 1 &&
+           layer->operation.activation == CVD_ACTIVATION_NONE;
+}
+
+static void absorb(cvd_graph *graph, cvd_layer *host, cvd_layer *guest)
+{
+    if (guest->operation.activation != CVD_ACTIVATION_NONE)
+        host->operation.activation = guest->operation.activation;
+    host->outputs[0] = guest->outputs[0];
+    graph->tensors[host->outputs[0]].producer = (int)(host - graph->layers);
+    cvd_layer_release(guest);
+}
+
+static void fuse_activation(cvd_graph *graph, cvd_layer *guest)
+{
+    cvd_layer *host = host_of(graph, guest->inputs[0]);
+    if (host) /* whatever its own activation, since ReLU twice is ReLU */
+        absorb(graph, host, guest);
+}
+
+/* values[i] = values[i] * gain + offset, rounded once. False if one no longer fits a float. */
+static bool rescale(float *values, size_t count, double gain, double offset)
+{
+    bool fits = true;
+    for (size_t i = 0; i < count; i++) {
+        const double value = values[i] * gain + offset;
+        fits &= fabs(value) <= FLT_MAX;
+        values[i] = (float)value;
+    }
+    return fits;
+}
+
+static cvd_status fuse_scale(cvd_graph *graph, cvd_layer *scale, cvd_error *err)
+{
+    cvd_layer *host = host_of(graph, scale->inputs[0]);
+    if (!is_bare(host, CVD_OP_CONV) && !is_bare(host, CVD_OP_SCALE))
+        return CVD_OK;
+    const size_t filters = (size_t)graph->tensors[scale->outputs[0]].shape.dims[1];
+    const size_t per_filter = cvd_layer_weight_count(graph, host) / filters;
+    for (size_t k = 0; k < filters; k++)
+        if (!rescale(host->weights + k * per_filter, per_filter, scale->weights[k], 0) ||
+            !rescale(host->bias + k, 1, scale->weights[k], scale->bias[k]))
+            return cvd_fail(err, CVD_EINVAL,
+                            "layer %s: it scales channel %zu of %s past the largest fp32 number",
+                            scale->name, k, host->name);
+    host->normalised |= scale->normalised;
+    absorb(graph, host, scale);
+    return CVD_OK;
+}
+
+/* Of two convolutions the deeper takes the sum, so that the shortcut can run early and on its own.
+ * Both sides of a sum have one shape, so either suits the other as a residual. */
+static void fuse_sum(cvd_graph *graph, cvd_layer *sum, const int *depths)
+{
+    int side = depths[sum->inputs[1]] > depths[sum->inputs[0]];
+    if (!is_bare(host_of(graph, sum->inputs[side]), CVD_OP_CONV))
+        side = 1 - side;
+    cvd_layer *conv = host_of(graph, sum->inputs[side]);
+    if (!is_bare(conv, CVD_OP_CONV))
+        return;
+    conv->inputs[conv->input_count++] = sum->inputs[1 - side];
+
+    /* The residual may be made after the convolution, which therefore moves to the sum's place. */
+    const cvd_layer moved = *conv;
+    *conv = *sum;
+    *sum = moved;
+    absorb(graph, sum, conv);
+}
+
+/* Records the number of layers on the longest path from an input to the tensor. */
+static void measure_depth(const cvd_graph *graph, int tensor, int *depths)
+{
+    const cvd_layer *layer = &graph->layers[graph->tensors[tensor].producer];
+    for (int i = 0; i < layer->input_count; i++)
+        depths[tensor] = (int)cvd_max(depths[tensor], depths[layer->inputs[i]] + 1);
+}
+
+cvd_status cvd_pass_fuse(cvd_graph *graph, cvd_error *err)
+{
+    int *depths = calloc((size_t)graph->tensor_count + 1, sizeof *depths);
+    if (!depths)
+        return cvd_fail(err, CVD_ENOMEM, "out of memory for fusing layers");
+    cvd_status status = CVD_OK;
+    for (int l = 0; l < graph->layer_count && status == CVD_OK; l++) {
+        cvd_layer *layer = &graph->layers[l];
+        const int output = layer->outputs[0];
+        if (layer->operation.op == CVD_OP_IDENTITY)
+            fuse_activation(graph, layer);
+        else if (layer->operation.op == CVD_OP_SCALE)
+            status = fuse_scale(graph, layer, err);
+        else if (layer->operation.op == CVD_OP_ADD)
+            fuse_sum(graph, layer, depths);
+        measure_depth(graph, output, depths);
+    }
+    free(depths);
+    return status;
+}

@@ -1,0 +1,69 @@
+#include "server/kserve/file_tensor.h"
+
+#include "formats/samples/sample.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* Moves *offset past one element. */
+static cvd_status take_element(const cvd_text *elements, size_t *offset, uint32_t *length,
+                               cvd_error *err)
+{
+    if (elements->length - *offset < sizeof *length)
+        return cvd_fail(err, CVD_EINVAL, "it is missing, though `shape` counts it");
+    memcpy(length, elements->data + *offset, sizeof *length);
+    *offset += sizeof *length;
+    if (*length > elements->length - *offset)
+        return cvd_fail(err, CVD_EINVAL,
+                        "its first four bytes give a length of %" PRIu32 ", but only %zu follow",
+                        *length, elements->length - *offset);
+    *offset += *length;
+    return CVD_OK;
+}
+
+const cvd_model *cvd_file_tensor_choose_shape(const cvd_model *first,
+                                              const cvd_request_header *envelope)
+{
+    const cvd_model *chosen = first;
+    bool settled[CVD_MAX_PORTS] = {false};
+    for (int i = 0; i < envelope->input_count; i++) {
+        const cvd_sent_input *input = &envelope->inputs[i];
+        size_t end = 0;
+        uint32_t length;
+        cvd_error unused;
+        if (take_element(&input->files, &end, &length, &unused) == CVD_OK)
+            chosen = cvd_sample_choose_shape(first, chosen, settled, input->port,
+                                             input->files.data + end - length, length);
+        settled[input->port] = true;
+    }
+    return chosen;
+}
+
+cvd_status cvd_file_tensor_decode(cvd_request *request, const cvd_graph *graph, int input,
+                                  const cvd_text *elements, int64_t count,
+                                  cvd_checkpoint checkpoint, cvd_error *err)
+{
+    if (elements->failed)
+        return cvd_fail(err, CVD_ENOMEM, "out of host memory");
+    const cvd_shape *shape = &graph->inputs[input].shape;
+    const size_t item_bytes =
+        (size_t)(cvd_shape_elements(shape) / (graph->batched ? 1 : count)) * sizeof(float);
+    size_t offset = 0;
+    for (int64_t i = 0; i < count; i++) {
+        CVD_TRY(cvd_checkpoint_pass(checkpoint, err));
+        uint32_t length;
+        cvd_sample sample = {0};
+        const bool failed = take_element(elements, &offset, &length, err) ||
+                            cvd_sample_read(&sample, graph, input, 1,
+                                            elements->data + offset - length, length, err);
+        if (!failed)
+            cvd_request_write(request, input, (size_t)i * item_bytes, sample.values, item_bytes);
+        cvd_sample_free(&sample);
+        if (failed)
+            return cvd_wrap(err, "element %" PRId64, i);
+    }
+    if (offset < elements->length)
+        return cvd_fail(err, CVD_EINVAL, "%zu bytes follow the %" PRId64 " elements of `shape`",
+                        elements->length - offset, count);
+    return CVD_OK;
+}

@@ -1,0 +1,351 @@
+#include "server/kserve/prediction.h"
+
+#include "base/arith.h"
+#include "base/escape.h"
+#include "base/log.h"
+#include "formats/samples/sample.h"
+#include "server/http/multipart.h"
+#include "server/kserve/number.h"
+#include "server/kserve/preprocessing_report.h"
+#include "server/kserve/response_writer.h"
+#include "tasks/classify.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { USUAL_TOP = 5, LONG_LIST = 1000 /* classes, which take a while to write */ };
+
+typedef struct {
+    int input;
+    char *name;
+    cvd_sample sample;
+} file;
+
+struct cvd_prediction {
+    const cvd_model *first_shape, *model;
+    int max_rows;
+    int64_t top;
+    file *files; /* in the order given */
+    size_t file_count;
+    cvd_request_header envelope;
+    int64_t items[]; /* so far, by input */
+};
+
+static cvd_status out_of_memory(cvd_error *err)
+{
+    return cvd_fail(err, CVD_ENOMEM, "out of host memory");
+}
+
+cvd_status cvd_prediction_create(cvd_prediction **out, const cvd_model *model, int max_rows,
+                                 int64_t top, cvd_error *err)
+{
+    cvd_prediction *p = calloc(1, sizeof *p + (size_t)model->graph->input_count * sizeof(int64_t));
+    if (!p)
+        return out_of_memory(err);
+    p->first_shape = p->model = model;
+    p->max_rows = max_rows;
+    p->top = top;
+    *out = p;
+    return CVD_OK;
+}
+
+void cvd_prediction_destroy(cvd_prediction *prediction)
+{
+    if (!prediction)
+        return;
+    for (size_t i = 0; i < prediction->file_count; i++) {
+        cvd_sample_free(&prediction->files[i].sample);
+        free(prediction->files[i].name);
+    }
+    free(prediction->files);
+    cvd_request_header_free(&prediction->envelope);
+    free(prediction);
+}
+
+void cvd_prediction_set_checkpoint(cvd_prediction *prediction, cvd_checkpoint checkpoint)
+{
+    prediction->envelope.checkpoint = checkpoint;
+}
+
+/* A row is one item of a batched input, and all the items of a fixed one. */
+static int64_t items_per_row(const cvd_port *input)
+{
+    return cvd_max(input->shape.dims[0], 1);
+}
+
+static void choose_shape(cvd_prediction *p, int input, const void *bytes, size_t length)
+{
+    bool settled[CVD_MAX_PORTS] = {false};
+    for (int i = 0; i < p->model->graph->input_count; i++)
+        settled[i] = p->items[i] > 0;
+    p->model = cvd_sample_choose_shape(p->first_shape, p->model, settled, input, bytes, length);
+}
+
+/* An array is not resized, so its sender needs to know what else would have done. */
+static cvd_status refuse_file(const cvd_prediction *p, const file *f, cvd_error *err)
+{
+    cvd_text shapes = {0};
+    cvd_model_list_shapes(p->first_shape, &shapes);
+    const cvd_error cause = *err;
+    if (shapes.data && f->sample.format && strcmp(f->sample.format, "npy") == 0)
+        cvd_error_set(err, cause.status, "%s; the model takes %s, in one shape at a time",
+                      cause.text, shapes.data);
+    cvd_text_free(&shapes);
+    return *f->name ? cvd_wrap(err, "%s", f->name) : err->status;
+}
+
+cvd_status cvd_prediction_add_file(cvd_prediction *p, int input, const char *name,
+                                   const void *bytes, size_t length, cvd_error *err)
+{
+    CVD_TRY(cvd_checkpoint_pass(p->envelope.checkpoint, err));
+    choose_shape(p, input, bytes, length);
+    const cvd_graph *graph = p->model->graph;
+    const int64_t most_items = p->max_rows * items_per_row(&graph->inputs[input]);
+    if (p->items[input] == most_items)
+        return cvd_fail(err, CVD_EINVAL, "input \"%s\" takes a batch of at most %" PRId64 "%s",
+                        graph->inputs[input].name, most_items,
+                        graph->batched ? " (--max-batch)" : ", as the model's shapes are fixed");
+    file *grown = reallocarray(p->files, p->file_count + 1, sizeof *grown);
+    if (!grown)
+        return out_of_memory(err);
+    p->files = grown;
+    file *added = &grown[p->file_count++];
+    *added = (file){.input = input, .name = strdup(name)};
+    if (!added->name)
+        return out_of_memory(err);
+    if (cvd_sample_read(&added->sample, graph, input, most_items - p->items[input], bytes, length,
+                        err))
+        return refuse_file(p, added, err);
+    p->items[input] += added->sample.items;
+    return CVD_OK;
+}
+
+/* Not a text field, a button, or a file that was not chosen. Binary data that convd cannot read
+ * counts, since passing over it would give its row to the next file. */
+static bool is_file(const cvd_form_part *part)
+{
+    return part->filename[0] || cvd_sample_format(part->bytes, part->length) ||
+           memchr(part->bytes, '\0', part->length);
+}
+
+static cvd_status find_input(const cvd_graph *graph, const char *field, int *input, cvd_error *err)
+{
+    for (*input = 0; *input < graph->input_count; ++*input)
+        if (graph->input_count == 1 || strcmp(field, graph->inputs[*input].name) == 0)
+            return CVD_OK;
+    return cvd_fail(err, CVD_EINVAL,
+                    "the form has a field \"%s\", expected an input's name such as \"%s\"", field,
+                    graph->inputs[0].name);
+}
+
+static cvd_status add_part(cvd_prediction *p, const char *field, const cvd_form_part *part,
+                           cvd_error *err)
+{
+    if (!is_file(part))
+        return CVD_OK;
+    int input;
+    CVD_TRY(find_input(p->model->graph, field, &input, err));
+    const cvd_status status =
+        cvd_prediction_add_file(p, input, part->filename, part->bytes, part->length, err);
+    return status && !part->filename[0] ? cvd_wrap(err, "field \"%s\"", field) : status;
+}
+
+static cvd_status add_field(cvd_prediction *p, const cvd_form_part *field, cvd_error *err)
+{
+    if (!field->is_form)
+        return add_part(p, field->name, field, err);
+    cvd_form form;
+    cvd_form_part part;
+    CVD_TRY(cvd_form_open(&form, field->bytes, field->length, err));
+    for (;;) {
+        CVD_TRY(cvd_form_next(&form, &part, err));
+        if (!part.bytes)
+            return CVD_OK;
+        CVD_TRY(add_part(p, field->name, &part, err));
+    }
+}
+
+/* `curl -d` drops line ends, and without an @ curl sends the file's name. */
+static cvd_status hint_at_curl(const char *body, size_t length, cvd_error *err)
+{
+    const cvd_error cause = *err;
+    if (cause.status == CVD_EINVAL && length > 0 && !memchr(body, '\n', length))
+        cvd_error_set(err, cause.status, "%s (curl needs --data-binary @FILE)", cause.text);
+    return cause.status;
+}
+
+cvd_status cvd_prediction_add_body(cvd_prediction *p, const char *body, size_t length,
+                                   cvd_error *err)
+{
+    if (!cvd_is_form(body, length) && p->model->graph->input_count > 1)
+        return cvd_fail(err, CVD_EINVAL,
+                        "the model has %d inputs, so send a multipart form with a field for each",
+                        p->model->graph->input_count);
+    if (!cvd_is_form(body, length))
+        return cvd_prediction_add_file(p, 0, "", body, length, err)
+                   ? hint_at_curl(body, length, err)
+                   : CVD_OK;
+    cvd_form form;
+    cvd_form_part part;
+    CVD_TRY(cvd_form_open(&form, body, length, err));
+    for (;;) {
+        CVD_TRY(cvd_form_next(&form, &part, err));
+        if (!part.bytes && p->file_count == 0)
+            return cvd_fail(err, CVD_EINVAL,
+                            "the form has no file for input \"%s\" (curl needs -F NAME=@FILE)",
+                            p->model->graph->inputs[0].name);
+        if (!part.bytes)
+            return CVD_OK;
+        CVD_TRY(add_field(p, &part, err));
+    }
+}
+
+cvd_status cvd_prediction_finish(cvd_prediction *p, cvd_error *err)
+{
+    const cvd_graph *graph = p->model->graph;
+    const int64_t rows = cvd_max(cvd_ceil_div(p->items[0], items_per_row(&graph->inputs[0])), 1);
+    for (int i = 0; i < graph->input_count; i++) {
+        const cvd_port *input = &graph->inputs[i];
+        if (p->items[i] == 0)
+            return cvd_fail(err, CVD_EINVAL, "there is no file for input \"%s\"", input->name);
+        if (p->items[i] != rows * items_per_row(input))
+            return cvd_fail(err, CVD_EINVAL,
+                            "input \"%s\" has a batch of %" PRId64 ", expected %" PRId64,
+                            input->name, p->items[i], rows * items_per_row(input));
+    }
+    p->envelope.outputs =
+        calloc((size_t)cvd_served_output_count(graph), sizeof *p->envelope.outputs);
+    if (!p->envelope.outputs)
+        return out_of_memory(err);
+    if (p->top == CVD_DEFAULT_TOP)
+        p->top = cvd_is_classifier(p->model) ? USUAL_TOP : 0;
+    p->top = cvd_min(p->top, cvd_class_count(graph));
+    p->envelope.model = p->model;
+    p->envelope.rows = (int)rows;
+    p->envelope.output_count = cvd_served_output_count(graph);
+    for (int i = 0; i < cvd_served_output_count(graph); i++)
+        p->envelope.outputs[i] = (cvd_wanted_output){.port = i, .classes = p->top};
+    return CVD_OK;
+}
+
+const cvd_request_header *cvd_prediction_envelope(const cvd_prediction *prediction)
+{
+    return &prediction->envelope;
+}
+
+const char *cvd_prediction_source(const cvd_prediction *prediction, int64_t image)
+{
+    const file *f = prediction->files;
+    while (f->input != 0 || (image -= f->sample.items) >= 0)
+        f++;
+    return f->name;
+}
+
+int64_t cvd_prediction_images(const cvd_prediction *prediction)
+{
+    return prediction->items[0];
+}
+
+bool cvd_prediction_has_pixels(const cvd_prediction *prediction)
+{
+    for (size_t i = 0; i < prediction->file_count; i++)
+        if (prediction->files[i].sample.normalised)
+            return true;
+    return false;
+}
+
+void cvd_prediction_fill(cvd_prediction *p, cvd_request *request, int first_row, int rows)
+{
+    int64_t next[CVD_MAX_PORTS] = {0}; /* where each input's next file starts, in elements */
+    for (file *f = p->files; f < p->files + p->file_count; f++) {
+        const cvd_port *input = &p->model->graph->inputs[f->input];
+        const int64_t row_elements = cvd_shape_elements(&input->shape);
+        const int64_t start = next[f->input], wanted = first_row * row_elements;
+        next[f->input] += f->sample.items * (row_elements / items_per_row(input));
+        const int64_t from = cvd_max(start, wanted);
+        const int64_t to = cvd_min(next[f->input], wanted + rows * row_elements);
+        cvd_request_set_input(request, f->input, CVD_F32, false);
+        if (from < to)
+            cvd_request_write(request, f->input, (size_t)(from - wanted) * sizeof(float),
+                              f->sample.values + (from - start),
+                              (size_t)(to - from) * sizeof(float));
+        if (first_row + rows == p->envelope.rows)
+            cvd_sample_free(&f->sample);
+    }
+}
+
+static void put_guesses(cvd_text *out, const cvd_guess *best, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++) {
+        cvd_text_printf(out, "%s{\"label\":", i ? "," : "");
+        if (best[i].label)
+            cvd_json_append_string(out, best[i].label);
+        else
+            cvd_text_printf(out, "\"%" PRId64 "\"", best[i].index);
+        cvd_text_printf(out, ",\"probability\":");
+        cvd_number_append(out, best[i].probability);
+        cvd_text_printf(out, ",\"index\":%" PRId64 ",\"score\":", best[i].index);
+        cvd_number_append(out, best[i].score);
+        cvd_text_printf(out, "}");
+    }
+}
+
+static void put_predictions(cvd_text *out, const cvd_prediction *p, const float *scores)
+{
+    const int64_t classes = cvd_class_count(p->model->graph);
+    cvd_guess *best = calloc((size_t)p->top, sizeof *best);
+    cvd_text_printf(out, ",\"predictions\":[");
+    for (int64_t image = 0; image < p->items[0] && !out->failed; image++) {
+        cvd_text_printf(out, image ? ",[" : "[");
+        cvd_error unused;
+        const bool wanted =
+            p->top <= LONG_LIST || !cvd_checkpoint_pass(p->envelope.checkpoint, &unused);
+        if (wanted && best && cvd_guess_classes(p->model, scores + image * classes, best, p->top))
+            put_guesses(out, best, p->top);
+        else
+            out->failed = true;
+        cvd_text_printf(out, "]");
+    }
+    cvd_text_printf(out, "]");
+    free(best);
+}
+
+void cvd_prediction_encode(const cvd_prediction *p, cvd_text *out, const float *const *outputs)
+{
+    cvd_encode_reply_start(out, &(cvd_served_model){p->model->name, p->model->version});
+    if (p->top > 0)
+        put_predictions(out, p, outputs[0]);
+    else
+        cvd_encode_outputs(out, &(cvd_text){0}, p->model, &p->envelope, outputs);
+    cvd_text_printf(out, ",\"preprocessing\":[");
+    for (size_t i = 0; i < p->file_count; i++) {
+        cvd_text_printf(out, "%s", i ? "," : "");
+        const file *f = &p->files[i];
+        cvd_report_preprocessing(out, f->name, &f->sample, &p->model->graph->inputs[f->input]);
+    }
+    cvd_text_printf(out, "]}");
+}
+
+void cvd_warn_of_default_preprocessing(const cvd_model *model)
+{
+    for (int i = 0; i < model->graph->input_count; i++) {
+        const cvd_port *input = &model->graph->inputs[i];
+        cvd_frame frame;
+        if (!cvd_frame_of(&input->shape, &input->preprocessing, &frame))
+            continue;
+        const cvd_preprocessing *rule = &input->preprocessing;
+        if (rule->scale > 0 && rule->mean[0] > 2 * rule->scale * UINT8_MAX)
+            cvd_log_warning("model %s: the mean of input %s is %g, but its pixels are scaled to at "
+                            "most %g first; a mean in pixel values needs --scale 1",
+                            model->name, input->name, rule->mean[0], rule->scale * UINT8_MAX);
+        cvd_error refusal;
+        if (cvd_port_check_pixels(input, &refusal))
+            cvd_log_warning("model %s: input %s: %s", model->name, input->name, refusal.text);
+        else if (rule->range == CVD_RANGE_DEFAULT && !input->integer)
+            cvd_log_warning("model %s: a photograph for input %s gets only the default "
+                            "preprocessing of its pixels, from 0 to 1; give what it was trained "
+                            "with by --preprocess, or by --scale, --mean and --std",
+                            model->name, input->name);
+    }
+}

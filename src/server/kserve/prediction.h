@@ -1,0 +1,54 @@
+/* prediction.h: one inference from image or .npy files, for the predict route and `convd run`.
+ * Create it, add the files, finish it, fill requests from it, and encode their outputs.
+ * One thread at a time uses it. */
+#pragma once
+
+#include "engine/request.h"
+#include "server/core/checkpoint.h"
+#include "server/kserve/request_header.h"
+
+typedef struct cvd_prediction cvd_prediction;
+
+enum { CVD_DEFAULT_TOP = -1 };
+
+/* top is how many classes to name, 0 for the tensors, or CVD_DEFAULT_TOP for a few classes if the
+ * model is a classifier and else the tensors. The model must outlive *out. Of its shapes, each
+ * input's first file chooses. */
+cvd_status cvd_prediction_create(cvd_prediction **out, const cvd_model *model, int max_rows,
+                                 int64_t top, cvd_error *err);
+void cvd_prediction_destroy(cvd_prediction *prediction); /* accepts NULL */
+
+/* The checkpoint is passed before each file is decoded, and while a long reply is written. */
+void cvd_prediction_set_checkpoint(cvd_prediction *prediction, cvd_checkpoint checkpoint);
+
+/* These two decode, and keep none of the bytes. A file's name may be empty. A body is one file or
+ * a multipart form of them. After a failure the prediction can only be destroyed. */
+cvd_status cvd_prediction_add_file(cvd_prediction *prediction, int input, const char *name,
+                                   const void *bytes, size_t length, cvd_error *err);
+cvd_status cvd_prediction_add_body(cvd_prediction *prediction, const char *body, size_t length,
+                                   cvd_error *err);
+
+/* Checks that the files make whole rows. */
+cvd_status cvd_prediction_finish(cvd_prediction *prediction, cvd_error *err);
+
+/* For a finished one: its shape, its rows, and its outputs, whose `classes` is 0 unless they are
+ * named. */
+const cvd_request_header *cvd_prediction_envelope(const cvd_prediction *prediction);
+
+/* The name of the file that an image of the first input came from. */
+const char *cvd_prediction_source(const cvd_prediction *prediction, int64_t image);
+int64_t cvd_prediction_images(const cvd_prediction *prediction);
+
+/* Whether any file held pixels, as opposed to numbers that are used as they are. */
+bool cvd_prediction_has_pixels(const cvd_prediction *prediction);
+
+/* Writes those rows to a request of as many. After the last row the inputs' memory is freed. */
+void cvd_prediction_fill(cvd_prediction *prediction, cvd_request *request, int first_row, int rows);
+
+/* Appends the JSON reply. outputs holds each of the graph's, for all rows. */
+void cvd_prediction_encode(const cvd_prediction *prediction, cvd_text *out,
+                           const float *const *outputs);
+
+/* Warns of each picture input whose pixel range nobody gave, or whose mean is far above every
+ * pixel. */
+void cvd_warn_of_default_preprocessing(const cvd_model *model);

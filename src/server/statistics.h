@@ -1,7 +1,0 @@
-/* statistics.h: the body of Triton's statistics extension. Safe to call from any thread. */
-#pragma once
-
-#include "server/catalog.h"
-
-/* Lists those of the entries that are ready. */
-void cvd_statistics_write(cvd_text *out, cvd_entry *entries, size_t count);

@@ -1,0 +1,103 @@
+/* main_loop.c: the racing process. It decides nothing: it runs one order at a time, so that the
+ * tuner knows which candidate was running when it died. */
+#include "tune/process/network_timing.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+static const cvd_trial_options trial_options = {.samples = 1024, .seed = 1, .both_depths = true};
+
+typedef struct {
+    cvd_device *device;
+    cvd_trial *trial;
+    cvd_network_timing *network_timing;
+    cvd_placed_step *steps; /* of the last order */
+} racer;
+
+static bool receive_bytes(void *to, size_t bytes)
+{
+    for (size_t done = 0; done < bytes;) {
+        const ssize_t count = read(STDIN_FILENO, (char *)to + done, bytes - done);
+        if (count == 0 || (count < 0 && errno != EINTR))
+            return false;
+        done += count > 0 ? (size_t)count : 0;
+    }
+    return true;
+}
+
+/* False once the tuner has closed its end. */
+static bool receive(racer *r, cvd_racer_request *order)
+{
+    if (!receive_bytes(order, sizeof *order))
+        return false;
+    const size_t bytes = (size_t)order->network.step_count * sizeof *r->steps;
+    free(r->steps);
+    order->steps = r->steps = malloc(bytes + 1);
+    return r->steps && receive_bytes(r->steps, bytes);
+}
+
+static cvd_status obey(racer *r, const cvd_racer_request *order, cvd_racer_reply *answer,
+                       cvd_error *err)
+{
+    if (order->kind == CVD_RACER_PREPARE || order->kind == CVD_RACER_TIME_NETWORK) {
+        cvd_trial_destroy(r->trial);
+        r->trial = NULL;
+    }
+    if (order->kind == CVD_RACER_PREPARE)
+        return cvd_trial_create(&r->trial, r->device, &order->step, &trial_options, err);
+    if (order->kind == CVD_RACER_TIME_NETWORK) {
+        if (!r->network_timing)
+            CVD_TRY(cvd_network_timing_create(&r->network_timing, r->device, err));
+        return cvd_network_timing_time(r->network_timing, &order->network, order->steps,
+                                       order->budget_s, &answer->timing, err);
+    }
+    if (!r->trial)
+        return cvd_fail(err, CVD_EBUSY, "the racing process has no problem prepared");
+    cvd_candidate candidate;
+    CVD_TRY(cvd_racer_candidate(r->device, &order->name, &order->config, &candidate, err));
+    if (order->kind == CVD_RACER_CHECK)
+        return cvd_trial_check(r->trial, &candidate, &answer->verdict, err);
+    return cvd_trial_time(r->trial, &candidate, order->budget_s, order->give_up_s, &answer->timing,
+                          err);
+}
+
+cvd_status cvd_racer_serve(cvd_device *device, cvd_error *err)
+{
+    /* A hung kernel never reads the end of its input. If the tuner died before this call, the
+     * greeting fails instead. */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0}); /* a crash here is a result, not a disaster */
+    signal(SIGTTOU, SIG_IGN);                    /* it writes to a terminal from the background */
+
+    /* What a kernel or a library prints must not be taken for an answer. */
+    const int tuner = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    const cvd_greeting greeting = cvd_greeting_make(device);
+    if (tuner < 0 || !cvd_racer_send(tuner, &greeting, sizeof greeting)) {
+        const int cause = errno;
+        if (tuner >= 0)
+            close(tuner);
+        return cvd_fail(err, CVD_EIO, "reach the tuner, which alone starts a racing process: %s",
+                        strerror(cause));
+    }
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+
+    racer r = {.device = device};
+    cvd_racer_request order;
+    while (receive(&r, &order)) {
+        cvd_racer_reply answer = {0};
+        answer.error.status = obey(&r, &order, &answer, &answer.error);
+        if (!cvd_racer_send(tuner, &answer, sizeof answer))
+            break;
+    }
+    cvd_trial_destroy(r.trial);
+    cvd_network_timing_destroy(r.network_timing);
+    free(r.steps);
+    close(tuner);
+    return CVD_OK;
+}

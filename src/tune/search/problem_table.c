@@ -1,0 +1,209 @@
+#include "tune/search/problem_table.h"
+
+#include "base/hash.h"
+#include "tune/cache/offline_device.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { CHAIN_COUNT = 4096 };
+
+struct cvd_problem_table {
+    cvd_problem *chains[CHAIN_COUNT];
+};
+
+cvd_status cvd_problem_table_create(cvd_problem_table **out, cvd_error *err)
+{
+    *out = calloc(1, sizeof **out);
+    return *out ? CVD_OK : cvd_fail(err, CVD_ENOMEM, "list problems: out of host memory");
+}
+
+void cvd_problem_table_destroy(cvd_problem_table *problems)
+{
+    for (int i = 0; problems && i < CHAIN_COUNT; i++) {
+        while (problems->chains[i]) {
+            cvd_problem *problem = problems->chains[i];
+            problems->chains[i] = problem->next;
+            free(problem->results);
+            free(problem->key);
+            free(problem);
+        }
+    }
+    free(problems);
+}
+
+void cvd_problem_table_expire(cvd_problem_table *problems)
+{
+    for (int i = 0; i < CHAIN_COUNT; i++)
+        for (cvd_problem *problem = problems->chains[i]; problem; problem = problem->next)
+            problem->loaded = false;
+}
+
+cvd_status cvd_problem_table_find(cvd_problem_table *problems, const cvd_step *step,
+                                  cvd_problem **out, cvd_error *err)
+{
+    cvd_text key = {0};
+    cvd_step_key(step, &key);
+    if (key.failed)
+        goto out_of_memory;
+
+    cvd_problem **link = &problems->chains[cvd_hash_text(CVD_HASH_START, key.data) % CHAIN_COUNT];
+    while (*link && strcmp((*link)->key, key.data) != 0)
+        link = &(*link)->next;
+    if (*link) {
+        cvd_text_free(&key);
+        *out = *link;
+        return CVD_OK;
+    }
+
+    cvd_problem *problem = calloc(1, sizeof *problem);
+    if (!problem)
+        goto out_of_memory;
+    problem->key = key.data;
+    problem->step = *step;
+    for (int i = 0; i < step->node_count; i++) {
+        cvd_node *node = &problem->step.nodes[i];
+        node->weights = node->bias = node->weight_scales = NULL;
+    }
+    *out = *link = problem;
+    return CVD_OK;
+
+out_of_memory:
+    cvd_text_free(&key);
+    return cvd_fail(err, CVD_ENOMEM, "add a problem: out of host memory");
+}
+
+static size_t configs_for(const cvd_algorithm *algorithm, const cvd_problem *problem,
+                          const cvd_device *device, cvd_config out[CVD_MAX_CONFIGS])
+{
+    const cvd_step *step = &problem->step;
+    if (!algorithm->configs)
+        return cvd_offline_configs(device, algorithm, problem->key, out);
+    if (!cvd_algorithm_concerns(algorithm, step) || algorithm->refusal(step, device))
+        return 0;
+    return algorithm->configs(step, device, out);
+}
+
+/* Equal estimates keep the backend's order. */
+static void insert_by_estimate(cvd_tracked_entry *results, int count,
+                               const cvd_candidate *candidate)
+{
+    int at = count;
+    while (at > 0 &&
+           results[at - 1].entry.candidate.config.estimate_s > candidate->config.estimate_s)
+        at--;
+    memmove(&results[at + 1], &results[at], (size_t)(count - at) * sizeof *results);
+    results[at] =
+        (cvd_tracked_entry){.entry = {.candidate = *candidate, .outcome = CVD_OUTCOME_NOT_RACED}};
+}
+
+cvd_status cvd_problem_list(cvd_problem *problem, const cvd_device *device, cvd_error *err)
+{
+    if (problem->results)
+        return CVD_OK;
+    cvd_tracked_entry *results = NULL;
+    int count = 0;
+    for (size_t i = 0; i < device->backend->algorithm_count; i++) {
+        const cvd_algorithm *algorithm = device->backend->algorithms[i];
+        cvd_config configs[CVD_MAX_CONFIGS] = {0};
+        const size_t config_count = configs_for(algorithm, problem, device, configs);
+        if (config_count == 0)
+            continue;
+        cvd_tracked_entry *grown =
+            realloc(results, ((size_t)count + config_count) * sizeof *results);
+        if (!grown) {
+            free(results);
+            return cvd_fail(err, CVD_ENOMEM, "list candidates: out of host memory");
+        }
+        results = grown;
+        for (size_t j = 0; j < config_count; j++)
+            insert_by_estimate(results, count++, &(cvd_candidate){algorithm, configs[j]});
+    }
+    problem->results = results;
+    problem->result_count = count;
+    return CVD_OK;
+}
+
+cvd_candidate_name cvd_candidate_name_of(const cvd_candidate *candidate)
+{
+    cvd_candidate_name name = {.revision = candidate->algorithm->revision};
+    snprintf(name.algorithm, sizeof name.algorithm, "%s", candidate->algorithm->name);
+    snprintf(name.config, sizeof name.config, "%s", candidate->config.text);
+    return name;
+}
+
+const cvd_algorithm *cvd_named_algorithm(const cvd_device *device, const cvd_candidate_name *name)
+{
+    for (size_t i = 0; i < device->backend->algorithm_count; i++) {
+        const cvd_algorithm *algorithm = device->backend->algorithms[i];
+        if (algorithm->revision == name->revision && strcmp(algorithm->name, name->algorithm) == 0)
+            return algorithm;
+    }
+    return NULL;
+}
+
+bool cvd_problem_offers(cvd_problem *problem, const cvd_device *device,
+                        const cvd_candidate_name *name, cvd_candidate *out)
+{
+    const cvd_algorithm *algorithm = cvd_named_algorithm(device, name);
+    if (!algorithm)
+        return false;
+    cvd_candidate *offered = &problem->offered;
+    if (offered->algorithm != algorithm || strcmp(offered->config.text, name->config) != 0) {
+        cvd_config configs[CVD_MAX_CONFIGS] = {0};
+        const size_t count = configs_for(algorithm, problem, device, configs);
+        size_t at = 0;
+        while (at < count && strcmp(configs[at].text, name->config) != 0)
+            at++;
+        if (at == count)
+            return false;
+        *offered = (cvd_candidate){algorithm, configs[at]};
+    }
+    *out = *offered;
+    return true;
+}
+
+void cvd_entry_reset(cvd_entry *entry, cvd_race_outcome outcome)
+{
+    *entry = (cvd_entry){.candidate = entry->candidate,
+                         .outcome = outcome,
+                         .pinned = entry->pinned,
+                         .banned = entry->banned};
+}
+
+bool cvd_outcome_is_settled(cvd_race_outcome outcome)
+{
+    return outcome != CVD_OUTCOME_NOT_RACED && !cvd_outcome_is_kept_out(outcome);
+}
+
+bool cvd_outcome_is_kept_out(cvd_race_outcome outcome)
+{
+    return outcome == CVD_OUTCOME_OVER_LIMIT || outcome == CVD_OUTCOME_BANNED;
+}
+
+bool cvd_outcome_is_timed(cvd_race_outcome outcome)
+{
+    return outcome == CVD_OUTCOME_OK || outcome == CVD_OUTCOME_UNCHECKED;
+}
+
+bool cvd_outcome_is_failure(cvd_race_outcome outcome)
+{
+    return cvd_outcome_is_settled(outcome) && !cvd_outcome_is_timed(outcome);
+}
+
+const char *cvd_outcome_name(cvd_race_outcome outcome)
+{
+    /* Caches hold these words. */
+    static const char *const names[] = {
+        [CVD_OUTCOME_OK] = "ok",
+        [CVD_OUTCOME_UNCHECKED] = "unchecked",
+        [CVD_OUTCOME_WRONG] = "wrong",
+        [CVD_OUTCOME_CRASHED] = "crashed",
+        [CVD_OUTCOME_TIMED_OUT] = "timed_out",
+        [CVD_OUTCOME_OVER_LIMIT] = "over_limit",
+        [CVD_OUTCOME_BANNED] = "banned",
+        [CVD_OUTCOME_NOT_RACED] = "not_raced",
+    };
+    return names[outcome];
+}
