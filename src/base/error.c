@@ -11,6 +11,8 @@ void cvd_error_set(cvd_error *err, cvd_status status, const char *format, ...)
     vsnprintf(err->text, sizeof err->text, format, args);
     va_end(args);
     err->status = status;
+    err->cause = CVD_CAUSE_OTHER;
+    err->names_model = false;
 }
 
 cvd_status cvd_wrap(cvd_error *err, const char *format, ...)
@@ -22,8 +24,8 @@ cvd_status cvd_wrap(cvd_error *err, const char *format, ...)
     vsnprintf(context, sizeof context, format, args);
     va_end(args);
 
-    const cvd_error cause = *err;
+    const cvd_error inner = *err;
     const int room = (int)(sizeof err->text - strlen(context) - sizeof ": ");
-    cvd_error_set(err, cause.status, "%s: %.*s", context, room, cause.text);
+    snprintf(err->text, sizeof err->text, "%s: %.*s", context, room, inner.text);
     return err->status;
 }

@@ -38,7 +38,8 @@ static void fail_if_unwanted(cvd_request *request, int64_t now_ns)
         cvd_request_expire(request);
     else if (submission->has_left && now_ns - request->ticket.submitted_ns >= DOUBT_AFTER_NS &&
              submission->has_left(submission->context))
-        cvd_request_fail(request, &(cvd_error){CVD_ECANCELED, "the caller has left"});
+        cvd_request_fail(request,
+                         &(cvd_error){.status = CVD_ECANCELED, .text = "the caller has left"});
 }
 
 /* Lists the rows of the requests that are still wanted, and returns how many they are. */

@@ -64,11 +64,13 @@ cvd_status cvd_input_shape_count_sets(const char *const *texts, size_t count, si
     *sets = 1;
     for (size_t i = 0; i < count; i++) {
         const size_t given = count_for_input(texts, count, texts[i]);
-        if (given > 1 && *sets > 1 && given != *sets)
-            return cvd_fail(err, CVD_EINVAL,
-                            "--input-shape %s is one of %zu for its input, but another input has "
-                            "%zu; name each input once, or as often as the others",
-                            texts[i], given, *sets);
+        if (given > 1 && *sets > 1 && given != *sets) {
+            cvd_error_set(err, CVD_EINVAL,
+                          "--input-shape %s is one of %zu for its input, but another input has "
+                          "%zu; name each input once, or as often as the others",
+                          texts[i], given, *sets);
+            return cvd_blame(err, CVD_CAUSE_INPUT_SHAPE);
+        }
         if (given > 1)
             *sets = given;
     }

@@ -123,12 +123,14 @@ static cvd_status check_alike(const cvd_graph *first, const cvd_graph *other, cv
         const bool is_input = i < first->input_count;
         const cvd_port *a = is_input ? &first->inputs[i] : &first->outputs[i - first->input_count];
         const cvd_port *b = is_input ? &other->inputs[i] : &other->outputs[i - first->input_count];
-        if (a->shape.rank != b->shape.rank || (is_input && a->shape.dims[0] != b->shape.dims[0]))
-            return cvd_fail(err, CVD_EINVAL,
-                            "--input-shape makes %s both %s and %s, which cannot share a model: "
-                            "the batch and the number of axes must stay the same",
-                            a->name, cvd_shape_format(&a->shape).text,
-                            cvd_shape_format(&b->shape).text);
+        if (a->shape.rank != b->shape.rank || (is_input && a->shape.dims[0] != b->shape.dims[0])) {
+            cvd_error_set(err, CVD_EINVAL,
+                          "--input-shape makes %s both %s and %s, which cannot share a model: "
+                          "the batch and the number of axes must stay the same",
+                          a->name, cvd_shape_format(&a->shape).text,
+                          cvd_shape_format(&b->shape).text);
+            return cvd_blame(err, CVD_CAUSE_INPUT_SHAPE);
+        }
     }
     return CVD_OK;
 }

@@ -82,15 +82,16 @@ cvd_status cvd_port_check_pixels(const cvd_port *input, cvd_error *err)
         return CVD_OK;
     cvd_frame frame;
     const bool is_picture = cvd_frame_of(&input->shape, &input->preprocessing, &frame);
-    return cvd_fail(err, CVD_EINVAL,
-                    "the model takes floats and does not say in what range, so photographs and "
-                    "UINT8 data are refused; run convd with what it was trained on: "
-                    "--preprocess unit (0 to 1), --preprocess signed (-1 to 1), "
-                    "--preprocess raw (0 to 255)%s",
-                    is_picture ? ", --preprocess imagenet (torchvision, timm), --preprocess caffe, "
-                                 "--preprocess yolo, --preprocess yolox, or --scale, --mean and "
-                                 "--std"
-                               : "");
+    cvd_error_set(err, CVD_EINVAL,
+                  "the model takes floats and does not say in what range, so photographs and "
+                  "UINT8 data are refused; run convd with what it was trained on: "
+                  "--preprocess unit (0 to 1), --preprocess signed (-1 to 1), "
+                  "--preprocess raw (0 to 255)%s",
+                  is_picture ? ", --preprocess imagenet (torchvision, timm), --preprocess caffe, "
+                               "--preprocess yolo, --preprocess yolox, or --scale, --mean and "
+                               "--std"
+                             : "");
+    return cvd_blame(err, CVD_CAUSE_PIXEL_RANGE);
 }
 
 cvd_status cvd_graph_create(cvd_graph **out, bool batched, cvd_error *err)

@@ -49,6 +49,7 @@ void cvd_model_list_shapes(const cvd_model *model, cvd_text *out)
 
 cvd_status cvd_model_wrap(const cvd_model *model, cvd_error *err)
 {
+    err->names_model = true;
     if (model->shape_name)
         return cvd_wrap(err, "model %s with %s", model->name, model->shape_name);
     return cvd_wrap(err, "model %s", model->name);

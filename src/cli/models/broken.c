@@ -23,7 +23,7 @@ size_t cvd_count_broken(const cvd_setup *setup)
 static cvd_error named_failure(const cvd_setup *setup, const cvd_loaded_model *loaded)
 {
     cvd_error failure = loaded->failure;
-    if (setup->model_count > 1 && strncmp(failure.text, "model ", strlen("model ")) != 0)
+    if (setup->model_count > 1 && !failure.names_model)
         cvd_wrap(&failure, "model %s", loaded->name);
     return failure;
 }

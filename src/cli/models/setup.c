@@ -76,7 +76,7 @@ cvd_status cvd_setup_load(cvd_loaded_model *out, const cvd_model_settings *wante
     if (status == CVD_OK)
         status = load_file(&out->model, &out->settings, err);
     if (status != CVD_OK && out->settings.input_shapes.count > wanted->input_shapes.count &&
-        strstr(err->text, "--input-shape"))
+        err->cause == CVD_CAUSE_INPUT_SHAPE)
         cvd_wrap(err, "with the inputs of config.pbtxt as --input-shape");
     cvd_settings_free(&texts);
     return status;
@@ -229,12 +229,14 @@ cvd_exit cvd_setup_fit(const cvd_setup *setup, cvd_loaded_model *loaded, cvd_err
 {
     const cvd_exit outcome = cvd_setup_options(
         setup, &loaded->settings, loaded->model->graph->batched, &loaded->options, err);
-    if (outcome != CVD_EXIT_DONE)
+    if (outcome != CVD_EXIT_DONE) {
         cvd_wrap(err, "model %s", loaded->model->name);
-    else if (loaded->settings.max_batch > loaded->options.max_batch)
+        err->names_model = true;
+    } else if (loaded->settings.max_batch > loaded->options.max_batch) {
         cvd_log_warning(
             "model %s: its file fixes the batch, so a largest batch of %d has no effect",
             loaded->model->name, loaded->settings.max_batch);
+    }
     return outcome;
 }
 

@@ -21,9 +21,12 @@ cvd_status cvd_setup_tune(const cvd_setup *setup, const cvd_loaded_model *loaded
     const cvd_model *model = loaded->model;
     *out = (cvd_tuned){
         .job = cvd_instance_job(model, &loaded->options, batches->items, batches->count)};
-    if (!model->graph->batched && (batches->count > 1 || batches->items[0] != 1))
-        return cvd_fail(err, CVD_EINVAL, "model %s is not batched, so --batches must be 1",
-                        model->name);
+    if (!model->graph->batched && (batches->count > 1 || batches->items[0] != 1)) {
+        cvd_error_set(err, CVD_EINVAL, "model %s is not batched, so --batches must be 1",
+                      model->name);
+        err->names_model = true;
+        return CVD_EINVAL;
+    }
     if (cvd_tuner_plan(setup->tuner, &out->job, out->plans, err))
         return cvd_model_wrap(model, err);
     return CVD_OK;

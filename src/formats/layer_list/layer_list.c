@@ -138,8 +138,10 @@ static cvd_status replace_input_shapes(cvd_layer_list *list, const cvd_load_opti
         int input;
         cvd_shape sizes;
         if (cvd_input_shape_parse(text, names, list->input_count, &input, &sizes, err) ||
-            set_input_shape(list, &list->entries[input], &sizes, err))
-            return cvd_wrap(err, "--input-shape %s", text);
+            set_input_shape(list, &list->entries[input], &sizes, err)) {
+            cvd_wrap(err, "--input-shape %s", text);
+            return cvd_blame(err, CVD_CAUSE_INPUT_SHAPE);
+        }
         list->reshaped |= !cvd_shape_equal(&written[input], &list->entries[input].shapes.output);
     }
     return CVD_OK;
@@ -170,10 +172,12 @@ static cvd_status parse_layer(cvd_layer_list *list, cvd_list_entry *layer, cvd_e
     CVD_TRY(parse_name(layer, err));
     CVD_TRY(cvd_layer_settings_parse(&layer->settings, layer->source, err));
     CVD_TRY(parse_from(list, layer, err));
-    if (list->reshaped && layer->settings.sizes.rank > 0)
-        return cvd_fail(
+    if (list->reshaped && layer->settings.sizes.rank > 0) {
+        cvd_error_set(
             err, CVD_EINVAL,
             "its \"shape\" is fixed, so --input-shape cannot change the model; convert it again");
+        return cvd_blame(err, CVD_CAUSE_INPUT_SHAPE);
+    }
     cvd_shape shapes[CVD_MAX_LAYER_INPUTS];
     for (int i = 0; i < layer->input_count; i++)
         shapes[i] = list->entries[layer->inputs[i]].shapes.output;

@@ -88,12 +88,9 @@ typedef struct {
     bool has_pixels;
 } collection;
 
-static cvd_status blame(const collection *all, const char *path, cvd_error *err)
+static cvd_status blame(const char *path, cvd_error *err)
 {
-    cvd_error refusal;
-    const bool is_sound = err->status == CVD_ENOMEM ||
-                          (cvd_port_check_pixels(&all->graph->inputs[all->input], &refusal) &&
-                           strcmp(refusal.text, err->text) == 0);
+    const bool is_sound = err->status == CVD_ENOMEM || err->cause == CVD_CAUSE_PIXEL_RANGE;
     return cvd_wrap(err, "%s%s", is_sound ? "" : "mend or remove the sample ", path);
 }
 
@@ -117,7 +114,7 @@ static cvd_status count_items(collection *all, cvd_error *err)
         items += all->file_items[i];
         cvd_sample_file_close(&file);
         if (failed)
-            return blame(all, path, err);
+            return blame(path, err);
     }
     all->rows_offered = items / all->items_per_row;
     return CVD_OK;
@@ -164,7 +161,7 @@ static cvd_status take_rows(collection *all, int64_t rows, cvd_error *err)
         }
         if ((!file.bytes && cvd_sample_file_open(&file, path, err)) ||
             take_item(all, &file, item - first, err))
-            status = blame(all, path, err);
+            status = blame(path, err);
         if (taken % each == 0)
             note_origin(all, path, item - first, all->file_items[index]);
     }
@@ -179,7 +176,7 @@ static cvd_status check_first_file(collection *all, cvd_error *err)
     cvd_sample_file file = {0};
     const bool failed = cvd_sample_file_open(&file, path, err) || take_item(all, &file, 0, err);
     cvd_sample_file_close(&file);
-    return failed ? blame(all, path, err) : CVD_OK;
+    return failed ? blame(path, err) : CVD_OK;
 }
 
 /* The first input sets *rows_offered, and the others must match it. */

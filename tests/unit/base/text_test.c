@@ -50,7 +50,10 @@ START_TEST(context_goes_first_and_never_pushes_out_the_cause)
 {
     cvd_error err;
     ck_assert_int_eq(cvd_fail(&err, CVD_EIO, "%d%% full", 100), CVD_EIO);
+    ck_assert_int_eq(err.cause, CVD_CAUSE_OTHER);
+    ck_assert_int_eq(cvd_blame(&err, CVD_CAUSE_INPUT_SHAPE), CVD_EIO);
     ck_assert_int_eq(cvd_wrap(&err, "disk %s", "a"), CVD_EIO);
+    ck_assert_int_eq(err.cause, CVD_CAUSE_INPUT_SHAPE);
     ck_assert_str_eq(err.text, "disk a: 100% full");
     cvd_wrap(&err, "%5000s", "a long path");
     ck_assert_ptr_nonnull(strstr(err.text, ": disk a: 100% full"));
