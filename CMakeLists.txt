@@ -1,8 +1,9 @@
 cmake_minimum_required(VERSION 3.18)
 project(convd C)
 
-option(CONVD_CUDA "Build the CUDA module if nvcc is found" ON)
-set(CONVD_CUDA_CARDS 75 80 90 CACHE STRING "Compute capabilities that get portable kernels")
+option(CONVD_CUDA "Build the CUDA module if there is a card to build it for, and nvcc" ON)
+set(CONVD_CUDA_CARDS auto CACHE STRING
+    "GPUs to build for: auto (this machine's), all, or compute capabilities such as 80;90")
 option(CONVD_TESTS "Build the unit tests" OFF)
 option(CONVD_WERROR "Treat warnings as errors" OFF)
 set(CONVD_SANITIZE "" CACHE STRING "Sanitizers for the C code, such as address,undefined")
@@ -18,6 +19,17 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_OPTIMIZE_DEPENDENCIES ON) # a static library need not wait for those that it links
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT DEFINED CMAKE_C_COMPILER_LAUNCHER)
+  set(CMAKE_C_COMPILER_LAUNCHER ${CCACHE})
+endif()
+# nvcc preprocesses for one card only, so ccache would miss an edit to another card's branch. Depend
+# mode hashes the sources instead. It needs the dependency files that CMake asks for from 3.20 on.
+if(CCACHE AND NOT DEFINED CMAKE_CUDA_COMPILER_LAUNCHER AND CMAKE_VERSION VERSION_GREATER_EQUAL 3.20)
+  set(CMAKE_CUDA_COMPILER_LAUNCHER env CCACHE_DEPEND=1 ${CCACHE})
+endif()
 
 add_compile_definitions($<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>)
 string(APPEND CMAKE_C_FLAGS " -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wformat=2 -Wvla"

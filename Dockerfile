@@ -16,7 +16,7 @@ FROM nvidia/cuda:${CUDA}.0-devel-ubuntu22.04 AS toolkit
 FROM build AS build-cuda
 ARG CUDA
 COPY --from=toolkit /usr/local/cuda-${CUDA} /usr/local/cuda
-RUN cmake -S /src -B /src/build -DCONVD_CUDA=ON \
+RUN cmake -S /src -B /src/build -DCONVD_CUDA=ON -DCONVD_CUDA_CARDS=all \
     && cmake --build /src/build --parallel "$(nproc)" --target convd_cuda \
     && cmake --install /src/build --component cuda --prefix /out/cuda --strip
 # cuFFT opens the last two for some sizes.

@@ -8,6 +8,11 @@ install(DIRECTORY config/ DESTINATION share/convd COMPONENT program
 if(TARGET convd_cuda)
   install(TARGETS convd_cuda DESTINATION lib/convd COMPONENT cuda) # where convd looks: ../lib/convd
 endif()
+if(CONVD_CUDA AND CONVD_CUDA_CARDS STREQUAL "auto")
+  install(CODE [[message(WARNING "This package serves only on the CPU and on the kinds of GPU that "
+                                 "this machine has. For any GPU, build with -DCONVD_CUDA_CARDS=all.")]]
+          COMPONENT debian EXCLUDE_FROM_ALL)
+endif()
 
 add_custom_command(OUTPUT convd.1.gz convd.bash
   COMMAND convd --describe manual > convd.1

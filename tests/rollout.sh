@@ -23,5 +23,5 @@ venv=build-test/rollout-venv
 [[ -x $venv/bin/pip ]] || python3 -m venv $venv
 $venv/bin/pip install --quiet -r tests/requirements.txt -r tests/rollout-requirements.txt
 
-build build-test -DCONVD_TESTS=ON
+build build-test -DCONVD_TESTS=ON -DCONVD_CUDA_CARDS=all # as in the images, whose size is tested
 CONVD_TEST_BINARY=$root/build-test/convd $venv/bin/python -m pytest -q -rsP --rollout -m rollout "$@"

@@ -58,15 +58,32 @@ static void set_peak_rates(cvd_cuda_device *device, int bus_bits)
         cvd_gpu_peak_bytes_per_s(clock_hz(cudaDevAttrMemoryClockRate, device->ordinal), bus_bits);
 }
 
+static cvd_status check_card(const cudaDeviceProp &card, cvd_error *err)
+{
+    const int capability = card.major * 10 + card.minor;
+    if (capability < 75)
+        return cvd_fail(err, CVD_EDEVICE, "%s has compute capability %d.%d; convd needs 7.5",
+                        card.name, card.major, card.minor);
+    /* Machine code also runs on later cards of its major version. Cards after Hopper use its PTX,
+     * and Hopper itself needs its own kernels too. nvcc lists compute capability 8.0 as 800. */
+    static const int built_for[] = {__CUDA_ARCH_LIST__};
+    for (const int arch : built_for) {
+        const bool runs = arch <= capability * 10 && (arch / 100 == card.major || arch == 900);
+        if (runs && (capability != 90 || CVD_CUDA_HOPPER))
+            return CVD_OK;
+    }
+    return cvd_fail(err, CVD_EDEVICE,
+                    "this build has no kernels for %s; rebuild with -DCONVD_CUDA_CARDS=%d or =all",
+                    card.name, capability);
+}
+
 cvd_status cvd_cuda_open(cvd_device **out, const cvd_device_options *options, cvd_error *err)
 {
     int driver_version = 0;
     cudaDeviceProp card;
     CVD_TRY(find_gpu(options->ordinal, &driver_version, err));
     CVD_TRY(cvd_cuda(err, cudaGetDeviceProperties(&card, options->ordinal), "describe the GPU"));
-    if (card.major * 10 + card.minor < 75)
-        return cvd_fail(err, CVD_EDEVICE, "%s has compute capability %d.%d; convd needs 7.5",
-                        card.name, card.major, card.minor);
+    CVD_TRY(check_card(card, err));
 
     auto *device = new (std::nothrow) cvd_cuda_device{};
     if (!device)

@@ -2,10 +2,12 @@
 #include "runtime/algorithms.h"
 
 static const cvd_algorithm *const algorithms[] = {
+#if CVD_CUDA_HOPPER
     &cvd_cuda_hopper_chain,
     &cvd_cuda_hopper_igemm,
     &cvd_cuda_hopper_halo,
     &cvd_cuda_hopper_stem,
+#endif
     &cvd_cuda_fma_igemm,
     &cvd_cuda_mma_igemm,
     &cvd_cuda_winograd,
@@ -26,7 +28,9 @@ static const cvd_algorithm *const algorithms[] = {
     &cvd_cuda_depthwise,
     &cvd_cuda_banded,
     &cvd_cuda_grouped,
+#if CVD_CUDA_HOPPER
     &cvd_cuda_squeeze_excite,
+#endif
     &cvd_cuda_layer_norm,
     &cvd_cuda_max_pool,
     &cvd_cuda_separable,

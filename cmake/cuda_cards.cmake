@@ -1,0 +1,100 @@
+# Which GPUs the CUDA module is compiled for. A card is named by its compute capability without the
+# dot, such as 90 for an H100.
+
+# These run on every supported card: 80 on all of 8.x, and the PTX of 90 on whatever is newer.
+set(all_cuda_cards 75 80 90)
+
+# Sets `result` to the cards that this machine's GPUs need, which may be none.
+function(detect_cuda_cards result)
+  set(${result} "" PARENT_SCOPE)
+  find_program(NVIDIA_SMI nvidia-smi PATHS /usr/lib/wsl/lib)
+  if(NOT NVIDIA_SMI)
+    return()
+  endif()
+  # The exit status is ignored, since one broken GPU should not hide the others.
+  execute_process(COMMAND ${NVIDIA_SMI} --query-gpu=compute_cap --format=csv,noheader
+                  OUTPUT_VARIABLE answer ERROR_VARIABLE answer TIMEOUT 60)
+  string(REGEX MATCHALL "[^\r\n]+" lines "${answer}")
+  set(cards "")
+  foreach(line IN LISTS lines)
+    if(line MATCHES "^\\[") # such as [N/A]: a GPU is there, but its kind is unknown
+      list(APPEND cards ${all_cuda_cards})
+    elseif(NOT line MATCHES "^([0-9]+)\\.([0-9])$")
+      message(STATUS "nvidia-smi says: ${line}")
+    elseif(line VERSION_LESS 7.5)
+      message(WARNING "Passing over a GPU of compute capability ${line}: convd needs 7.5")
+    elseif(CMAKE_MATCH_1 EQUAL 8) # the same machine code as in a package, and so the same results
+      list(APPEND cards 80)
+    else()
+      list(APPEND cards ${CMAKE_MATCH_1}${CMAKE_MATCH_2})
+    endif()
+  endforeach()
+  set(${result} ${cards} PARENT_SCOPE)
+endfunction()
+
+# Sets `result` to the cards that CONVD_CUDA_CARDS stands for.
+function(wanted_cuda_cards result)
+  if(CONVD_CUDA_CARDS STREQUAL "auto")
+    detect_cuda_cards(cards)
+  elseif(CONVD_CUDA_CARDS STREQUAL "all")
+    set(cards ${all_cuda_cards})
+  else()
+    string(REPLACE "." "" cards "${CONVD_CUDA_CARDS}")
+    string(REGEX MATCHALL "[^;, ]+" cards "${cards}")
+  endif()
+  foreach(card IN LISTS cards)
+    if(NOT card MATCHES "^[0-9]+$" OR card LESS 75)
+      message(FATAL_ERROR "CONVD_CUDA_CARDS is \"${CONVD_CUDA_CARDS}\"; it must be auto, all, or "
+                          "compute capabilities from 75 up, such as \"80;90\"")
+    endif()
+  endforeach()
+  list(REMOVE_DUPLICATES cards)
+  list(SORT cards COMPARE NATURAL)
+  set(${result} ${cards} PARENT_SCOPE)
+endfunction()
+
+# Sets `result` to nvcc's options for the portable kernels on the cards that follow. Cards after
+# Hopper share its PTX: nvcc assembles that for those it knows, and the driver does for the rest.
+function(cuda_gencode_options result)
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known)
+  string(REGEX MATCHALL "[0-9]+" known "${known}")
+  set(options "")
+  foreach(card IN LISTS ARGN)
+    if(card LESS 90)
+      list(APPEND options -gencode=arch=compute_${card},code=sm_${card})
+      continue()
+    endif()
+    if(card IN_LIST known)
+      list(APPEND options -gencode=arch=compute_90,code=sm_${card})
+    endif()
+    list(APPEND options -gencode=arch=compute_90,code=compute_90)
+  endforeach()
+  list(REMOVE_DUPLICATES options)
+  set(${result} ${options} PARENT_SCOPE)
+endfunction()
+
+# Sets `result` to the cards to compile for. If there are none, it says why.
+function(choose_cuda_cards result)
+  set(${result} "" PARENT_SCOPE)
+  if(NOT CONVD_CUDA)
+    return()
+  endif()
+  wanted_cuda_cards(cards)
+  if(NOT cards)
+    message(STATUS "No GPU: building for the CPU only "
+                   "(-DCONVD_CUDA_CARDS=all builds for the GPUs of other machines)")
+    return()
+  endif()
+  find_program(CMAKE_CUDA_COMPILER NAMES $ENV{CUDACXX} nvcc PATHS /usr/local/cuda/bin)
+  if(NOT CMAKE_CUDA_COMPILER)
+    message(WARNING "No nvcc: building for the CPU only. A GPU needs CUDA 12.5 or later.")
+    return()
+  endif()
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE banner)
+  if(NOT banner MATCHES "release ([0-9.]+)" OR CMAKE_MATCH_1 VERSION_LESS 12.5)
+    message(WARNING "${CMAKE_CUDA_COMPILER} is older than CUDA 12.5: building for the CPU only")
+    return()
+  endif()
+  message(STATUS "Building CUDA for these cards: ${cards}")
+  set(${result} ${cards} PARENT_SCOPE)
+endfunction()
