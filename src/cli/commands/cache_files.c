@@ -139,7 +139,7 @@ cvd_status cvd_print_row_counts(const cvd_settings *settings, const char *path, 
 
 cvd_exit cvd_command_cache_export(const cvd_settings *settings, cvd_error *err)
 {
-    const char *last, *target = settings->cache.operands.items[0];
+    const char *last, *target = settings->operands[0];
     cvd_row_counts added;
     if (cvd_written_cache(settings, &last, err) ||
         cvd_cache_export(target, settings->caches.items, settings->caches.count, &added, err))
@@ -149,11 +149,10 @@ cvd_exit cvd_command_cache_export(const cvd_settings *settings, cvd_error *err)
 
 cvd_exit cvd_command_cache_merge(const cvd_settings *settings, cvd_error *err)
 {
-    const cvd_text_list *sources = &settings->cache.operands;
     const char *target;
     cvd_row_counts added;
     if (cvd_written_cache(settings, &target, err) ||
-        cvd_cache_merge(target, sources->items, sources->count, &added, err))
+        cvd_cache_merge(target, settings->operands, settings->operand_count, &added, err))
         return CVD_EXIT_FAILED;
     return cvd_exit_for(cvd_print_row_counts(settings, target, "added", &added, err));
 }

@@ -46,7 +46,7 @@ static cvd_status check_known(const cvd_settings *settings, const cvd_candidate_
         return CVD_OK;
     return cvd_fail(err, CVD_ENOENT,
                     "the cache knows no candidate \"%s\"; `convd explain` lists them",
-                    settings->cache.operands.items[0]);
+                    settings->operands[0]);
 }
 
 static cvd_status apply_to_model(const cvd_loaded_model *loaded, cvd_override_edit ruling,
@@ -88,7 +88,7 @@ static cvd_exit rule(const cvd_settings *settings, bool is_pin, cvd_error *err)
     const cvd_cache_settings *given = &settings->cache;
     cvd_override_edit ruling = {
         .is_pin = is_pin, .undo = given->undo, .note = given->note, .layer = given->layer};
-    if (parse_candidate(given->operands.items[0], &ruling.name, err))
+    if (parse_candidate(settings->operands[0], &ruling.name, err))
         return CVD_EXIT_USAGE;
     if (settings->model_count == 0 && (given->layer || (is_pin && !given->undo))) {
         cvd_error_set(err, CVD_EINVAL, "%s needs a model after the candidate",

@@ -76,9 +76,9 @@ static cvd_status choose_path(job *j, cvd_error *err)
 
 static cvd_status read_samples(job *j, cvd_error *err)
 {
-    const cvd_calibrate_settings *wanted = &j->settings->calibrate;
-    CVD_TRY(
-        cvd_sample_folder_read(&j->samples, wanted->folder, j->model->graph, wanted->samples, err));
+    const char *folder = j->settings->operands[0];
+    CVD_TRY(cvd_sample_folder_read(&j->samples, folder, j->model->graph,
+                                   j->settings->calibrate.samples, err));
     const int offered = j->samples.rows;
     CVD_TRY(cvd_sample_folder_screen(&j->samples, j->model->graph, err));
     const int count = j->samples.rows;
@@ -88,7 +88,7 @@ static cvd_status read_samples(job *j, cvd_error *err)
             err, CVD_EINVAL,
             "%s gives %d sample%s of the shape %s, and at least 2 are needed; a hundred "
             "or so are best",
-            wanted->folder, count, count == 1 ? "" : "s",
+            folder, count, count == 1 ? "" : "s",
             cvd_shape_format(&j->model->graph->inputs[0].shape).text);
     if (j->samples.has_pixels)
         cvd_warn_of_default_preprocessing(j->model);

@@ -6,9 +6,9 @@
 
 cvd_exit cvd_command_convert(const cvd_settings *settings, cvd_error *err)
 {
-    const cvd_text_list *files = &settings->cache.operands,
-                        *shapes = &settings->common.input_shapes;
-    if (!cvd_path_has_extension(files->items[1], ".json") || !cvd_onnx_is_model(files->items[0])) {
+    const char *source = settings->operands[0], *target = settings->operands[1];
+    const cvd_text_list *shapes = &settings->common.input_shapes;
+    if (!cvd_path_has_extension(target, ".json") || !cvd_onnx_is_model(source)) {
         cvd_error_set(err, CVD_EINVAL,
                       "convert takes an ONNX model, and then a path ending in .json");
         return CVD_EXIT_USAGE;
@@ -18,12 +18,12 @@ cvd_exit cvd_command_convert(const cvd_settings *settings, cvd_error *err)
                                       .input_shapes = shapes->items,
                                       .input_shape_count = shapes->count};
     cvd_model *model = NULL;
-    cvd_status status = cvd_model_load(&model, files->items[0], &options, err);
+    cvd_status status = cvd_model_load(&model, source, &options, err);
     if (status == CVD_OK && model->next_shape)
         status = cvd_fail(err, CVD_EINVAL,
                           "a layer list has one shape, so give --input-shape once for each input");
     if (status == CVD_OK)
-        status = cvd_layer_list_write(model, files->items[1], err);
+        status = cvd_layer_list_write(model, target, err);
     cvd_model_destroy(model);
     return cvd_exit_for(status);
 }

@@ -66,12 +66,11 @@ static cvd_status add_file(job *j, int input, const char *path, cvd_error *err)
 
 static cvd_status read_files(job *j, cvd_error *err)
 {
-    const cvd_run_settings *wanted = &j->settings->run;
     const cvd_graph *graph = j->model->graph;
-    CVD_TRY(cvd_prediction_create(&j->prediction, j->model, INT_MAX, wanted->top, err));
-    for (size_t i = 0; i < wanted->input_count; i++) {
+    CVD_TRY(cvd_prediction_create(&j->prediction, j->model, INT_MAX, j->settings->top, err));
+    for (size_t i = 0; i < j->settings->operand_count; i++) {
         int input = (int)(i % (size_t)graph->input_count);
-        const char *path = split_operand(graph, wanted->inputs[i], &input);
+        const char *path = split_operand(graph, j->settings->operands[i], &input);
         CVD_TRY(add_file(j, input, path, err));
     }
     return cvd_prediction_finish(j->prediction, err);

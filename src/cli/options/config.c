@@ -1,5 +1,6 @@
 #include "cli/options/config.h"
 
+#include "base/arith.h"
 #include "base/file.h"
 #include "cli/options/suggest.h"
 #include "formats/json.h"
@@ -9,50 +10,39 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_OWN_KEYS = 4 };
-
 typedef struct {
     cvd_settings *settings;
     const char *path;
 } config_file;
 
-/* One file may serve every command, so any command's option may be offered. */
-static cvd_status refuse_key(const char *key, const char *const *own, size_t own_count,
-                             bool per_model, cvd_error *err)
+/* One file may serve every command, so any command's option may be suggested. */
+static cvd_status check_key(const char *key, bool in_model, cvd_error *err)
 {
-    const char *near = cvd_near_word(key, own, own_count);
+    static const char *const top_keys[] = {"models"};
+    static const char *const model_keys[] = {"name", "path", "version", "parameters"};
+    const char *near = in_model ? cvd_near_word(key, model_keys, CVD_COUNT(model_keys))
+                                : cvd_near_word(key, top_keys, CVD_COUNT(top_keys));
+    if (cvd_option_find(key, CVD_SPELL_KEY) || (near && strcmp(near, key) == 0))
+        return CVD_OK;
     if (near)
         return cvd_fail(err, CVD_EINVAL, "unknown key \"%s\"; did you mean \"%s\"?", key, near);
-    return cvd_fail(
-        err, CVD_EINVAL, "unknown key \"%.80s\"%s", key,
-        cvd_suggest_option(key, (cvd_option_place){CVD_SPELL_KEY, ~0U, per_model}).text);
+    return cvd_fail(err, CVD_EINVAL, "unknown key \"%.80s\"%s", key,
+                    cvd_suggest_option(key, (cvd_option_place){CVD_SPELL_KEY, ~0U, in_model}).text);
 }
 
-/* The keys are the options' and those in `own`, which ends with NULL. */
-static cvd_status check_keys(cJSON *object, const char *const *own, bool per_model, cvd_error *err)
+static cvd_status check_keys(cJSON *object, bool in_model, cvd_error *err)
 {
-    cvd_option_word words[CVD_MAX_OPTIONS];
-    const char *keys[MOST_OWN_KEYS + CVD_MAX_OPTIONS + 1] = {0};
-    size_t count = 0;
-    while (*own)
-        keys[count++] = *own++;
-    const size_t own_count = count;
-    for (size_t i = 0; i < cvd_option_count; i++) {
-        words[i] = cvd_option_spell(&cvd_options[i], CVD_SPELL_KEY);
-        keys[count++] = words[i].text;
-    }
-    for (cJSON *member = cJSON_IsObject(object) ? object->child : NULL; member;
-         member = member->next) {
+    if (!cJSON_IsObject(object))
+        return cvd_json_mismatch(object, "a JSON object", err);
+    for (cJSON *member = object->child; member; member = member->next) {
         /* People copy keys from flags, hyphens and all. */
         for (char *at = member->string; (at = strchr(at, '-'));)
             *at = '_';
-        size_t index = 0;
-        while (index < count && strcmp(keys[index], member->string) != 0)
-            index++;
-        if (index == count)
-            return refuse_key(member->string, keys, own_count, per_model, err);
+        CVD_TRY(check_key(member->string, in_model, err));
+        if (cvd_json_find(object, member->string) != member)
+            return cvd_fail(err, CVD_EINVAL, "key \"%s\" is given twice", member->string);
     }
-    return cvd_json_check_keys(object, keys, err);
+    return CVD_OK;
 }
 
 static cvd_status keep_text(const config_file *file, const char *text, bool is_path,
@@ -135,6 +125,7 @@ static cvd_status set_options(const config_file *file, cvd_option_target *target
                             member->string);
         const bool listed = cJSON_IsArray(member) &&
                             (option->form == CVD_FORM_REPEATED || option->form == CVD_FORM_JOINED);
+        cvd_option_clear(target, option);
         if ((listed ? set_list : set_single)(file, target, option, member, err))
             return cvd_wrap(err, "\"%s\"", member->string);
     }
@@ -167,13 +158,12 @@ static cvd_status read_parameters(const config_file *file, const cJSON *given,
 static cvd_status read_model(const config_file *file, cJSON *entry, cvd_model_settings *model,
                              cvd_error *err)
 {
-    static const char *const own[MOST_OWN_KEYS + 1] = {"name", "path", "version", "parameters"};
     *model = file->settings->common;
     if (cJSON_IsString(entry) && *entry->valuestring)
         return keep_text(file, entry->valuestring, true, &model->path, err);
 
     const char *name = NULL, *path = NULL;
-    CVD_TRY(check_keys(entry, own, true, err));
+    CVD_TRY(check_keys(entry, true, err));
     CVD_TRY(cvd_json_require(entry, "path", err));
     CVD_TRY(cvd_json_get_string(entry, "path", &path, err));
     CVD_TRY(keep_text(file, path, true, &model->path, err));
@@ -194,7 +184,7 @@ static cvd_status read_model(const config_file *file, cJSON *entry, cvd_model_se
 static cvd_status read_root(const config_file *file, cJSON *root, cvd_error *err)
 {
     cvd_settings *settings = file->settings;
-    CVD_TRY(check_keys(root, (const char *[]){"models", NULL}, false, err));
+    CVD_TRY(check_keys(root, false, err));
     CVD_TRY(set_options(
         file, &(cvd_option_target){.settings = settings, .model = &settings->common}, root, err));
 

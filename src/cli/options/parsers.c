@@ -1,10 +1,9 @@
 #include "cli/options/parsers.h"
 
 #include "base/arith.h"
-#include "graph/quantisation/scales.h"
-#include "server/kserve/request_header.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -120,17 +119,22 @@ cvd_status cvd_parse_positive(void *field, const char *text, const cvd_option *o
     return CVD_OK;
 }
 
-cvd_status cvd_parse_quant_type(void *field, const char *text, const cvd_option *option,
-                                cvd_error *err)
+cvd_status cvd_parse_choice(void *field, const char *text, const cvd_option *option, cvd_error *err)
 {
-    (void)option;
-    for (cvd_quant_type type = 0; type < CVD_QUANT_TYPES; type++) {
-        if (strcasecmp(text, cvd_quant_type_name(type)) == 0) {
-            *(int *)field = (int)type;
+    char offered[256] = "";
+    const char *word = option->choices;
+    for (int index = 0; *word; index++) {
+        const size_t length = strcspn(word, " "), used = strlen(offered);
+        if (strlen(text) == length && strncasecmp(text, word, length) == 0) {
+            *(int *)field = index;
             return CVD_OK;
         }
+        const char *separator = word[length] ? ", " : " or ";
+        snprintf(offered + used, sizeof offered - used, "%s%.*s", index ? separator : "",
+                 (int)length, word);
+        word += length + (word[length] == ' ');
     }
-    return cvd_fail(err, CVD_EINVAL, "\"%s\" is not int8 or fp8", text);
+    return cvd_fail(err, CVD_EINVAL, "\"%s\" is not %s", text, offered);
 }
 
 cvd_status cvd_parse_batches(void *field, const char *text, const cvd_option *option,
@@ -159,7 +163,7 @@ cvd_status cvd_parse_batches(void *field, const char *text, const cvd_option *op
 
 typedef struct {
     const char *name;
-    double worth;
+    double factor;
 } unit;
 
 /* A decimal number and then one of the units. Negative if the text is not that. */
@@ -171,7 +175,7 @@ static double read_quantity(const char *text, const unit *units, size_t count)
     const char *name = text + length + strspn(text + length, " ");
     for (size_t i = 0; length > 0 && i < count; i++)
         if (strcasecmp(name, units[i].name) == 0)
-            return strtod(text, NULL) * units[i].worth;
+            return strtod(text, NULL) * units[i].factor;
     return -1;
 }
 
@@ -208,18 +212,14 @@ cvd_status cvd_parse_duration(void *field, const char *text, const cvd_option *o
 cvd_status cvd_parse_datatype(void *field, const char *text, const cvd_option *option,
                               cvd_error *err)
 {
-    (void)option;
     static const cvd_dtype types[] = {CVD_F32, CVD_F16, CVD_U8};
-    for (size_t i = 0; i < CVD_COUNT(types); i++) {
-        if (strcasecmp(text, cvd_datatype_name(types[i])) == 0) {
-            *(cvd_dtype *)field = types[i];
-            return CVD_OK;
-        }
-    }
-    return cvd_fail(err, CVD_EINVAL, "\"%s\" is not FP32, FP16 or UINT8", text);
+    int index;
+    CVD_TRY(cvd_parse_choice(&index, text, option, err));
+    *(cvd_dtype *)field = types[index];
+    return CVD_OK;
 }
 
-/* Reads "0,1" or "0,cuda:1". Returns how many there are, or 0 if the list is unsound. */
+/* Reads "0,1" or "0,cuda:1". Returns how many there are, or 0 if the list is malformed. */
 static int read_ordinals(const char *at, int out[CVD_MAX_DEVICES])
 {
     int count = 0;
@@ -262,42 +262,5 @@ cvd_status cvd_parse_device(void *field, const char *text, const cvd_option *opt
     *spec = (cvd_device_spec){
         .kind = CVD_DEVICE_CUDA, .ordinal = ordinals[0], .other_count = count - 1};
     memcpy(spec->others, ordinals + 1, (size_t)(count - 1) * sizeof ordinals[0]);
-    return CVD_OK;
-}
-
-cvd_status cvd_parse_log_format(void *field, const char *text, const cvd_option *option,
-                                cvd_error *err)
-{
-    (void)option;
-    const int format = find_word(text, (const char *[]){"text", "json"}, 2);
-    if (format < 0)
-        return cvd_fail(err, CVD_EINVAL, "\"%s\" is not text or json", text);
-    *(bool *)field = format == 1;
-    return CVD_OK;
-}
-
-cvd_status cvd_parse_precision(void *field, const char *text, const cvd_option *option,
-                               cvd_error *err)
-{
-    (void)option;
-    for (int precision = 0; precision < CVD_PRECISION_COUNT; precision++) {
-        if (strcasecmp(text, cvd_precision_name((cvd_precision)precision)) == 0) {
-            *(int *)field = precision;
-            return CVD_OK;
-        }
-    }
-    return cvd_fail(err, CVD_EINVAL, "\"%s\" is not fp32, tf32, fp16, bf16, int8 or fp8", text);
-}
-
-cvd_status cvd_parse_tuning(void *field, const char *text, const cvd_option *option, cvd_error *err)
-{
-    (void)option;
-    static const char *const modes[] = {[CVD_TUNING_RACE] = "race",
-                                        [CVD_TUNING_HEURISTIC] = "heuristic",
-                                        [CVD_TUNING_FROZEN] = "frozen"};
-    const int mode = find_word(text, modes, CVD_COUNT(modes));
-    if (mode < 0)
-        return cvd_fail(err, CVD_EINVAL, "\"%s\" is not race, heuristic or frozen", text);
-    *(cvd_tuning_mode *)field = (cvd_tuning_mode)mode;
     return CVD_OK;
 }

@@ -17,17 +17,16 @@ cvd_parser cvd_parse_item;    /* appends such a text to a cvd_text_list */
 cvd_parser cvd_parse_address; /* const char * that ends in :PORT */
 /* A text of a model's cvd_preprocessing_texts. */
 cvd_parser cvd_parse_preprocessing;
-cvd_parser cvd_parse_switch;     /* bool */
-cvd_parser cvd_parse_count;      /* int */
-cvd_parser cvd_parse_days;       /* int, from 0 */
-cvd_parser cvd_parse_top;        /* int, from 0 */
-cvd_parser cvd_parse_positive;   /* double */
-cvd_parser cvd_parse_batches;    /* cvd_batch_list */
-cvd_parser cvd_parse_size;       /* size_t */
-cvd_parser cvd_parse_duration;   /* int64_t, in nanoseconds */
-cvd_parser cvd_parse_quant_type; /* int */
-cvd_parser cvd_parse_datatype;   /* cvd_dtype */
-cvd_parser cvd_parse_device;     /* cvd_device_spec; ignores the option */
-cvd_parser cvd_parse_precision;  /* int */
-cvd_parser cvd_parse_tuning;     /* cvd_tuning_mode */
-cvd_parser cvd_parse_log_format; /* bool: whether it is JSON */
+cvd_parser cvd_parse_switch;   /* bool */
+cvd_parser cvd_parse_count;    /* int */
+cvd_parser cvd_parse_days;     /* int, from 0 */
+cvd_parser cvd_parse_top;      /* int, from 0 */
+cvd_parser cvd_parse_positive; /* double */
+cvd_parser cvd_parse_batches;  /* cvd_batch_list */
+cvd_parser cvd_parse_size;     /* size_t */
+cvd_parser cvd_parse_duration; /* int64_t, in nanoseconds */
+cvd_parser cvd_parse_datatype; /* cvd_dtype */
+cvd_parser cvd_parse_device;   /* cvd_device_spec; ignores the option */
+/* An int or an enum: the index of the word in `choices`, which are therefore in the enum's order.
+ */
+cvd_parser cvd_parse_choice;

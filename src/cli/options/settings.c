@@ -3,14 +3,13 @@
 #include "cli/options/settings.h"
 
 #include "base/log.h"
-#include "cli/models/repository.h"
 #include "cli/options/config.h"
+#include "cli/options/operands.h"
 #include "cli/options/options.h"
 #include "cli/options/suggest.h"
 #include "cli/output.h"
 #include "cpu/cpu.h"
 #include "server/kserve/prediction.h"
-#include "server/server.h"
 #include "tune/cache/maintenance.h"
 
 #include <stdarg.h>
@@ -89,7 +88,7 @@ void cvd_settings_free(cvd_settings *settings)
         free(kept);
     }
     free(settings->models);
-    free(settings->run.inputs);
+    free(settings->operands);
     *settings = (cvd_settings){0};
 }
 
@@ -126,10 +125,10 @@ static cvd_status read_flag(reader *r, const char *const **at, cvd_error *err)
     if (!option || !(option->commands & 1U << r->command)) {
         const cvd_suggestion suggestion =
             cvd_suggest_option(flag, (cvd_option_place){CVD_SPELL_FLAG, 1U << r->command, false});
-        const char *ending = *suggestion.text ? suggestion.text : "; --help lists the options";
+        const char *advice = *suggestion.text ? suggestion.text : "; --help lists the options";
         if (option)
-            return cvd_fail(err, CVD_EINVAL, "%s is not an option of this command%s", flag, ending);
-        return cvd_fail(err, CVD_EINVAL, "unknown option %s%s", flag, ending);
+            return cvd_fail(err, CVD_EINVAL, "%s is not an option of this command%s", flag, advice);
+        return cvd_fail(err, CVD_EINVAL, "unknown option %s%s", flag, advice);
     }
 
     const char *value, *next = (*at)[1];
@@ -202,7 +201,10 @@ static cvd_status apply(const reader *r, cvd_settings *settings, cvd_model_setti
 {
     const cvd_spelling order[] = {CVD_SPELL_VARIABLE, CVD_SPELL_FLAG};
     for (size_t s = 0; s < sizeof order / sizeof order[0]; s++) {
-        cvd_option_target target = {.settings = settings, .model = model};
+        const cvd_option_target target = {.settings = settings, .model = model};
+        for (size_t i = 0; i < r->assignment_count; i++)
+            if (r->assignments[i].spelling == order[s])
+                cvd_option_clear(&target, r->assignments[i].option);
         for (size_t i = 0; i < r->assignment_count; i++) {
             const assignment *given = &r->assignments[i];
             if (given->spelling == order[s] &&
@@ -213,7 +215,7 @@ static cvd_status apply(const reader *r, cvd_settings *settings, cvd_model_setti
     return CVD_OK;
 }
 
-/* Of flags only, since one environment or configuration may serve many commands. */
+/* Only flags are checked, since one environment or configuration may serve many commands. */
 static cvd_status check_needs(const reader *r, cvd_error *err)
 {
     for (size_t i = 0; i < r->assignment_count; i++) {
@@ -233,7 +235,7 @@ static cvd_status set_initial_values(cvd_settings *settings, cvd_error *err)
                                             .precision = CVD_DEVICE_PRECISION,
                                             .simulate = CVD_NO_SIMULATION,
                                             .max_batch_delay_ns = CVD_NO_DELAY_GIVEN};
-    settings->run.top = CVD_DEFAULT_TOP;
+    settings->top = CVD_DEFAULT_TOP;
     settings->cache.older_than_days = CVD_ANY_AGE;
     cvd_option_target target = {.settings = settings, .model = &settings->common};
     for (size_t i = 0; i < cvd_option_count; i++)
@@ -242,126 +244,7 @@ static cvd_status set_initial_values(cvd_settings *settings, cvd_error *err)
     return CVD_OK;
 }
 
-/* An operand is the name of a configured model, NAME=PATH, or a path. */
-static cvd_status read_operand(reader *r, const char *operand, cvd_model_settings *out,
-                               cvd_error *err)
-{
-    const cvd_settings *settings = r->settings;
-    for (size_t i = 0; i < settings->model_count; i++) {
-        if (settings->models[i].name && strcmp(settings->models[i].name, operand) == 0) {
-            *out = settings->models[i];
-            return CVD_OK;
-        }
-    }
-    *out = settings->common;
-    const char *path = operand;
-    const size_t length = strcspn(operand, "=/");
-    if (operand[length] == '=') {
-        CVD_TRY(keep_part(r, operand, length, &out->name, err));
-        if (cvd_server_check_name(out->name, err))
-            return cvd_wrap(err, "%s", operand);
-        path += length + 1;
-    }
-    if (!*path)
-        return cvd_fail(err, CVD_EINVAL, "\"%s\" names no file; a model is PATH or NAME=PATH",
-                        operand);
-    return keep_part(r, path, strlen(path), &out->path, err);
-}
-
-static cvd_status replace_models_with_operands(reader *r, cvd_error *err)
-{
-    cvd_model_settings *models = calloc(r->operand_count, sizeof *models);
-    cvd_status status = models ? CVD_OK : out_of_memory(err);
-    for (size_t i = 0; status == CVD_OK && i < r->operand_count; i++)
-        status = read_operand(r, r->operands[i], &models[i], err);
-    free(r->settings->models);
-    r->settings->models = models;
-    r->settings->model_count = status == CVD_OK ? r->operand_count : 0;
-    return status;
-}
-
-/* What convert and the cache commands take before their models, and how many of those. */
-static const struct {
-    const char *what; /* NULL for other commands */
-    size_t fewest, most, most_models;
-} leading_operands[CVD_COMMAND_COUNT] = {
-    [CVD_COMMAND_CONVERT] = {"an ONNX model and the layer list to write", 2, 2, 0},
-    [CVD_COMMAND_CACHE_LIST] = {"no arguments; name the cache with --cache", 0, 0, 0},
-    [CVD_COMMAND_CACHE_PRUNE] = {"no arguments; name the cache with --cache", 0, 0, 0},
-    [CVD_COMMAND_CACHE_EXPORT] = {"one file to write", 1, 1, 0},
-    [CVD_COMMAND_CACHE_MERGE] = {"1 to 64 files to read", 1, CVD_MAX_LIST, 0},
-    [CVD_COMMAND_CACHE_PIN] = {"a candidate and one model", 1, 1, 1},
-    [CVD_COMMAND_CACHE_BAN] = {"a candidate and at most one model", 1, 1, 1},
-};
-
-static cvd_status take_leading_operands(reader *r, cvd_error *err)
-{
-    const char *what = leading_operands[r->command].what;
-    if (!what)
-        return CVD_OK;
-    cvd_text_list *taken = &r->settings->cache.operands;
-    for (; taken->count < leading_operands[r->command].most && taken->count < r->operand_count;
-         taken->count++)
-        CVD_TRY(cvd_settings_keep(r->settings, &taken->items[taken->count], err, "%s",
-                                  r->operands[taken->count]));
-    r->operand_count -= taken->count;
-    memmove(r->operands, r->operands + taken->count, r->operand_count * sizeof *r->operands);
-    if (taken->count < leading_operands[r->command].fewest ||
-        r->operand_count > leading_operands[r->command].most_models)
-        return cvd_fail(err, CVD_EINVAL, "this command takes %s", what);
-    return CVD_OK;
-}
-
-static cvd_status take_run_inputs(reader *r, cvd_error *err)
-{
-    cvd_run_settings *run = &r->settings->run;
-    if (r->operand_count < 2)
-        return cvd_fail(err, CVD_EINVAL, "this command takes a model and one or more files");
-    run->inputs = calloc(r->operand_count, sizeof *run->inputs);
-    if (!run->inputs)
-        return out_of_memory(err);
-    for (size_t i = 1; i < r->operand_count; i++)
-        CVD_TRY(cvd_settings_keep(r->settings, &run->inputs[run->input_count++], err, "%s",
-                                  r->operands[i]));
-    r->operand_count = 1;
-    return CVD_OK;
-}
-
-static cvd_status take_sample_folder(reader *r, cvd_error *err)
-{
-    if (r->operand_count != 2)
-        return cvd_fail(err, CVD_EINVAL, "this command takes a model and one folder of samples");
-    r->operand_count = 1;
-    return cvd_settings_keep(r->settings, &r->settings->calibrate.folder, err, "%s",
-                             r->operands[1]);
-}
-
-static cvd_status check_model_count(const reader *r, cvd_error *err)
-{
-    cvd_settings *settings = r->settings;
-    if (leading_operands[r->command].what) { /* a configuration's models count only by name */
-        settings->model_count = r->operand_count;
-        return cvd_repositories_expand(settings, err);
-    }
-    if (r->command == CVD_COMMAND_BENCH && settings->layers) {
-        if (r->operand_count > 0)
-            return cvd_fail(err, CVD_EINVAL, "give a model or --layers, not both");
-        settings->model_count = 0;
-        return CVD_OK;
-    }
-    if (r->command != CVD_COMMAND_BENCH || !settings->load.url) /* whose model is a name */
-        CVD_TRY(cvd_repositories_expand(settings, err));
-    if (settings->model_count == 0)
-        return cvd_fail(err, CVD_EINVAL, "no model is given, as an argument or in --config");
-    const bool takes_one = r->command == CVD_COMMAND_EXPLAIN || r->command == CVD_COMMAND_BENCH ||
-                           r->command == CVD_COMMAND_CALIBRATE;
-    if (takes_one && settings->model_count > 1)
-        return cvd_fail(err, CVD_EINVAL, "this command takes one model, and %zu are given",
-                        settings->model_count);
-    return CVD_OK;
-}
-
-/* The XDG specification has relative paths ignored. */
+/* The XDG specification says to ignore a relative path. */
 static const char *absolute_path_in(const reader *r, const char *name_and_sign)
 {
     const size_t length = strlen(name_and_sign);
@@ -401,16 +284,10 @@ static cvd_status read_all(reader *r, const char *const *arguments, cvd_error *e
             CVD_TRY(apply(r, NULL, &settings->models[i], err));
     }
     CVD_TRY(check_needs(r, err));
-    CVD_TRY(take_leading_operands(r, err));
-    if (r->command == CVD_COMMAND_RUN)
-        CVD_TRY(take_run_inputs(r, err));
-    if (r->command == CVD_COMMAND_CALIBRATE)
-        CVD_TRY(take_sample_folder(r, err));
-    if (r->operand_count > 0)
-        CVD_TRY(replace_models_with_operands(r, err));
-    if (r->command == CVD_COMMAND_SERVE && settings->serve.json_logs)
+    CVD_TRY(cvd_operands_take(settings, r->command, r->operands, r->operand_count, err));
+    if (r->command == CVD_COMMAND_SERVE && settings->serve.log_format == CVD_LOG_FORMAT_JSON)
         cvd_log_use_json();
-    CVD_TRY(check_model_count(r, err));
+    CVD_TRY(cvd_operands_find_models(settings, r->command, r->operand_count, err));
     return settings->caches.count == 0 ? set_default_cache(r, err) : CVD_OK;
 }
 

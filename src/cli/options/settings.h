@@ -47,11 +47,11 @@ typedef struct {
 
 enum { CVD_DEVICE_PRECISION = -1, CVD_NO_DELAY_GIVEN = -1, CVD_NO_SIMULATION = -1 };
 
-/* A NULL text and a zero count are left to the model's file or to the device. */
+/* A NULL text or a zero count means that the value comes from the model's file or the device. */
 typedef struct {
     const char *name, *path;
     int64_t version;
-    bool version_given; /* so that it picks among the versions in a model's folder */
+    bool version_given; /* it then selects a version in the model's folder */
     const char *weights, *labels, *scales;
     const char *parameters; /* JSON, as the config route gives it */
     cvd_text_list input_shapes;
@@ -76,22 +76,13 @@ typedef struct {
     cvd_dtype datatype;
 } cvd_load_settings;
 
-/* For run. */
 typedef struct {
-    const char **inputs; /* the operands after the model */
-    size_t input_count;
-    int top;
-} cvd_run_settings;
-
-typedef struct {
-    const char *folder;
     int samples;
     double error_limit;
 } cvd_calibrate_settings;
 
-/* For the cache commands; convert has operands too. */
+/* For the cache commands. */
 typedef struct {
-    cvd_text_list operands; /* those that are not models: files, or a candidate */
     const char *gpu, *layer, *note;
     int older_than_days;
     bool undo;
@@ -103,26 +94,28 @@ typedef struct {
     size_t transfer_memory_bytes;
     int io_threads;
     cvd_text_list allowed_origins, allowed_hosts;
-    bool allow_model_control, allow_shared_memory, skip_broken_models, json_logs;
+    bool allow_model_control, allow_shared_memory, skip_broken_models;
+    enum { CVD_LOG_FORMAT_TEXT, CVD_LOG_FORMAT_JSON } log_format;
 } cvd_serve_settings;
 
 typedef struct cvd_kept_text cvd_kept_text;
 
 typedef struct {
     cvd_device_spec device;
-    int threads, sm_limit;
+    int threads, sm_limit, top;
     cvd_text_list caches;
     const char *listen, *config, *layers, *output;
     cvd_batch_list batches;
     bool json, help, all_algorithms;
     cvd_load_settings load;
     cvd_cache_settings cache;
-    cvd_run_settings run;
     cvd_calibrate_settings calibrate;
     cvd_serve_settings serve;
-    cvd_model_settings common; /* the model options, less what "models" gives to a single model */
+    cvd_model_settings common; /* the model options, as they apply to every model */
     cvd_model_settings *models;
     size_t model_count;
+    const char **operands; /* those that are not models: files, a folder or a candidate */
+    size_t operand_count;
     cvd_kept_text *kept; /* owns every text above */
 } cvd_settings;
 

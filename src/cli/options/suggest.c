@@ -61,23 +61,25 @@ static const cvd_option *option_named(const char *name, cvd_option_place place)
     return NULL;
 }
 
-/* A slip of the hand, or else the start of just one name. */
+/* The option that the word is a misspelling of, or else the only one that starts with it. */
 static const char *near_name(const char *word, cvd_option_place place)
 {
-    const char *names[CVD_MAX_OPTIONS], *completed = NULL;
-    size_t count = 0, completions = 0;
+    const char *nearest = NULL, *completed = NULL;
+    size_t completions = 0;
     for (const cvd_option *option = cvd_options; option < cvd_options + cvd_option_count;
          option++) {
         if (!suits(option, place))
             continue;
-        names[count++] = option->name;
+        const char *const rivals[] = {nearest ? nearest : option->name, option->name};
+        nearest = cvd_nearest_word(word, rivals, CVD_COUNT(rivals));
         if (strlen(word) >= 3 && strncmp(option->name, word, strlen(word)) == 0) {
             completed = option->name;
             completions++;
         }
     }
-    const char *near = cvd_near_word(word, names, count);
-    return near ? near : completions == 1 ? completed : NULL;
+    if (nearest && cvd_near_word(word, &nearest, 1))
+        return nearest;
+    return completions == 1 ? completed : NULL;
 }
 
 /* A synonym's value is written in another way, so its form is shown too. */

@@ -1,6 +1,8 @@
 #include "cli/options/settings.h"
 
 #include "base/arith.h"
+#include "cli/options/options.h"
+#include "graph/quantisation/scales.h"
 #include "runner.h"
 
 #include <stdio.h>
@@ -198,7 +200,7 @@ static void split(word_list *out, const char *text)
 }
 
 /* Reads the settings in a folder of its own. */
-static void check(const example *e, bool sound)
+static void check(const example *e, bool valid)
 {
     char folder[] = "/tmp/convd-settings-XXXXXX";
     ck_assert(mkdtemp(folder) && chdir(folder) == 0 && mkdir("etc", S_IRWXU) == 0);
@@ -219,27 +221,27 @@ static void check(const example *e, bool sound)
         describe(&got, &settings);
     else
         cvd_text_printf(&got, "%s", err.text);
-    ck_assert_msg((status == CVD_OK) == sound && strstr(got.data, e->expected), "%s: %s", e->why,
+    ck_assert_msg((status == CVD_OK) == valid && strstr(got.data, e->expected), "%s: %s", e->why,
                   got.data);
-    if (e->config && !sound)
+    if (e->config && !valid)
         ck_assert_ptr_eq(strstr(got.data, CONFIG ": "), got.data);
     cvd_text_free(&got);
     cvd_settings_free(&settings);
 }
 
-START_TEST(sound_settings_are_read)
+START_TEST(valid_settings_are_read)
 {
     check(&accepted[_i], true);
 }
 END_TEST
 
-START_TEST(unsound_settings_are_refused_with_the_cause)
+START_TEST(invalid_settings_are_refused_with_the_cause)
 {
     check(&refused[_i], false);
 }
 END_TEST
 
-START_TEST(unsound_files_are_refused_with_their_path_and_the_cause)
+START_TEST(invalid_files_are_refused_with_their_path_and_the_cause)
 {
     const char *config = bad_configs[_i].config;
     check(&(example){config, SERVE, "m --config " CONFIG, "", config, bad_configs[_i].expected},
@@ -261,16 +263,41 @@ START_TEST(a_list_has_a_limit)
 }
 END_TEST
 
+/* cvd_parse_choice stores an index, so a row's words must keep the order of its enum. */
+START_TEST(choices_give_the_values_of_their_names)
+{
+    cvd_model_settings model;
+    const cvd_option_target target = {.model = &model};
+    cvd_error err;
+    for (cvd_precision precision = 0; precision < CVD_PRECISION_COUNT; precision++) {
+        ck_assert(!cvd_option_set(&target, cvd_option_find("precision", CVD_SPELL_KEY),
+                                  cvd_precision_name(precision), &err));
+        ck_assert_int_eq(model.precision, precision);
+    }
+    for (cvd_quant_type type = 0; type < CVD_QUANT_TYPES; type++) {
+        ck_assert(!cvd_option_set(&target, cvd_option_find("simulate", CVD_SPELL_KEY),
+                                  cvd_quant_type_name(type), &err));
+        ck_assert_int_eq(model.simulate, type);
+    }
+    const cvd_option *tuning = cvd_option_find("tuning", CVD_SPELL_KEY);
+    ck_assert(!cvd_option_set(&target, tuning, "heuristic", &err));
+    ck_assert_int_eq(model.tuning, CVD_TUNING_HEURISTIC);
+    ck_assert_int_eq(cvd_option_set(&target, tuning, "rac", &err), CVD_EINVAL);
+    ck_assert_str_eq(err.text, "\"rac\" is not race, heuristic or frozen");
+}
+END_TEST
+
 int main(void)
 {
     Suite *suite = suite_create("settings");
     TCase *tests = tcase_create("reading");
     tcase_set_timeout(tests, 120);
-    tcase_add_loop_test(tests, sound_settings_are_read, 0, CVD_COUNT(accepted));
-    tcase_add_loop_test(tests, unsound_settings_are_refused_with_the_cause, 0, CVD_COUNT(refused));
-    tcase_add_loop_test(tests, unsound_files_are_refused_with_their_path_and_the_cause, 0,
+    tcase_add_loop_test(tests, valid_settings_are_read, 0, CVD_COUNT(accepted));
+    tcase_add_loop_test(tests, invalid_settings_are_refused_with_the_cause, 0, CVD_COUNT(refused));
+    tcase_add_loop_test(tests, invalid_files_are_refused_with_their_path_and_the_cause, 0,
                         CVD_COUNT(bad_configs));
     tcase_add_test(tests, a_list_has_a_limit);
+    tcase_add_test(tests, choices_give_the_values_of_their_names);
     suite_add_tcase(suite, tests);
     return run_suite(suite);
 }
