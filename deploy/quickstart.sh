@@ -2,12 +2,13 @@
 # deploy/quickstart.sh [MODEL] [OPTION...]: installs what is missing, builds build/convd and serves.
 # MODEL is digits (the default, built in), resnet18 or resnet50 (which are downloaded), or the path
 # of a layer list, an ONNX file or a model repository. Options go to `convd serve`.
+# CUDA is compiled only for the GPUs that this machine has.
 set -euo pipefail
 # shellcheck source=deploy/common.sh
 source "$(dirname "$0")/common.sh"
 
 if [[ ${1:-} == -h || ${1:-} == --help ]]; then
-    sed -n '2,4s/^# //p' "$0"
+    sed -n '2,5s/^# //p' "$0"
     exit
 fi
 model=digits
