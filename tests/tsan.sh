@@ -18,7 +18,12 @@ wanted+=' or slow_upload or metrics_port or nobody_reads or compresses or tensor
 wanted+=' or give_up or test_shared_memory or result_whose_caller or wait_to_be_written'
 wanted+=' or so_many_loads or larger_than_the_limit and gzip'
 wanted+=' or two_copies or tried_again or abandons or a_pause'
+files=(tests/e2e/test_{queue,faults,reload,extensions,life_cycle}.py
+    tests/e2e/test_{stalled_clients,backlog,shared_memory,broken_models,stopping,watchdog}.py)
+# A renamed test would otherwise drop out unnoticed.
+for word in $wanted; do
+    [[ $word =~ ^(and|or|not)$ || ${files[*]} == *$word* ]] || grep -q "$word" "${files[@]}" ||
+        { echo "tests/tsan.sh: no test's name has $word in it" >&2 && exit 1; }
+done
 CONVD_TEST_BINARY=build-tsan/convd TSAN_OPTIONS=atexit_sleep_ms=0 "${PYTHON:-.venv/bin/python}" \
-    -m pytest -q tests/e2e/test_{queue,faults,reload,extensions,life_cycle}.py \
-    tests/e2e/test_{stalled_clients,backlog,shared_memory,broken_models,stopping,watchdog}.py \
-    -k "$wanted"
+    -m pytest -q "${files[@]}" -k "$wanted"
