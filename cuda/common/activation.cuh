@@ -1,4 +1,4 @@
-/* activation.cuh: common/epilogue.h on a thread's sums. */
+/* activation.cuh: an epilogue's activation, applied to a thread's accumulators. */
 #pragma once
 
 #include "common/element.cuh"
@@ -7,25 +7,26 @@ extern "C" {
 #include "common/epilogue.h"
 }
 
-template <cvd_curve_kind KIND, bool PRECISE>
-__device__ __forceinline__ void cvd_apply_activation_as(const cvd_curve &curve, float *values,
-                                                        int count)
+template <cvd_fast_kind KIND, bool PRECISE>
+__device__ __forceinline__ void cvd_apply_activation_as(const cvd_fast_activation &activation,
+                                                        float *values, int count)
 {
 #pragma unroll
     for (int i = 0; i < count; i++)
-        values[i] = cvd_curve_value(KIND, &curve, values[i], PRECISE);
+        values[i] = cvd_fast_value(KIND, &activation, values[i], PRECISE);
 }
 
-/* Applies the curve to COUNT values in registers, in place. PRECISE is for fp32 arithmetic. */
+/* Works in place on COUNT registers. PRECISE is for fp32, which cannot use tanh.approx. */
 template <int COUNT, bool PRECISE = false>
-__device__ __forceinline__ void cvd_apply_activation(const cvd_curve &curve, float *values)
+__device__ __forceinline__ void cvd_apply_activation(const cvd_fast_activation &activation,
+                                                     float *values)
 {
-    if (curve.kind == CVD_CURVE_NONE)
+    if (activation.kind == CVD_FAST_NONE)
         return;
-    if (curve.kind == CVD_CURVE_SWISH)
-        cvd_apply_activation_as<CVD_CURVE_SWISH, PRECISE>(curve, values, COUNT);
-    else if (curve.kind == CVD_CURVE_GELU)
-        cvd_apply_activation_as<CVD_CURVE_GELU, PRECISE>(curve, values, COUNT);
+    if (activation.kind == CVD_FAST_SWISH)
+        cvd_apply_activation_as<CVD_FAST_SWISH, PRECISE>(activation, values, COUNT);
+    else if (activation.kind == CVD_FAST_GELU)
+        cvd_apply_activation_as<CVD_FAST_GELU, PRECISE>(activation, values, COUNT);
     else
-        cvd_apply_activation_as<CVD_CURVE_HARD, PRECISE>(curve, values, COUNT);
+        cvd_apply_activation_as<CVD_FAST_HARD, PRECISE>(activation, values, COUNT);
 }

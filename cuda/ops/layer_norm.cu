@@ -134,11 +134,6 @@ const char *refusal(const cvd_step *step, const cvd_device *)
     return cvd_norm_refusal(step);
 }
 
-size_t configs(const cvd_step *step, const cvd_device *device, cvd_config *out)
-{
-    return cvd_norm_configs(step, cvd_cuda_gpu(device), out);
-}
-
 cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
                 const cvd_binding *binding, cvd_error *err)
 {
@@ -170,7 +165,7 @@ const cvd_algorithm cvd_cuda_layer_norm = {
     .revision = 1,
     .ops = 1U << CVD_OP_NORMALISE,
     .refusal = refusal,
-    .configs = configs,
+    .configs = cvd_configs_on_gpu<cvd_norm_configs>,
     .state_bytes = sizeof(norm_call),
     .bind = bind,
     .run = norm_call::run,

@@ -11,6 +11,19 @@ extern const cvd_algorithm cvd_cuda_hopper_chain, cvd_cuda_hopper_igemm, cvd_cud
     cvd_cuda_banded, cvd_cuda_grouped, cvd_cuda_separable, cvd_cuda_squeeze_excite,
     cvd_cuda_layer_norm, cvd_cuda_max_pool, cvd_cuda_quantised_direct, cvd_cuda_requantise;
 
+/* Tilings are plain C and take a cvd_gpu. These two adapt their functions to cvd_algorithm. */
+template <auto REFUSAL>
+const char *cvd_refusal_on_gpu(const cvd_step *step, const cvd_device *device)
+{
+    return REFUSAL(step, cvd_cuda_gpu(device));
+}
+
+template <auto CONFIGS>
+size_t cvd_configs_on_gpu(const cvd_step *step, const cvd_device *device, cvd_config *out)
+{
+    return CONFIGS(step, cvd_cuda_gpu(device), out);
+}
+
 /* The refusal of an algorithm that takes any one layer of its operations. */
 inline const char *cvd_refuse_fused(const cvd_step *step, const cvd_device *)
 {

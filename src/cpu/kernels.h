@@ -9,21 +9,21 @@
 
 enum { CVD_MAX_LANES = 16, CVD_MAX_PANEL = 64 /* filters */ };
 
-/* Where sums go, as rows (pixels) of columns (channels), and what is done to them on the way:
- *     y = function(sum + residual, held within least and most)
- * NaN passes through. */
+/* backend/epilogue.h tied to memory, as rows (pixels) of columns (channels). The bias is already in
+ * the sums, and the kernels compute
+ *     y = activation(clamp(sum + residual, least, most)) */
 typedef struct {
     float *y;
     const float *residual; /* may be NULL, or y itself */
     int64_t y_pitch, residual_pitch;
     float least, most;
-    cvd_function function; /* unary, and one that cvd_function_has_kernel */
-} cvd_epilogue;
+    cvd_function activation; /* unary, and one that cvd_function_has_kernel */
+} cvd_cpu_epilogue;
 
-static inline cvd_epilogue cvd_epilogue_at(const cvd_epilogue *epilogue, int64_t row,
-                                           int64_t column)
+static inline cvd_cpu_epilogue cvd_cpu_epilogue_at(const cvd_cpu_epilogue *epilogue, int64_t row,
+                                                   int64_t column)
 {
-    cvd_epilogue moved = *epilogue;
+    cvd_cpu_epilogue moved = *epilogue;
     moved.y += row * epilogue->y_pitch + column;
     if (moved.residual)
         moved.residual += row * epilogue->residual_pitch + column;
@@ -38,7 +38,7 @@ typedef struct {
     const float *const *x; /* a row's pieces follow each other, and rows are x_pitch apart */
     int64_t x_pitch, offset, pieces, piece_floats;
     const float *weights, *bias; /* with columns rounded up to whole vectors, and aligned to one */
-    cvd_epilogue out;
+    cvd_cpu_epilogue out;
     const float *upcoming; /* weights that are needed next, to be prefetched meanwhile */
 } cvd_cpu_gemm_args;
 
@@ -51,7 +51,7 @@ typedef struct {
     int r, s, stride, dilation_h, dilation_w, group;
     int fresh_lines; /* how many more of the image the next line of outputs needs, to prefetch */
     const float *weights, *bias; /* [vector][R][group][S][lane], and padded to whole vectors */
-    cvd_epilogue out;
+    cvd_cpu_epilogue out;
 } cvd_cpu_depthwise_args;
 
 /* The outputs of one tile of Winograd's filtering with a 3x3 filter. Each side has two more points.
@@ -116,20 +116,20 @@ typedef struct {
     int lanes, panel, tile_rows; /* floats in a vector; a product's most columns, and best rows */
     double flops_per_s;          /* on one core, for the cost model */
 
-    void (*multiply)(const cvd_cpu_gemm_args *product);
-    void (*slide)(const cvd_cpu_depthwise_args *slide);
+    void (*gemm)(const cvd_cpu_gemm_args *job);
+    void (*depthwise)(const cvd_cpu_depthwise_args *job);
     /* Point i of the tile goes to to + i * point_stride, as whole vectors. */
-    void (*to_points)(cvd_tile_shape shape, const float *const *pixels, int64_t channels, float *to,
-                      int64_t point_stride);
+    void (*winograd_input)(cvd_tile_shape shape, const float *const *pixels, int64_t channels,
+                           float *to, int64_t point_stride);
     /* The first `height` lines of `width` outputs are kept; a line is `line_rows` of the epilogue.
      */
-    void (*from_points)(cvd_tile_shape shape, const float *from, int64_t point_stride,
-                        int64_t channels, const float *bias, int height, int width,
-                        int64_t line_rows, const cvd_epilogue *out);
+    void (*winograd_output)(cvd_tile_shape shape, const float *from, int64_t point_stride,
+                            int64_t channels, const float *bias, int height, int width,
+                            int64_t line_rows, const cvd_cpu_epilogue *out);
     void (*map)(const cvd_map_rows *job);
     /* x * weights + bias by column, or x itself where weights is NULL. */
     void (*scale)(const float *x, int64_t x_pitch, int64_t rows, int64_t columns,
-                  const float *weights, const float *bias, const cvd_epilogue *out);
+                  const float *weights, const float *bias, const cvd_cpu_epilogue *out);
     void (*pool)(const cvd_cpu_pool_args *pooling);
     /* To mean 0 and variance 1: the whole block as one, or each column apart. */
     void (*normalise_whole)(const cvd_norm_rows *block);

@@ -1,7 +1,7 @@
 #include "cpu/layer.h"
 
+#include "backend/epilogue.h"
 #include "base/arith.h"
-#include "graph/activation.h"
 
 #include <string.h>
 
@@ -18,20 +18,17 @@ const char *cvd_cpu_layer_refusal(const cvd_step *step, const cvd_device *device
     return step->node_count == 1 ? cvd_cpu_precision_refusal(step) : "runs one layer at a time";
 }
 
+static bool has_activation(cvd_function function, cvd_precision precision)
+{
+    (void)precision;
+    return cvd_function_has_kernel(function.kind);
+}
+
+static const cvd_epilogue_rules rules = {.has_activation = has_activation, .activation_last = true};
+
 int cvd_cpu_conv_end(const cvd_step *step, int node)
 {
-    if (node + 1 == step->node_count)
-        return node + 1;
-    const cvd_node *conv = &step->nodes[node], *next = conv + 1;
-    const cvd_view *sums = cvd_node_output(step, conv);
-    const bool fuses =
-        conv->operation.op == CVD_OP_CONV && conv->operation.activation == CVD_ACTIVATION_NONE &&
-        cvd_operation_is_activation(&next->operation) &&
-        next->operation.activation == CVD_ACTIVATION_NONE &&
-        cvd_function_has_kernel(next->operation.function.kind) && next->inputs[0] == conv->output &&
-        step->values[conv->output].role == CVD_VALUE_INNER &&
-        memcmp(sums->dims, cvd_node_output(step, next)->dims, sizeof sums->dims) == 0;
-    return node + 1 + fuses;
+    return cvd_epilogue_match(step, node, rules).next_node;
 }
 
 const char *cvd_cpu_conv_refusal(const cvd_step *step)
@@ -68,26 +65,20 @@ size_t cvd_cpu_layer_configs(const cvd_step *step, const cvd_device *device,
 cvd_cpu_layer cvd_cpu_layer_at(const cvd_step *step, int index, const cvd_binding *binding)
 {
     const cvd_node *node = &step->nodes[index];
-    const cvd_node *last = &step->nodes[cvd_cpu_conv_end(step, index) - 1];
+    const cvd_epilogue epilogue = cvd_epilogue_match(step, index, rules);
     cvd_cpu_layer layer = {.kernels = cvd_cpu_kernels(binding->stream->device),
                            .op = node->operation.op,
                            .count_padding = node->operation.count_padding,
                            .conv = cvd_node_conv(step, node),
                            .x = binding->d_values[node->inputs[0]]};
-    layer.out = (cvd_epilogue){
-        .y = binding->d_values[last->output],
-        .residual = node->input_count > 1 ? binding->d_values[node->inputs[1]] : NULL,
-        .y_pitch = cvd_node_output(step, last)->strides[CVD_W],
+    layer.out = (cvd_cpu_epilogue){
+        .y = binding->d_values[epilogue.output],
+        .residual = epilogue.residual == CVD_NO_VALUE ? NULL : binding->d_values[epilogue.residual],
+        .y_pitch = step->values[epilogue.output].view.strides[CVD_W],
         .residual_pitch = layer.conv.residual_pitch,
-        .least = cvd_cpu_least(node->operation.activation),
-        .most = INFINITY};
-    const cvd_function *function = &last->operation.function;
-    if (last != node && function->kind == CVD_FN_CLIP) {
-        layer.out.least = function->alpha;
-        layer.out.most = function->beta;
-    } else if (last != node) {
-        layer.out.function = *function;
-    }
+        .least = epilogue.least,
+        .most = epilogue.most,
+        .activation = epilogue.activation};
     return layer;
 }
 

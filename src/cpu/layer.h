@@ -13,7 +13,7 @@ typedef struct {
     bool count_padding;
     cvd_conv conv; /* shapes and pitches, whatever the operation */
     const float *x, *weights, *bias;
-    cvd_epilogue out;
+    cvd_cpu_epilogue out;
 } cvd_cpu_layer;
 
 static inline float cvd_cpu_least(cvd_activation activation)

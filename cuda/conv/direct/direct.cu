@@ -1,5 +1,5 @@
 /* The direct convolution: the definition, written out. It takes any layer. */
-#include "common/element.cuh"
+#include "common/relu_epilogue.cuh"
 #include "runtime/algorithms.h"
 #include "runtime/launch.cuh"
 
@@ -7,9 +7,8 @@ namespace
 {
 
 struct direct_args {
-    const void *d_x, *d_residual, *d_weights;
-    const float *d_bias;
-    void *d_y;
+    const void *d_x, *d_weights;
+    cvd_relu_epilogue epilogue;
     int64_t outputs;
     cvd_conv conv;
 };
@@ -31,7 +30,7 @@ __global__ void cvd_direct(const direct_args a)
         const int q = cvd_peel(&n, conv.q), p = cvd_peel(&n, conv.p);
         const T *image = static_cast<const T *>(a.d_x) + n * conv.h * conv.w * conv.x_pitch +
                          k / group_filters * group_channels;
-        float sum = a.d_bias[k];
+        float sum = a.epilogue.d_bias[k];
         for (int r = 0; r < conv.r; r++)
             for (int s = 0; s < conv.s; s++) {
                 const int h = p * conv.stride_h - conv.pad_top + r * conv.dilation_h;
@@ -46,9 +45,11 @@ __global__ void cvd_direct(const direct_args a)
                     tap_sum += float(x[c]) * float(*weight);
                 sum += tap_sum;
             }
-        if (a.d_residual)
-            sum += float(static_cast<const T *>(a.d_residual)[pixel * conv.residual_pitch + k]);
-        static_cast<T *>(a.d_y)[pixel * conv.y_pitch + k] = T(cvd_activate(sum, conv.activation));
+        if (a.epilogue.d_residual)
+            sum += float(
+                static_cast<const T *>(a.epilogue.d_residual)[pixel * conv.residual_pitch + k]);
+        static_cast<T *>(a.epilogue.d_y)[pixel * conv.y_pitch + k] =
+            T(cvd_activate(sum, conv.activation));
     }
 }
 
@@ -59,16 +60,13 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *, const cvd
     const cvd_conv conv = cvd_node_conv(step, node);
     direct_args args = {
         .d_x = binding->d_values[node->inputs[0]],
-        .d_residual = conv.residual_pitch ? binding->d_values[node->inputs[1]] : nullptr,
-        .d_y = binding->d_values[node->output],
         .outputs = cvd_conv_pixels(&conv) * conv.k,
         .conv = conv,
     };
     const cvd_filter filter = cvd_node_filter(step, node);
     const cvd_packing packing = cvd_pack_filters_last(&filter);
     CVD_TRY(cvd_weight_pool_get(binding->weights, &packing, &args.d_weights, err));
-    CVD_TRY(
-        cvd_weight_pool_floats(binding->weights, node->bias, conv.k, conv.k, &args.d_bias, err));
+    CVD_TRY(cvd_relu_epilogue_bind(&args.epilogue, step, binding, err));
     *static_cast<direct_call *>(state) = {
         args, CVD_KERNEL_FOR(cvd_direct, cvd_precision_storage(step->precision)),
         cvd_blocks_for(args.outputs)};

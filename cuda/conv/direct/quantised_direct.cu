@@ -3,6 +3,10 @@
 #include "runtime/algorithms.h"
 #include "runtime/launch.cuh"
 
+extern "C" {
+#include "backend/epilogue.h"
+}
+
 namespace
 {
 
@@ -63,20 +67,21 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *, const cvd
                 cvd_error *err)
 {
     const cvd_node *node = &step->nodes[0];
-    const cvd_conv conv = cvd_node_conv(step, node);
+    const cvd_epilogue epilogue = cvd_epilogue_match(step, 0, {});
+    const cvd_conv conv = cvd_epilogue_conv(step, 0, &epilogue);
     direct_args args = {.x = cvd_quantised_tensor::of(step, binding, node->inputs[0]),
-                        .y = cvd_quantised_tensor::of(step, binding, node->output),
+                        .y = cvd_quantised_tensor::of(step, binding, epilogue.output),
                         .outputs = cvd_conv_pixels(&conv) * conv.k,
                         .conv = conv};
-    if (node->input_count > 1)
-        args.residual = cvd_quantised_tensor::of(step, binding, node->inputs[1]);
+    if (epilogue.residual != CVD_NO_VALUE)
+        args.residual = cvd_quantised_tensor::of(step, binding, epilogue.residual);
     const cvd_filter filter = cvd_node_filter(step, node);
     const cvd_packing packing = cvd_pack_filters_last(&filter);
     cvd_weight_pool *pool = binding->weights;
     CVD_TRY(cvd_weight_pool_get(pool, &packing, &args.d_weights, err));
     CVD_TRY(
         cvd_weight_pool_floats(pool, filter.scales, conv.k, conv.k, &args.d_weight_scales, err));
-    CVD_TRY(cvd_weight_pool_floats(pool, node->bias, conv.k, conv.k, &args.d_bias, err));
+    CVD_TRY(cvd_weight_pool_floats(pool, epilogue.bias, conv.k, conv.k, &args.d_bias, err));
     const auto kernel = args.x.type == CVD_F8   ? cvd_quantised_direct<e4m3, e4m3, float>
                         : args.x.type == CVD_U8 ? cvd_quantised_direct<uint8_t, int8_t, int>
                                                 : cvd_quantised_direct<int8_t, int8_t, int>;

@@ -1,6 +1,6 @@
 /* The direct convolution, tiled through shared memory, for groups too thin to fill a GEMM's tile.
  */
-#include "common/store_epilogue.cuh"
+#include "common/relu_epilogue.cuh"
 #include "runtime/algorithms.h"
 #include "runtime/launch.cuh"
 
@@ -14,7 +14,7 @@ namespace
 struct tiled_args {
     const void *d_x;
     const float *d_weights;
-    cvd_output output;
+    cvd_relu_epilogue epilogue;
     cvd_tiled_tiling tiling;
 };
 using tiled_call = cvd_call<tiled_args>;
@@ -96,7 +96,7 @@ __device__ __forceinline__ void add_channel(float (&sums)[FOURS][PIXELS][4], con
 }
 
 /* Reads    d_x [N][H][W][pitch], d_weights [group][filter tile][channel][R][S][FILTERS].
- * Writes   output.
+ * Writes   the output, through the epilogue.
  * Blocks   [image][row tile][column tile][group][filter tile].
  * Threads  one per column of the tile and PIXELS of its rows, with all FILTERS filters. */
 template <int PIXELS, int FILTERS>
@@ -123,9 +123,9 @@ __global__ void __launch_bounds__(CVD_TILED_THREADS) cvd_tiled_direct(const tile
         for (int i = threadIdx.x; i < count * channel_weights / 4; i += CVD_TILED_THREADS)
             reinterpret_cast<float4 *>(weights)[i] = reinterpret_cast<const float4 *>(d_weights)[i];
         d_weights += count * channel_weights;
-        if (a.output.type == CVD_F32)
+        if (a.epilogue.type == CVD_F32)
             fetch_patch<float>(patch, a, at, c, count);
-        else if (a.output.type == CVD_F16)
+        else if (a.epilogue.type == CVD_F16)
             fetch_patch<half>(patch, a, at, c, count);
         else
             fetch_patch<bfloat>(patch, a, at, c, count);
@@ -142,7 +142,7 @@ __global__ void __launch_bounds__(CVD_TILED_THREADS) cvd_tiled_direct(const tile
     for (int j = 0; j < FILTERS / 4; j++) {
         const int filter = at.filter_tile * FILTERS + 4 * j;
         if (q < conv.q && filter < filters)
-            cvd_output_fours(a.output, pixels, at.group * filters + filter,
+            cvd_finish_fours(a.epilogue, pixels, at.group * filters + filter,
                              (at.group + 1) * filters, sums[j]);
     }
 }
@@ -160,11 +160,6 @@ const char *refusal(const cvd_step *step, const cvd_device *device)
     return reason ? reason : cvd_tiled_refusal(step, cvd_cuda_gpu(device));
 }
 
-size_t configs(const cvd_step *step, const cvd_device *device, cvd_config *out)
-{
-    return cvd_tiled_configs(step, cvd_cuda_gpu(device), out);
-}
-
 cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
                 const cvd_binding *binding, cvd_error *err)
 {
@@ -176,7 +171,7 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
     tiled_args args = {.d_x = binding->d_values[node->inputs[0]],
                        .d_weights = static_cast<const float *>(d_weights),
                        .tiling = tiling};
-    CVD_TRY(cvd_output_bind(&args.output, step, binding, err));
+    CVD_TRY(cvd_relu_epilogue_bind(&args.epilogue, step, binding, err));
     const auto kernel = tiling.thread_pixels == 1
                             ? kernel_for<1>(tiling.tile_filters)
                             : kernel_for<CVD_TILED_MANY_PIXELS>(tiling.tile_filters);
@@ -193,7 +188,7 @@ const cvd_algorithm cvd_cuda_tiled_direct = {
     .ops = 1U << CVD_OP_CONV,
     .in_place = true,
     .refusal = refusal,
-    .configs = configs,
+    .configs = cvd_configs_on_gpu<cvd_tiled_configs>,
     .state_bytes = sizeof(tiled_call),
     .bind = bind,
     .run = tiled_call::run,

@@ -1,5 +1,5 @@
 /* Convolution through cuFFT: planes, their spectra, a product with the filters', and back. */
-#include "common/store_epilogue.cuh"
+#include "common/relu_epilogue.cuh"
 #include "conv/fft/cufft_api.h"
 #include "runtime/algorithms.h"
 #include "runtime/launch.cuh"
@@ -21,7 +21,7 @@ struct fft_args {
     const float2 *d_weights;
     float *d_planes;
     float2 *d_spectra, *d_products;
-    cvd_output output;
+    cvd_relu_epilogue epilogue;
     int64_t first_tile, tiles; /* of this slice */
     cvd_fft_tiling tiling;
 };
@@ -67,7 +67,7 @@ __global__ void cvd_fft_gather(const fft_args a)
         const int w = at.q - conv.pad_left + place % tiling.across.size;
         const int64_t index = ((at.n * conv.h + h) * conv.w + w) * conv.x_pitch + c;
         const bool inside = c < conv.c && h >= 0 && h < conv.h && w >= 0 && w < conv.w;
-        values[turn + warp][lane] = inside ? cvd_load_any(a.d_x, index, a.output.type) : 0;
+        values[turn + warp][lane] = inside ? cvd_load_any(a.d_x, index, a.epilogue.type) : 0;
     }
     __syncthreads();
 #pragma unroll
@@ -121,7 +121,7 @@ __global__ void cvd_fft_multiply(const fft_args a)
 }
 
 /* Reads    d_planes [tile][K][plane], of which the top left holds outputs.
- * Writes   output. */
+ * Writes   the output, through the epilogue. */
 __global__ void cvd_fft_scatter(const fft_args a)
 {
     __shared__ float values[SIDE][SIDE + 1];
@@ -144,7 +144,7 @@ __global__ void cvd_fft_scatter(const fft_args a)
         const int place = at.first_place + turn + warp, k = at.first_channel + lane;
         const int p = at.p + place / width, q = at.q + place % width;
         if (k < conv.k && place < places && p < conv.p && q < conv.q)
-            cvd_output_one(a.output, (at.n * conv.p + p) * conv.q + q, k,
+            cvd_finish_one(a.epilogue, (at.n * conv.p + p) * conv.q + q, k,
                            values[turn + warp][lane]);
     }
 }
@@ -230,7 +230,7 @@ cvd_status bind(void *memory, const cvd_step *step, const cvd_config *config,
                    .d_spectra = reinterpret_cast<float2 *>(d_workspace + tiling.spectra_offset),
                    .d_products = reinterpret_cast<float2 *>(d_workspace + tiling.products_offset),
                    .tiling = tiling};
-    CVD_TRY(cvd_output_bind(&state->args.output, step, binding, err));
+    CVD_TRY(cvd_relu_epilogue_bind(&state->args.epilogue, step, binding, err));
     CVD_TRY(cvd_cuda_select(binding->stream->device, err));
     CVD_TRY(prepare_transform(&state->forward, CUFFT_R2C, tiling, binding, err));
     return prepare_transform(&state->inverse, CUFFT_C2R, tiling, binding, err);

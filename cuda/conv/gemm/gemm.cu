@@ -23,7 +23,7 @@ __global__ void cvd_gemm_sum(const cvd_gemm_sum_args a)
         }
         int64_t pixel = i;
         const int k = cvd_peel(&pixel, a.pitch / 4) * 4;
-        cvd_output_fours(a.output, {pixel, 1, 1}, k, a.filters, sums);
+        cvd_finish_fours(a.epilogue, {pixel, 1, 1}, k, a.filters, sums);
     }
 }
 
@@ -54,7 +54,7 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
                           .tiling = cvd_gemm_make_tiling(&problem, config)};
     const cvd_packing packing = cvd_pack_gemm_panels(&args.tiling, node->weights);
     CVD_TRY(cvd_weight_pool_get(binding->weights, &packing, &args.d_weights, err));
-    CVD_TRY(cvd_output_bind(&args.output, step, binding, err));
+    CVD_TRY(cvd_relu_epilogue_bind(&args.epilogue, step, binding, err));
     return cvd_gemm_prepare(static_cast<cvd_gemm_launch *>(state), args, binding->d_workspace,
                             binding->stream->device, err);
 }
@@ -85,9 +85,9 @@ cvd_status cvd_gemm_prepare(cvd_gemm_launch *out, const cvd_gemm_args &args, voi
     out->product = {args, kernel, unsigned(tiling.grid), 32 * CVD_GEMM_WARPS,
                     unsigned(tiling.shared_bytes)};
     if (tiling.choice.split > 1) {
-        out->product.args.output = {
+        out->product.args.epilogue = {
             .d_y = d_workspace, .y_pitch = tiling.partial_pitch, .type = CVD_F32};
-        out->sum = {{static_cast<const float *>(d_workspace), args.output, tiling.choice.split,
+        out->sum = {{static_cast<const float *>(d_workspace), args.epilogue, tiling.choice.split,
                      tiling.pixels, tiling.problem.conv.k, tiling.partial_pitch},
                     cvd_gemm_sum,
                     cvd_blocks_for(int64_t(tiling.pixels) * tiling.partial_pitch / 4)};

@@ -1,7 +1,7 @@
 /* gemm.cuh: launching a portable implicit GEMM, as a layer or as one stage of another algorithm. */
 #pragma once
 
-#include "common/store_epilogue.cuh"
+#include "common/relu_epilogue.cuh"
 #include "runtime/launch.cuh"
 
 extern "C" {
@@ -11,13 +11,13 @@ extern "C" {
 struct cvd_gemm_args {
     const void *d_x, *d_weights;
     cvd_dtype x_type;
-    cvd_output output; /* the workspace, if the sum is split */
+    cvd_relu_epilogue epilogue; /* the workspace, if the sum is split */
     cvd_gemm_tiling tiling;
 };
 
 struct cvd_gemm_sum_args {
     const float *d_partials;
-    cvd_output output;
+    cvd_relu_epilogue epilogue;
     int split, pixels, filters, pitch;
 };
 
@@ -30,7 +30,7 @@ using cvd_gemm_kernel = void (*)(cvd_gemm_args);
 cvd_gemm_kernel cvd_fma_kernel(int tile);
 cvd_gemm_kernel cvd_mma_kernel(int tile, cvd_precision precision);
 
-/* args.output is the final one; d_workspace holds args.plan.workspace_bytes. */
+/* args.epilogue is the final one; d_workspace holds args.plan.workspace_bytes. */
 cvd_status cvd_gemm_prepare(cvd_gemm_launch *out, const cvd_gemm_args &args, void *d_workspace,
                             const cvd_device *device, cvd_error *err);
 

@@ -70,12 +70,12 @@ class cvd_gemm_tile
     __device__ __forceinline__ void prefetch_residual() const
     {
         const int64_t pixel = first_pixel + int(threadIdx.x);
-        if (!a.output.d_residual || threadIdx.x >= ROWS || pixel >= a.tiling.pixels)
+        if (!a.epilogue.d_residual || threadIdx.x >= ROWS || pixel >= a.tiling.pixels)
             return;
-        const int size = a.output.type == CVD_F32 ? 4 : 2;
+        const int size = a.epilogue.type == CVD_F32 ? 4 : 2;
         const uint8_t *d_row =
-            static_cast<const uint8_t *>(a.output.d_residual) +
-            (pixel * a.output.residual_pitch + group * a.tiling.filters + first_filter) * size;
+            static_cast<const uint8_t *>(a.epilogue.d_residual) +
+            (pixel * a.epilogue.residual_pitch + group * a.tiling.filters + first_filter) * size;
 #pragma unroll 1
         for (int at = 0; at < min(COLUMNS, a.tiling.filters - first_filter) * size; at += 128)
             asm volatile("prefetch.global.L2 [%0];" ::"l"(d_row + at));
@@ -143,7 +143,7 @@ class cvd_gemm_tile
             const cvd_pixel_run pixels = {int64_t(part) * tiling.pixels + pixel, ROW_STRIDE,
                                           (tiling.pixels - pixel + ROW_STRIDE - 1) / ROW_STRIDE};
             if (k < k_end)
-                cvd_output_fours(a.output, pixels, k, k_end, sums);
+                cvd_finish_fours(a.epilogue, pixels, k, k_end, sums);
         }
     }
 

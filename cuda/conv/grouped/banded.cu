@@ -246,16 +246,6 @@ banded_kernel kernel_for(const cvd_banded_tiling &tiling)
     return tiling.band.spans == 2 ? cvd_banded<T, 32, 2> : cvd_banded<T, 32, 3>;
 }
 
-const char *refusal(const cvd_step *step, const cvd_device *device)
-{
-    return cvd_banded_refusal(step, cvd_cuda_gpu(device));
-}
-
-size_t configs(const cvd_step *step, const cvd_device *device, cvd_config *out)
-{
-    return cvd_banded_configs(step, cvd_cuda_gpu(device), out);
-}
-
 cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
                 const cvd_binding *binding, cvd_error *err)
 {
@@ -274,8 +264,8 @@ const cvd_algorithm cvd_cuda_banded = {
     .revision = 2,
     .ops = 1U << CVD_OP_CONV,
     .in_place = true,
-    .refusal = refusal,
-    .configs = configs,
+    .refusal = cvd_refusal_on_gpu<cvd_banded_refusal>,
+    .configs = cvd_configs_on_gpu<cvd_banded_configs>,
     .state_bytes = sizeof(banded_call),
     .bind = bind,
     .run = banded_call::run,

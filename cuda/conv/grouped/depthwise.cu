@@ -220,16 +220,6 @@ depthwise_kernel kernel_for(const cvd_depthwise_tiling &tiling)
                                            : kernel_for_stride<T, 2>(tiling);
 }
 
-const char *refusal(const cvd_step *step, const cvd_device *device)
-{
-    return cvd_depthwise_refusal(step, cvd_cuda_gpu(device));
-}
-
-size_t configs(const cvd_step *step, const cvd_device *device, cvd_config *out)
-{
-    return cvd_depthwise_configs(step, cvd_cuda_gpu(device), out);
-}
-
 cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
                 const cvd_binding *binding, cvd_error *err)
 {
@@ -248,8 +238,8 @@ const cvd_algorithm cvd_cuda_depthwise = {
     .revision = 2,
     .ops = 1U << CVD_OP_CONV,
     .in_place = true,
-    .refusal = refusal,
-    .configs = configs,
+    .refusal = cvd_refusal_on_gpu<cvd_depthwise_refusal>,
+    .configs = cvd_configs_on_gpu<cvd_depthwise_configs>,
     .state_bytes = sizeof(depthwise_call),
     .bind = bind,
     .run = depthwise_call::run,

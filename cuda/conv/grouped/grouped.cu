@@ -20,11 +20,11 @@ using grouped_kernel = void (*)(grouped_args);
 /* Where a pixel's first tap lies in the patch. Pixels past the tile repeat its last one. */
 __device__ __forceinline__ int window_offset(const cvd_grouped_tiling &tiling, int pixel)
 {
-    const cvd_patch_tiling &tiling = tiling.patch;
-    pixel = min(pixel, tiling.rows.tile * tiling.columns.tile - 1);
+    const cvd_patch_tiling &patch = tiling.patch;
+    pixel = min(pixel, patch.rows.tile * patch.columns.tile - 1);
     const int row = cvd_divide(pixel, tiling.columns), column = pixel - row * tiling.columns.value;
-    return row * tiling.conv.stride_h * tiling.row_bytes +
-           column * tiling.conv.stride_w * tiling.pixel_bytes;
+    return row * patch.conv.stride_h * patch.row_bytes +
+           column * patch.conv.stride_w * patch.pixel_bytes;
 }
 
 template <class T, int BLOCKS>
@@ -197,16 +197,6 @@ grouped_kernel kernel_for(const cvd_grouped_tiling &tiling)
     return wide ? cvd_grouped<T, 4, tensor_cores> : cvd_grouped<T, 2, tensor_cores>;
 }
 
-const char *refusal(const cvd_step *step, const cvd_device *device)
-{
-    return cvd_grouped_refusal(step, cvd_cuda_gpu(device));
-}
-
-size_t configs(const cvd_step *step, const cvd_device *device, cvd_config *out)
-{
-    return cvd_grouped_configs(step, cvd_cuda_gpu(device), out);
-}
-
 cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
                 const cvd_binding *binding, cvd_error *err)
 {
@@ -228,8 +218,8 @@ const cvd_algorithm cvd_cuda_grouped = {
     .revision = 2,
     .ops = 1U << CVD_OP_CONV,
     .in_place = true,
-    .refusal = refusal,
-    .configs = configs,
+    .refusal = cvd_refusal_on_gpu<cvd_grouped_refusal>,
+    .configs = cvd_configs_on_gpu<cvd_grouped_configs>,
     .state_bytes = sizeof(grouped_call),
     .bind = bind,
     .run = grouped_call::run,

@@ -23,8 +23,8 @@ struct arguments {
     const void *d_x, *d_residual, *d_weights;
     const float *d_bias;
     void *d_y;
-    cvd_epilogue epilogue;
-    bool only_floor; /* the epilogue is a ReLU at most */
+    cvd_epilogue_args epilogue;
+    bool relu_only; /* the epilogue is a ReLU at most */
     bool backwards;
     Tiling tiling;
 };
@@ -134,8 +134,8 @@ template <class T, int N>
 struct output {
     const char *d_y, *d_residual;
     unsigned y_pitch, residual_pitch; /* bytes */
-    cvd_epilogue epilogue;
-    bool only_floor;
+    cvd_epilogue_args epilogue;
+    bool relu_only;
 
     template <class Args>
     __device__ __forceinline__ output(const Args &a, const tile &at, int channel)
@@ -148,7 +148,7 @@ struct output {
         y_pitch = conv.y_pitch * sizeof(T);
         residual_pitch = conv.residual_pitch * sizeof(T);
         epilogue = a.epilogue;
-        only_floor = a.only_floor;
+        relu_only = a.relu_only;
     }
 
     /* All of the epilogue but its floor, which the store applies. */
@@ -156,7 +156,7 @@ struct output {
     __device__ __forceinline__ void begin_epilogue(float (&sums)[COUNT][N], Offset offset,
                                                    Wanted wanted) const
     {
-        cvd_apply_activation<COUNT * N, sizeof(T) == 4>(epilogue.curve, &sums[0][0]);
+        cvd_apply_activation<COUNT * N, sizeof(T) == 4>(epilogue.activation, &sums[0][0]);
         if (residual_pitch) {
 #pragma unroll
             for (int i = 0; i < COUNT; i++) {
@@ -180,7 +180,7 @@ struct output {
     __device__ __forceinline__ void finish(float (&sums)[COUNT][N], Offset offset,
                                            Wanted wanted) const
     {
-        if (!only_floor)
+        if (!relu_only)
             begin_epilogue(sums, offset, wanted);
 #pragma unroll
         for (int i = 0; i < COUNT; i++)
@@ -205,18 +205,18 @@ cvd_status bind(cvd_call<Args> *call, void (*kernel)(Args), const cvd_step *step
                 const cvd_config *config, const cvd_packing &packing, const cvd_binding *binding,
                 cvd_error *err)
 {
-    const cvd_node *node = &step->nodes[0];
+    const cvd_epilogue epilogue = cvd_gpu_epilogue_at(step, 0);
     Args &a = call->args;
     const cvd_patch_tiling tiling = a.tiling.patch;
-    a.d_x = binding->d_values[node->inputs[0]];
-    a.epilogue = cvd_epilogue_at(step, 0);
-    a.d_residual = tiling.conv.residual_pitch ? binding->d_values[a.epilogue.residual] : nullptr;
-    a.d_y = binding->d_values[a.epilogue.output];
-    a.only_floor = a.epilogue.curve.kind == CVD_CURVE_NONE && !tiling.conv.residual_pitch &&
-                   a.epilogue.most == INFINITY;
+    a.d_x = binding->d_values[step->nodes[0].inputs[0]];
+    a.d_residual = tiling.conv.residual_pitch ? binding->d_values[epilogue.residual] : nullptr;
+    a.d_y = binding->d_values[epilogue.output];
+    a.epilogue = cvd_epilogue_args_of(&epilogue);
+    a.relu_only = !cvd_epilogue_activates(&epilogue) && !tiling.conv.residual_pitch &&
+                  epilogue.most == INFINITY;
     a.backwards = binding->depth % 2 != 0;
     CVD_TRY(cvd_weight_pool_get(binding->weights, &packing, &a.d_weights, err));
-    CVD_TRY(cvd_weight_pool_floats(binding->weights, node->bias, tiling.conv.k,
+    CVD_TRY(cvd_weight_pool_floats(binding->weights, epilogue.bias, tiling.conv.k,
                                    cvd_round_up(tiling.conv.k, 64), &a.d_bias, err));
     const int64_t shared_bytes =
         cvd_max(tiling.shared_bytes, config->numbers[CVD_PATCH_CLAIMED_BYTES]);

@@ -16,7 +16,7 @@ int cvd_piece_channels(const cvd_step *step)
 
 cvd_conv cvd_patch_conv(const cvd_step *step)
 {
-    const cvd_epilogue epilogue = cvd_epilogue_at(step, 0);
+    const cvd_epilogue epilogue = cvd_gpu_epilogue_at(step, 0);
     return cvd_epilogue_conv(step, 0, &epilogue);
 }
 

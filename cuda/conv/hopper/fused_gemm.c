@@ -70,7 +70,7 @@ static bool take_concat(cvd_fused_gemm *product, const cvd_step *step, const cvd
 static void take_projection(cvd_fused_gemm *product, const cvd_step *step, const cvd_node *adder)
 {
     const cvd_node *node = plain_producer(step, product->epilogue.residual, CVD_OP_CONV);
-    if (!node || node->input_count > 1 || product->epilogue.curve.kind != CVD_CURVE_NONE)
+    if (!node || node->input_count > 1 || cvd_epilogue_activates(&product->epilogue))
         return;
     if (!adder->tied &&
         (cvd_node_is_quantised_conv(step, adder) || cvd_node_is_quantised_conv(step, node)))
@@ -92,13 +92,12 @@ bool cvd_fused_gemm_giving(const cvd_step *step, int value, cvd_fused_gemm *out)
         const cvd_node *node = &step->nodes[i];
         if (node->operation.op != CVD_OP_CONV)
             continue;
-        const cvd_epilogue epilogue = cvd_epilogue_at(step, i);
+        const cvd_epilogue epilogue = cvd_gpu_epilogue_at(step, i);
         if (epilogue.output != value)
             continue;
         const cvd_conv conv = cvd_epilogue_conv(step, i, &epilogue);
-        *out = (cvd_fused_gemm){.bias = node->bias,
-                                .epilogue = epilogue,
-                                .nodes = (1U << epilogue.next_node) - (1U << i)};
+        *out =
+            (cvd_fused_gemm){.epilogue = epilogue, .nodes = (1U << epilogue.next_node) - (1U << i)};
         if (!take_concat(out, step, node, &conv)) {
             add_source(out, step, node, conv, node->inputs[0], 0);
             take_projection(out, step, node);
@@ -106,7 +105,7 @@ bool cvd_fused_gemm_giving(const cvd_step *step, int value, cvd_fused_gemm *out)
         const cvd_view *x = cvd_node_input(step, node, 0);
         out->input = (cvd_quantisation){x->type, x->scale};
         out->quantised = cvd_precision_is_quantised(step->precision);
-        out->quants = cvd_quant_epilogue_of(step, &out->epilogue, x->type);
+        out->requant = cvd_epilogue_requantisation(step, &out->epilogue, x->type);
         return true;
     }
     return false;
@@ -229,7 +228,7 @@ static void pack_gains_and_biases(void *packed, const float *bias, const void *c
 {
     const cvd_fused_gemm *product = context;
     const cvd_filter *filter = &product->sources[0].filter;
-    const double factor = product->quants.before_curve;
+    const double factor = product->requant.before_activation;
     float *terms = packed;
     for (int k = 0; k < filter->k; k++) {
         const double sum = bias[k] + (product->projection_bias ? product->projection_bias[k] : 0);
@@ -242,11 +241,11 @@ static void pack_gains_and_biases(void *packed, const float *bias, const void *c
 cvd_packing cvd_pack_fused_gemm_bias(const cvd_fused_gemm *product)
 {
     const int64_t count = cvd_round_up(product->sources[0].conv.k, CVD_WIDEST_TILE);
-    cvd_packing packing = {.source = product->bias,
+    cvd_packing packing = {.source = product->epilogue.bias,
                            .bytes = (size_t)count * (product->quantised ? 2 : 1) * sizeof(float),
                            .pack = product->quantised ? pack_gains_and_biases : pack_bias,
                            .context = product};
     snprintf(packing.layout, sizeof packing.layout, "tile bias%s times %a",
-             product->projection_bias ? " projected" : "", product->quants.before_curve);
+             product->projection_bias ? " projected" : "", product->requant.before_activation);
     return packing;
 }

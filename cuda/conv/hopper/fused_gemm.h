@@ -6,8 +6,8 @@
  * In 8 bits there is no concat, and a projection counts only if it is tied. */
 #pragma once
 
+#include "common/epilogue.h"
 #include "common/packing.h"
-#include "common/quantised_epilogue.h"
 
 enum { CVD_MAX_SOURCES = 4 };
 
@@ -22,10 +22,10 @@ typedef struct {
 typedef struct {
     cvd_source sources[CVD_MAX_SOURCES];
     int source_count;
-    const float *bias, *projection_bias; /* the second may be NULL */
+    const float *projection_bias; /* may be NULL */
     cvd_epilogue epilogue;
-    bool quantised; /* its step has codes, so it ends as `codes` says */
-    cvd_quant_epilogue quants;
+    bool quantised; /* its step has 8-bit tensors, so `requant` applies */
+    cvd_requantisation requant;
     cvd_quantisation input; /* the first source's type and scale */
     unsigned nodes;         /* a bit for each that it stands for */
 } cvd_fused_gemm;

@@ -1,5 +1,5 @@
 /* quantised_epilogue.cuh: from a warpgroup's sums to the results of a coded product
- * (common/quantised_epilogue.h), 64 filters at a time. */
+ * (common/epilogue.h), 64 filters at a time. */
 #pragma once
 
 #include "conv/hopper/igemm/epilogue.cuh"
@@ -27,10 +27,10 @@ struct quant_band {
     static constexpr int RUNS = 2 * Tile::SLABS, RUN = Tile::RUN;
 
     /* A product of codes ends in its own kind of codes. One in fp16 may end in either. */
-    static CVD_INLINE bool is_whole(cvd_dtype quants)
+    static CVD_INLINE bool is_whole(cvd_dtype type)
     {
         using T = typename Tile::T;
-        return sizeof(T) == 1 ? std::is_integral_v<T> : quants != CVD_F8;
+        return sizeof(T) == 1 ? std::is_integral_v<T> : type != CVD_F8;
     }
 
     float values[RUNS][RUN];
@@ -70,9 +70,9 @@ struct quant_band {
                 values[run][i + 1] = fmaf(float(pair[1]), terms.z, terms.w);
             }
         }
-        if (__builtin_expect(a.epilogue.curve.kind != CVD_CURVE_NONE, 0)) {
-            cvd_apply_activation<RUNS * RUN>(a.epilogue.curve, values[0]);
-            for_each([&](float &value) { value *= a.quants.after_curve; });
+        if (__builtin_expect(a.epilogue.activation.kind != CVD_FAST_NONE, 0)) {
+            cvd_apply_activation<RUNS * RUN>(a.epilogue.activation, values[0]);
+            for_each([&](float &value) { value *= a.requant.after_activation; });
         }
     }
 
@@ -98,12 +98,12 @@ struct quant_band {
         }
     }
 
-    CVD_INLINE void add_residual(const cvd_quant_epilogue &quants, uint8_t *buffer, int warpgroup)
+    CVD_INLINE void add_residual(const cvd_requantisation &requant, uint8_t *buffer, int warpgroup)
     {
-        const cvd_dtype type = quants.residual;
-        buffer += cvd_quant_residual_start(&quants) * Tile::ROWS;
+        const cvd_dtype type = requant.residual;
+        buffer += cvd_quant_residual_start(&requant) * Tile::ROWS;
         const auto add_quants = [&](auto decode) {
-            add_runs(quants.residual_gain, [&](int run, float *to) {
+            add_runs(requant.residual_gain, [&](int run, float *to) {
                 const uint4 piece = *quant_place(buffer, warpgroup, run);
                 const uint32_t words[] = {piece.x, piece.y, piece.z, piece.w};
 #pragma unroll
@@ -112,7 +112,7 @@ struct quant_band {
             });
         };
         if (type == CVD_F16)
-            add_runs(quants.residual_gain, [&](int run, float *to) {
+            add_runs(requant.residual_gain, [&](int run, float *to) {
                 auto *parts = reinterpret_cast<float(*)[RUN / 2]>(to);
                 cvd_load<half>(parts[0], half_place(buffer, warpgroup, run, 0), 0);
                 cvd_load<half>(parts[1], half_place(buffer, warpgroup, run, 1), 0);
@@ -124,10 +124,10 @@ struct quant_band {
             add_quants([](uint32_t word, float *to) { cvd_decode_e4m3(word, to); });
     }
 
-    CVD_INLINE void clamp(const cvd_quant_epilogue &quants)
+    CVD_INLINE void clamp(const cvd_requantisation &requant)
     {
-        const uint32_t least = __float_as_uint(quants.least), most = __float_as_uint(quants.most);
-        if (__builtin_expect(quants.clamps, 0))
+        const uint32_t least = __float_as_uint(requant.least), most = __float_as_uint(requant.most);
+        if (__builtin_expect(requant.clamps, 0))
             for_each([&](float &value) {
                 using bits = word<float>;
                 value = __uint_as_float(
@@ -146,14 +146,14 @@ struct quant_band {
     }
 
     /* Fills the pieces. */
-    CVD_INLINE void encode(const cvd_quant_epilogue &quants)
+    CVD_INLINE void encode(const cvd_requantisation &requant)
     {
-        if (is_whole(quants.output)) {
-            if (quants.output == CVD_U8)
+        if (is_whole(requant.output)) {
+            if (requant.output == CVD_U8)
                 encode_with<cvd_encode_as<CVD_U8>>();
             else
                 encode_with<cvd_encode_as<CVD_I8>>();
-        } else if (quants.floors) {
+        } else if (requant.e4m3_relu) {
             encode_with<encode_floored_e4m3>();
         } else {
             encode_with<cvd_encode_as<CVD_F8>>();
@@ -165,9 +165,9 @@ struct quant_band {
     CVD_INLINE void finish(const igemm_args &a, uint8_t *buffer, int warpgroup)
     {
         if (a.d_residual)
-            add_residual(a.quants, buffer, warpgroup);
-        clamp(a.quants);
-        if (a.quants.output == CVD_F16) {
+            add_residual(a.requant, buffer, warpgroup);
+        clamp(a.requant);
+        if (a.requant.output == CVD_F16) {
 #pragma unroll
             for (int i = 0; i < 2 * RUNS; i++) {
                 const float *from = &values[i / 2][i % 2 * RUN / 2];
@@ -176,7 +176,7 @@ struct quant_band {
                                       word<half>::round(from + 4), word<half>::round(from + 6)};
             }
         } else {
-            encode(a.quants);
+            encode(a.requant);
 #pragma unroll
             for (int run = 0; run < RUNS; run++)
                 *quant_place(buffer, warpgroup, run) = pieces[run];

@@ -1,5 +1,5 @@
 /* quantised_relu_epilogue.cuh: quantised_epilogue.cuh for a plain epilogue
- * (common/quantised_epilogue.h), with the same bits. With no choices between its stages it can take
+ * (common/epilogue.h), with the same bits. With no choices between its stages it can take
  * four channels at a time, and so needs few registers. */
 #pragma once
 
@@ -39,7 +39,7 @@ struct plain_band {
                     const float4 &pair = terms[i / 2];
                     values[i] = i % 2 ? fmaf(sum, pair.z, pair.w) : fmaf(sum, pair.x, pair.y);
                     if constexpr (RESIDUAL)
-                        values[i] = fmaf(residual[i], a.quants.residual_gain, values[i]);
+                        values[i] = fmaf(residual[i], a.requant.residual_gain, values[i]);
                 }
                 words[run][word] =
                     WHOLE ? cvd_encode_as<CVD_U8>(values) : encode_floored_e4m3(values);

@@ -84,7 +84,7 @@ template <class T>
 struct word_clamp {
     uint32_t least, most;
 
-    CVD_INLINE explicit word_clamp(const cvd_epilogue &epilogue)
+    CVD_INLINE explicit word_clamp(const cvd_epilogue_args &epilogue)
     {
         const float bounds[] = {epilogue.least, epilogue.least, epilogue.most, epilogue.most};
         least = word<T>::round(bounds);

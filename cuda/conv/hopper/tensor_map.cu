@@ -3,7 +3,7 @@
 #include "runtime/driver.h"
 
 extern "C" {
-#include "common/quantised_epilogue.h"
+#include "common/epilogue.h"
 }
 
 static CUtensorMapDataType map_type(const cvd_view *view, cvd_map_use use)

@@ -6,6 +6,7 @@
 #include "runtime/launch.cuh"
 
 extern "C" {
+#include "backend/epilogue.h"
 #include "conv/im2col/tiling.h"
 }
 
@@ -225,14 +226,15 @@ cvd_status bind(void *memory, const cvd_step *step, const cvd_config *config,
 {
     auto *state = static_cast<gemm_state *>(memory);
     const cvd_node *node = &step->nodes[0];
-    const cvd_conv conv = cvd_node_conv(step, node);
+    const cvd_epilogue epilogue = cvd_epilogue_match(step, 0, {});
+    const cvd_conv conv = cvd_epilogue_conv(step, 0, &epilogue);
     const cvd_dtype type = cvd_precision_storage(step->precision);
     const cvd_im2col_tiling &tiling = state->tiling =
         cvd_im2col_make_tiling(step, config->numbers[1]);
     state->element_bytes = int64_t(cvd_dtype_bytes(type));
-    state->d_y = static_cast<uint8_t *>(binding->d_values[node->output]);
+    state->d_y = static_cast<uint8_t *>(binding->d_values[epilogue.output]);
     if (conv.residual_pitch)
-        state->d_residual = static_cast<uint8_t *>(binding->d_values[node->inputs[1]]);
+        state->d_residual = static_cast<uint8_t *>(binding->d_values[epilogue.residual]);
     state->d_library_workspace = static_cast<uint8_t *>(binding->d_workspace) + tiling.matrix_bytes;
 
     const int widest = int(16 / state->element_bytes);
@@ -247,7 +249,7 @@ cvd_status bind(void *memory, const cvd_step *step, const cvd_config *config,
     cvd_filter filter = cvd_node_filter(step, node);
     const cvd_packing rows = cvd_pack_filter_rows(&filter);
     CVD_TRY(cvd_weight_pool_get(binding->weights, &rows, &state->d_weights, err));
-    filter.weights = node->bias;
+    filter.weights = epilogue.bias;
     const cvd_packing bias = cvd_pack_bias(&filter);
     const void *d_bias;
     CVD_TRY(cvd_weight_pool_get(binding->weights, &bias, &d_bias, err));

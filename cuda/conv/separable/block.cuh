@@ -16,6 +16,7 @@ namespace separable
 struct parameters {
     const char *d_weights;
     const float *d_bias;
+    cvd_epilogue_args epilogue;
 };
 
 struct arguments {
@@ -39,7 +40,7 @@ __device__ __forceinline__ V &as(char *address)
 struct pair_clamp {
     half2 least, most;
 
-    __device__ __forceinline__ explicit pair_clamp(const cvd_epilogue &epilogue)
+    __device__ __forceinline__ explicit pair_clamp(const cvd_epilogue_args &epilogue)
         : least(__float2half2_rn(epilogue.least)), most(__float2half2_rn(epilogue.most))
     {
     }

@@ -12,7 +12,7 @@ typedef struct {
 /* To finish 16 pixels of a group. */
 static double epilogue_instructions(const cvd_separable_part *part)
 {
-    return part->epilogue.curve.kind == CVD_CURVE_NONE ? 20 : 56;
+    return cvd_epilogue_activates(&part->epilogue) ? 56 : 20;
 }
 
 static double held_pixels(const cvd_separable_tiling *tiling)

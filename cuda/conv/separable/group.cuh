@@ -17,6 +17,7 @@ __device__ __forceinline__ void copy_sums(float (&to)[2][4], const float (&from)
 template <int SIZE>
 struct expansion {
     const cvd_separable_tiling &tiling;
+    const cvd_fast_activation &activation;
     char *memory, *own;
     pair_clamp clamp;
 
@@ -54,7 +55,7 @@ struct expansion {
 #pragma unroll 1
         for (int rest = tiling.depth - 1; rest > 0; rest--)
             add_group(false);
-        cvd_apply_activation<RUNS * 8>(tiling.expand.epilogue.curve, &sums[0][0][0]);
+        cvd_apply_activation<RUNS * 8>(activation, &sums[0][0][0]);
         const uint32_t plane =
             cvd_shared_address(own) + tiling.memory.planes + lane / 16 * tiling.memory.plane_bytes;
 #pragma unroll
@@ -152,7 +153,9 @@ struct diagonal_filter {
     /* Walks down the bands, and writes the group's results from the shared address `to` on.
      * Walkers beyond the tile's last column repeat it. */
     __device__ __forceinline__ void walk(const cvd_separable_tiling &tiling, const source &from,
-                                         int steps, uint32_t to, const pair_clamp &clamp)
+                                         int steps, uint32_t to,
+                                         const cvd_fast_activation &activation,
+                                         const pair_clamp &clamp)
     {
         const int walker = threadIdx.x % 16, second = threadIdx.x / 16 % 2;
         const int row_bytes = tiling.patch_columns * from.slot_bytes;
@@ -182,7 +185,7 @@ struct diagonal_filter {
                 if (unsigned(step - stage) < unsigned(steps))
                     advance(stage, lines);
             if (step >= STAGES - 1) {
-                cvd_apply_activation<8>(tiling.depthwise.epilogue.curve, &sums[STAGES - 1][0][0]);
+                cvd_apply_activation<8>(activation, &sums[STAGES - 1][0][0]);
                 clamp.store(to, sums[STAGES - 1]);
                 to += CVD_WALKERS * tiling.memory.result_bytes;
             }

@@ -134,10 +134,11 @@ struct projection {
             }
     }
 
-    __device__ __forceinline__ void finish(char *d_image, const cvd_separable_tiling &tiling)
+    __device__ __forceinline__ void finish(char *d_image, const arguments &a)
     {
-        const pair_clamp clamp(tiling.project.epilogue);
-        cvd_apply_activation<STEPS * 8>(tiling.project.epilogue.curve, &sums[0][0][0]);
+        const cvd_separable_tiling &tiling = a.tiling;
+        const pair_clamp clamp(a.project.epilogue);
+        cvd_apply_activation<STEPS * 8>(a.project.epilogue.activation, &sums[0][0][0]);
         if (tiling.conv.residual_pitch) {
 #pragma unroll
             for (int i = 0; i < 8 * STEPS; i++) {
@@ -166,7 +167,7 @@ __device__ __forceinline__ void project_results(char *memory, const arguments &a
         if (own.steps <= 0)
             return;
         own.multiply(memory, a.tiling);
-        own.finish(output_image(a, tile), a.tiling);
+        own.finish(output_image(a, tile), a);
         __syncwarp();
     }
 }

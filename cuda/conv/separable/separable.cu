@@ -35,8 +35,9 @@ __global__ void __maxnreg__(CVD_SEPARABLE_REGISTERS(SIZE))
         prepare_planes(memory, own, tiling, tile, held);
     load_input(memory, a, tile, held);
 
-    const expansion<SIZE> expander = {tiling, memory, own, pair_clamp(tiling.expand.epilogue)};
-    const pair_clamp clamp(tiling.depthwise.epilogue);
+    const expansion<SIZE> expander = {tiling, a.expand.epilogue.activation, memory, own,
+                                      pair_clamp(a.expand.epilogue)};
+    const pair_clamp clamp(a.depthwise.epilogue);
 #pragma unroll 1
     for (int group = warp; group < tile.groups; group += tiling.warps) {
         const uint32_t channels = cvd_shared_address(memory) + group * CVD_GROUP_BYTES;
@@ -51,7 +52,8 @@ __global__ void __maxnreg__(CVD_SEPARABLE_REGISTERS(SIZE))
         if (group + tiling.warps < tile.groups)
             fetch_group<SIZE>(own, a, tile.first_group + group + tiling.warps);
         __syncwarp();
-        filter.walk(tiling, from, tile.steps, channels + tiling.memory.results, clamp);
+        filter.walk(tiling, from, tile.steps, channels + tiling.memory.results,
+                    a.depthwise.epilogue.activation, clamp);
         cvd_copies_wait<0>();
         __syncwarp(); /* the planes are free, and the next weights are whole */
     }
@@ -68,28 +70,19 @@ separable_kernel kernel_for(const cvd_conv &conv)
     return conv.stride_h == 1 ? cvd_separable<5, 1> : cvd_separable<5, 2>;
 }
 
-const char *refusal(const cvd_step *step, const cvd_device *device)
-{
-    return cvd_separable_refusal(step, cvd_cuda_gpu(device));
-}
-
-size_t configs(const cvd_step *step, const cvd_device *device, cvd_config *out)
-{
-    return cvd_separable_configs(step, cvd_cuda_gpu(device), out);
-}
-
-cvd_status get_parameters(parameters *out, const cvd_step *step, int node,
+cvd_status get_parameters(parameters *out, const cvd_step *step, const cvd_separable_part &part,
                           cvd_packing (*describe)(const cvd_filter *), cvd_weight_pool *pool,
                           cvd_error *err)
 {
-    if (node == CVD_NO_NODE)
+    if (part.node == CVD_NO_NODE)
         return CVD_OK;
-    const cvd_filter filter = cvd_node_filter(step, &step->nodes[node]);
+    const cvd_filter filter = cvd_node_filter(step, &step->nodes[part.node]);
     const cvd_packing packing = describe(&filter);
     const void *d_weights;
     CVD_TRY(cvd_weight_pool_get(pool, &packing, &d_weights, err));
     out->d_weights = static_cast<const char *>(d_weights);
-    return cvd_weight_pool_floats(pool, step->nodes[node].bias, filter.k,
+    out->epilogue = cvd_epilogue_args_of(&part.epilogue);
+    return cvd_weight_pool_floats(pool, part.epilogue.bias, filter.k,
                                   cvd_round_up(filter.k, CVD_GROUP_CHANNELS), &out->d_bias, err);
 }
 
@@ -105,10 +98,9 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
     a.backwards = binding->depth % 2 != 0;
     a.tiling = tiling;
     cvd_weight_pool *pool = binding->weights;
-    CVD_TRY(get_parameters(&a.expand, step, tiling.expand.node, cvd_pack_expansion, pool, err));
-    CVD_TRY(
-        get_parameters(&a.depthwise, step, tiling.depthwise.node, cvd_pack_group_taps, pool, err));
-    CVD_TRY(get_parameters(&a.project, step, tiling.project.node, cvd_pack_projection, pool, err));
+    CVD_TRY(get_parameters(&a.expand, step, tiling.expand, cvd_pack_expansion, pool, err));
+    CVD_TRY(get_parameters(&a.depthwise, step, tiling.depthwise, cvd_pack_group_taps, pool, err));
+    CVD_TRY(get_parameters(&a.project, step, tiling.project, cvd_pack_projection, pool, err));
 
     const separable_kernel kernel = kernel_for(tiling.conv);
     *static_cast<separable_call *>(state) = {a, kernel, unsigned(tiling.blocks),
@@ -125,8 +117,8 @@ extern const cvd_algorithm cvd_cuda_separable = {
     .name = "separable",
     .revision = 1,
     .ops = 1U << CVD_OP_CONV,
-    .refusal = refusal,
-    .configs = configs,
+    .refusal = cvd_refusal_on_gpu<cvd_separable_refusal>,
+    .configs = cvd_configs_on_gpu<cvd_separable_configs>,
     .state_bytes = sizeof(separable_call),
     .bind = bind,
     .run = separable_call::run,

@@ -27,7 +27,7 @@ static cvd_separable_part take_part(const cvd_step *step, cvd_epilogue *last, bo
     if (pointwise ? conv.groups != 1 || !cvd_conv_is_pointwise(&conv)
                   : conv.groups != conv.c || conv.k != conv.c)
         return none;
-    *last = cvd_epilogue_at(step, index);
+    *last = cvd_gpu_epilogue_at(step, index);
     return (cvd_separable_part){index, *last};
 }
 

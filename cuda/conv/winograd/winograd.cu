@@ -15,7 +15,7 @@ enum { THREADS = 128 };
 struct transform_args {
     const void *d_x;
     float *d_inputs, *d_products;
-    cvd_output output;
+    cvd_relu_epilogue epilogue;
     int64_t first_tile, tiles; /* of this slice */
     cvd_winograd_tiling tiling;
 };
@@ -78,7 +78,7 @@ __global__ void __launch_bounds__(THREADS) cvd_winograd_inputs(const transform_a
 }
 
 /* Reads    d_products [tile][point][filters].
- * Writes   output.
+ * Writes   the output, through the epilogue.
  * Threads  one per (tile, four filters), filters fastest. */
 template <int POINTS, int OUTPUTS>
 __global__ void __launch_bounds__(THREADS) cvd_winograd_outputs(const transform_args a)
@@ -119,7 +119,7 @@ __global__ void __launch_bounds__(THREADS) cvd_winograd_outputs(const transform_
         }
         const int64_t pixel = (origin.n * conv.p + origin.p + i) * conv.q + origin.q;
         if (origin.p + i < conv.p)
-            cvd_output_fours(a.output, {pixel, 1, conv.q - origin.q}, k, conv.k, sums);
+            cvd_finish_fours(a.epilogue, {pixel, 1, conv.q - origin.q}, k, conv.k, sums);
     }
 }
 
@@ -149,11 +149,6 @@ const char *refusal(const cvd_step *step, const cvd_device *device)
     return reason ? reason : cvd_winograd_refusal(step);
 }
 
-size_t configs(const cvd_step *step, const cvd_device *device, cvd_config *out)
-{
-    return cvd_winograd_configs(step, cvd_cuda_gpu(device), out);
-}
-
 cvd_status bind(void *memory, const cvd_step *step, const cvd_config *config,
                 const cvd_binding *binding, cvd_error *err)
 {
@@ -166,8 +161,8 @@ cvd_status bind(void *memory, const cvd_step *step, const cvd_config *config,
                            .d_products =
                                reinterpret_cast<float *>(d_workspace + tiling.products_offset),
                            .tiling = tiling};
-    CVD_TRY(cvd_output_bind(&args.output, step, binding, err));
-    state->inputs = {args, CVD_KERNEL_FOR(input_kernel, args.output.type)(tiling.points),
+    CVD_TRY(cvd_relu_epilogue_bind(&args.epilogue, step, binding, err));
+    state->inputs = {args, CVD_KERNEL_FOR(input_kernel, args.epilogue.type)(tiling.points),
                      unsigned(cvd_ceil_div(tiling.slice_tiles * tiling.channels, THREADS)),
                      THREADS};
     state->outputs = {args, output_kernel(tiling.points, tiling.outputs),
@@ -176,7 +171,7 @@ cvd_status bind(void *memory, const cvd_step *step, const cvd_config *config,
 
     cvd_gemm_args product = {
         .d_x = args.d_inputs, .x_type = CVD_F32, .tiling = cvd_winograd_product(&tiling, config)};
-    product.output = {
+    product.epilogue = {
         .d_y = args.d_products, .y_pitch = product.tiling.problem.conv.y_pitch, .type = CVD_F32};
     const cvd_packing packing = cvd_pack_winograd(&tiling, node->weights);
     CVD_TRY(cvd_weight_pool_get(binding->weights, &packing, &product.d_weights, err));
@@ -209,7 +204,7 @@ const cvd_algorithm cvd_cuda_winograd = {
     .ops = 1U << CVD_OP_CONV,
     .in_place = true,
     .refusal = refusal,
-    .configs = configs,
+    .configs = cvd_configs_on_gpu<cvd_winograd_configs>,
     .state_bytes = sizeof(winograd_state),
     .bind = bind,
     .run = run,

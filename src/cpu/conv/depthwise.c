@@ -50,7 +50,7 @@ cvd_status cvd_sliding_pack(cvd_cpu_layer *layer, const cvd_node *node, cvd_weig
 
 /* Works out channels [first_channel, first_channel + channels) of those lines. */
 static void slide_lines(const cvd_cpu_layer *layer, int64_t first, int64_t count,
-                        int64_t first_channel, int64_t channels, const cvd_epilogue *out)
+                        int64_t first_channel, int64_t channels, const cvd_cpu_epilogue *out)
 {
     const cvd_conv *conv = &layer->conv;
     const int group = conv->c / conv->groups;
@@ -75,13 +75,13 @@ static void slide_lines(const cvd_cpu_layer *layer, int64_t first, int64_t count
         const cvd_cpu_window window = cvd_cpu_window_at(layer, (first + i) * conv->q);
         slide.image = window.image + first_channel;
         slide.top = window.top;
-        slide.out = cvd_epilogue_at(out, i * conv->q, first_channel);
-        layer->kernels->slide(&slide);
+        slide.out = cvd_cpu_epilogue_at(out, i * conv->q, first_channel);
+        layer->kernels->depthwise(&slide);
     }
 }
 
 void cvd_sliding_lines(const cvd_cpu_layer *layer, int64_t first, int64_t count,
-                       const cvd_epilogue *out)
+                       const cvd_cpu_epilogue *out)
 {
     slide_lines(layer, first, count, 0, layer->conv.c, out);
 }
@@ -138,7 +138,7 @@ static void slide_items(const void *context, int64_t first, int64_t end, int slo
     for (int64_t item = first; item < end; item++) {
         const int64_t block = item / slabs, channel = item % slabs * job->slab;
         const int64_t line = cvd_cpu_share(lines, job->line_blocks, block);
-        const cvd_epilogue out = cvd_epilogue_at(&job->layer.out, line * conv->q, 0);
+        const cvd_cpu_epilogue out = cvd_cpu_epilogue_at(&job->layer.out, line * conv->q, 0);
         slide_lines(&job->layer, line, cvd_cpu_share(lines, job->line_blocks, block + 1) - line,
                     channel, cvd_min(job->slab, conv->c - channel), &out);
     }

@@ -12,4 +12,4 @@ cvd_status cvd_sliding_pack(cvd_cpu_layer *layer, const cvd_node *node, cvd_weig
 /* Works out `count` lines of output from line `first` on, which goes to the epilogue's first row.
  */
 void cvd_sliding_lines(const cvd_cpu_layer *layer, int64_t first, int64_t count,
-                       const cvd_epilogue *out);
+                       const cvd_cpu_epilogue *out);

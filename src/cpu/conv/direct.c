@@ -66,7 +66,7 @@ static void convolve_strips(const void *context, int64_t first, int64_t end, int
         float sums[STRIP_PIXELS * WIDTH];
         for (int64_t i = 0; i < count; i++, cvd_cpu_window_advance(&layer->conv, &window))
             sum_window(layer, &panel, &window, sums + i * WIDTH);
-        const cvd_epilogue out = cvd_epilogue_at(&layer->out, start, panel.first_filter);
+        const cvd_cpu_epilogue out = cvd_cpu_epilogue_at(&layer->out, start, panel.first_filter);
         layer->kernels->scale(sums, WIDTH, count, panel.columns, NULL, NULL, &out);
     }
 }

@@ -116,7 +116,7 @@ static void run_blocks(const void *context, int64_t first, int64_t end, int slot
                                             .out = scaled,
                                             .x_pitch = g->x_pitch,
                                             .out_pitch = g->pitch});
-        const cvd_epilogue out = cvd_epilogue_at(&layer->out, pixel, 0);
+        const cvd_cpu_epilogue out = cvd_cpu_epilogue_at(&layer->out, pixel, 0);
         cvd_gemm_pointwise(&g->product, scaled, g->pitch, pixels, &out);
     }
 }

@@ -187,7 +187,7 @@ void cvd_gemm_copy_taps(const cvd_conv *conv, const cvd_cpu_window *window, int 
 typedef struct {
     int64_t pixels;
     const float **pieces; /* [pixels][source.pieces] */
-    cvd_epilogue out;
+    cvd_cpu_epilogue out;
 } pixel_block;
 
 static pixel_block gather_block(const cvd_gemm *gemm, int64_t index, int slot)
@@ -199,7 +199,7 @@ static pixel_block gather_block(const cvd_gemm *gemm, int64_t index, int slot)
     char *memory = gemm->workspace + (size_t)slot * gemm->slot_bytes;
     const float **pieces = (const float **)(memory + gemm->slot_bytes) - pixels * source->pieces;
     source->gather(gemm, first, pixels, (float *)memory, pieces);
-    return (pixel_block){pixels, pieces, cvd_epilogue_at(&gemm->layer.out, first, 0)};
+    return (pixel_block){pixels, pieces, cvd_cpu_epilogue_at(&gemm->layer.out, first, 0)};
 }
 
 /* The first pass adds the bias and the residual, later ones add to the output, and the last one
@@ -209,7 +209,7 @@ static void multiply_panel(const cvd_gemm *gemm, const pixel_block *block, int64
     const cvd_cpu_layer *layer = &gemm->layer;
     const cvd_panel panel = cvd_panel_at(&gemm->panels, index);
     const int64_t pieces = gemm->source.pieces, depth = pieces * gemm->piece_floats;
-    const cvd_epilogue out = cvd_epilogue_at(&block->out, 0, panel.first_filter);
+    const cvd_cpu_epilogue out = cvd_cpu_epilogue_at(&block->out, 0, panel.first_filter);
     cvd_cpu_gemm_args product = {.rows = block->pixels,
                                  .columns = panel.columns,
                                  .x_pitch = pieces,
@@ -218,7 +218,7 @@ static void multiply_panel(const cvd_gemm *gemm, const pixel_block *block, int64
                                  .out = out};
     product.out.least = -INFINITY;
     product.out.most = INFINITY;
-    product.out.function.kind = CVD_FN_COPY;
+    product.out.activation.kind = CVD_FN_COPY;
     for (int64_t piece = 0, done = 0; piece < pieces; piece += gemm->pass_pieces) {
         for (int64_t offset = 0; offset < gemm->piece_floats; offset += gemm->pass_floats) {
             product.x = block->pieces + piece;
@@ -232,11 +232,11 @@ static void multiply_panel(const cvd_gemm *gemm, const pixel_block *block, int64
             if (done == depth) {
                 product.out.least = out.least;
                 product.out.most = out.most;
-                product.out.function = out.function;
+                product.out.activation = out.activation;
                 if (index + 1 == cvd_panels_count(&gemm->panels))
                     product.upcoming = layer->weights;
             }
-            layer->kernels->multiply(&product);
+            layer->kernels->gemm(&product);
             product.weights = next;
             product.bias = gemm->zeros;
             product.out.residual = out.y;
@@ -289,7 +289,7 @@ cvd_status cvd_gemm_bind_pointwise(cvd_gemm *gemm, const cvd_step *step, int nod
 }
 
 void cvd_gemm_pointwise(const cvd_gemm *gemm, const float *x, int64_t pitch, int64_t pixels,
-                        const cvd_epilogue *out)
+                        const cvd_cpu_epilogue *out)
 {
     enum { MOST_PIXELS = 120 };
     const int64_t blocks = cvd_ceil_div(pixels, MOST_PIXELS);
@@ -297,7 +297,7 @@ void cvd_gemm_pointwise(const cvd_gemm *gemm, const float *x, int64_t pitch, int
         const float *rows[MOST_PIXELS];
         const int64_t first = cvd_cpu_share(pixels, blocks, index);
         const pixel_block block = {cvd_cpu_share(pixels, blocks, index + 1) - first, rows,
-                                   cvd_epilogue_at(out, first, 0)};
+                                   cvd_cpu_epilogue_at(out, first, 0)};
         for (int64_t i = 0; i < block.pixels; i++)
             rows[i] = x + (first + i) * pitch;
         for (int64_t panel = 0; panel < cvd_panels_count(&gemm->panels); panel++)

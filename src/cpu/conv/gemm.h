@@ -56,4 +56,4 @@ double cvd_gemm_pointwise_pixel_s(const cvd_conv *conv, const cvd_kernels *kerne
 cvd_status cvd_gemm_bind_pointwise(cvd_gemm *gemm, const cvd_step *step, int node,
                                    const cvd_binding *binding, cvd_error *err);
 void cvd_gemm_pointwise(const cvd_gemm *gemm, const float *x, int64_t pitch, int64_t pixels,
-                        const cvd_epilogue *out);
+                        const cvd_cpu_epilogue *out);

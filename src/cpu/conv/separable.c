@@ -189,7 +189,7 @@ static void expand_lines(const separable *s, int64_t image, span held, span want
     if (kept > 0)
         memmove(slot, slot + (wanted.first - held.first) * line_floats,
                 (size_t)(kept * line_floats) * sizeof *slot);
-    cvd_epilogue out = layer->out;
+    cvd_cpu_epilogue out = layer->out;
     out.y = slot + kept * line_floats;
     out.y_pitch = s->pitch;
     cvd_gemm_pointwise(&s->expand,
@@ -221,10 +221,10 @@ static void run_band(const separable *s, int64_t image, span band, float *slot)
             first_line = 0;
         }
         if (s->nodes.project == ABSENT) {
-            const cvd_epilogue out = cvd_epilogue_at(&middle.out, pixel, 0);
+            const cvd_cpu_epilogue out = cvd_cpu_epilogue_at(&middle.out, pixel, 0);
             cvd_sliding_lines(&middle, first_line, count, &out);
         } else {
-            const cvd_epilogue out = cvd_epilogue_at(&s->project.layer.out, pixel, 0);
+            const cvd_cpu_epilogue out = cvd_cpu_epilogue_at(&s->project.layer.out, pixel, 0);
             middle.out.y = slot + s->expanded_floats;
             middle.out.y_pitch = s->pitch;
             cvd_sliding_lines(&middle, first_line, count, &middle.out);

@@ -203,7 +203,7 @@ static void tile_to_points(const winograd *w, int64_t tile, float *to)
             *next++ = x ? x : w->zeros;
         }
     }
-    w->layer.kernels->to_points(w->g.shape, pixels, conv.c, to, w->g.input_stride);
+    w->layer.kernels->winograd_input(w->g.shape, pixels, conv.c, to, w->g.input_stride);
 }
 
 /* `rows` point at the first point's inputs, and `to` at its products. */
@@ -230,7 +230,7 @@ static void multiply_point(const winograd *w, const float *const *rows, int64_t 
         product.offset = point * g->input_stride + c;
         product.piece_floats = cvd_min(terms, channels - c);
         product.upcoming = product.weights + product.piece_floats * panel->width;
-        w->layer.kernels->multiply(&product);
+        w->layer.kernels->gemm(&product);
         product.weights = product.upcoming;
         product.out.residual = product.out.y;
     }
@@ -241,9 +241,9 @@ static void tile_from_points(const winograd *w, int64_t tile, const cvd_panel *p
 {
     const cvd_conv *conv = &w->layer.conv;
     const tile_place at = place_of(&w->g, tile);
-    const cvd_epilogue out = cvd_epilogue_at(
+    const cvd_cpu_epilogue out = cvd_cpu_epilogue_at(
         &w->layer.out, (at.n * conv->p + at.p) * conv->q + at.q, panel->first_filter);
-    w->layer.kernels->from_points(
+    w->layer.kernels->winograd_output(
         w->g.shape, from, w->g.product_stride, panel->columns, w->layer.bias + panel->start,
         (int)cvd_min(cvd_tile_height(w->g.shape), conv->p - at.p),
         (int)cvd_min(cvd_tile_width(w->g.shape), conv->q - at.q), conv->q, &out);

@@ -8,7 +8,7 @@ static void map_pixels(const void *context, int64_t first, int64_t end, int slot
     (void)slot;
     const cvd_cpu_layer *layer = context;
     const int64_t pitch = layer->conv.x_pitch;
-    const cvd_epilogue out = cvd_epilogue_at(&layer->out, first, 0);
+    const cvd_cpu_epilogue out = cvd_cpu_epilogue_at(&layer->out, first, 0);
     layer->kernels->scale(layer->x + first * pitch, pitch, end - first, layer->conv.c,
                           layer->weights, layer->bias, &out);
 }

@@ -103,7 +103,7 @@ INLINE void slide_line(const cvd_cpu_depthwise_args *slide, const walk how)
                     }
                 }
             }
-            cvd_epilogue out = cvd_epilogue_at(&job.out, first, c);
+            cvd_cpu_epilogue out = cvd_cpu_epilogue_at(&job.out, first, c);
             UNROLL
             for (int i = 0; i < STRIP; i++, next_row(&out))
                 if (__builtin_expect(i < count, true))
@@ -141,7 +141,7 @@ static bool walk_suits(walk how, const cvd_cpu_depthwise_args *job)
             (how.taps == job->s && how.stride == job->stride && job->dilation_w == 1));
 }
 
-static void slide(const cvd_cpu_depthwise_args *job)
+static void depthwise(const cvd_cpu_depthwise_args *job)
 {
     size_t i = 0;
     while (!walk_suits(walks[i].how, job))

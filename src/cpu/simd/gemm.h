@@ -47,7 +47,7 @@ INLINE void multiply_tile(const cvd_cpu_gemm_args *product, int64_t first, looka
             }
         }
     }
-    cvd_epilogue out = cvd_epilogue_at(&product->out, first, 0);
+    cvd_cpu_epilogue out = cvd_cpu_epilogue_at(&product->out, first, 0);
     const part whole = part_of(LANES);
     const part last = part_of(product->columns - (int64_t)(vectors - 1) * LANES);
     UNROLL
@@ -82,7 +82,8 @@ TILES(DEFINE_TILE)
 static tile_function *const tile_functions[PANEL_VECTORS][NARROW_TILE_ROWS] = {TILES(LIST_TILE)};
 
 /* A panel's part of a row is too short for the hardware to see a stream in it. */
-INLINE void prefetch_epilogue(const cvd_epilogue *out, int64_t first, int64_t rows, int64_t columns)
+INLINE void prefetch_epilogue(const cvd_cpu_epilogue *out, int64_t first, int64_t rows,
+                              int64_t columns)
 {
     for (int64_t row = first; row < first + rows; row++) {
         for (int64_t i = 0; i < columns; i += LINE_FLOATS) {
@@ -95,7 +96,7 @@ INLINE void prefetch_epilogue(const cvd_epilogue *out, int64_t first, int64_t ro
 
 /* Tiles differ by one row at most, as a very short one leaves the multipliers idle. Between them
  * they prefetch as many weights as they read. */
-static void multiply(const cvd_cpu_gemm_args *product)
+static void gemm(const cvd_cpu_gemm_args *product)
 {
     const int vectors = (int)((product->columns + LANES - 1) / LANES), rows = (int)product->rows;
     const int tiles = vectors == PANEL_VECTORS ? (rows + WIDE_TILE_ROWS - 1) / WIDE_TILE_ROWS

@@ -33,14 +33,14 @@ static void map(const cvd_map_rows *job)
 
 /* Into the epilogue's first row. Its function follows by apply_function, while the rows are in L1.
  */
-INLINE void let_out(const cvd_epilogue *out, int64_t column, vec sum, part lanes)
+INLINE void let_out(const cvd_cpu_epilogue *out, int64_t column, vec sum, part lanes)
 {
     if (out->residual)
         sum += load_part(out->residual + column, lanes);
     store_part(out->y + column, clip(sum, out->least, out->most), lanes);
 }
 
-INLINE void next_row(cvd_epilogue *out)
+INLINE void next_row(cvd_cpu_epilogue *out)
 {
     out->y += out->y_pitch;
     OPAQUE(out->y);
@@ -48,13 +48,13 @@ INLINE void next_row(cvd_epilogue *out)
         out->residual += out->residual_pitch;
 }
 
-INLINE void apply_function(const cvd_epilogue *out, int64_t first_row, int64_t rows,
+INLINE void apply_function(const cvd_cpu_epilogue *out, int64_t first_row, int64_t rows,
                            int64_t columns)
 {
-    if (out->function.kind == CVD_FN_COPY)
+    if (out->activation.kind == CVD_FN_COPY)
         return;
     float *y = out->y + first_row * out->y_pitch;
-    map(&(cvd_map_rows){.function = out->function,
+    map(&(cvd_map_rows){.function = out->activation,
                         .least = -INFINITY,
                         .rows = rows,
                         .columns = columns,
@@ -65,9 +65,9 @@ INLINE void apply_function(const cvd_epilogue *out, int64_t first_row, int64_t r
 }
 
 static void scale(const float *x, int64_t x_pitch, int64_t rows, int64_t columns,
-                  const float *weights, const float *bias, const cvd_epilogue *epilogue)
+                  const float *weights, const float *bias, const cvd_cpu_epilogue *epilogue)
 {
-    cvd_epilogue out = *epilogue;
+    cvd_cpu_epilogue out = *epilogue;
     for (int64_t row = 0; row < rows; row++, next_row(&out)) {
         for (int64_t i = 0; i < columns; i += LANES) {
             const part lanes = part_of(columns - i);

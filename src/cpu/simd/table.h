@@ -10,8 +10,8 @@
 #define KERNEL_TABLE(set, rate)                                                                    \
     {                                                                                              \
         .isa = (set), .lanes = LANES, .panel = PANEL_VECTORS * LANES, .tile_rows = WIDE_TILE_ROWS, \
-        .flops_per_s = (rate), .multiply = multiply, .slide = slide, .to_points = to_points,       \
-        .from_points = from_points, .map = map, .scale = scale, .pool = pool,                      \
-        .normalise_whole = normalise_whole, .normalise_columns = normalise_columns,                \
-        .softmax = softmax,                                                                        \
+        .flops_per_s = (rate), .gemm = gemm, .depthwise = depthwise,                               \
+        .winograd_input = winograd_input, .winograd_output = winograd_output, .map = map,          \
+        .scale = scale, .pool = pool, .normalise_whole = normalise_whole,                          \
+        .normalise_columns = normalise_columns, .softmax = softmax,                                \
     }

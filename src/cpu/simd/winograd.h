@@ -93,9 +93,9 @@ INLINE void tile_to_points(const float *const *pixels, int64_t channels, float *
 
 INLINE void tile_from_points(const float *from, int64_t point_stride, int64_t channels,
                              const float *bias, int kept_height, int kept_width, int64_t line_rows,
-                             const cvd_epilogue *epilogue, const int height, const int width)
+                             const cvd_cpu_epilogue *epilogue, const int height, const int width)
 {
-    const cvd_epilogue out = *epilogue;
+    const cvd_cpu_epilogue out = *epilogue;
     for (int64_t c = 0; c < channels; c += LANES) {
         const part lanes = part_of(channels - c);
         vec halfway[CVD_MAX_TILE_SIDE][MOST_POINTS], points[MOST_POINTS], y[CVD_MAX_TILE_SIDE];
@@ -110,7 +110,7 @@ INLINE void tile_from_points(const float *from, int64_t point_stride, int64_t ch
         }
         for (int row = 0; row < height && row < kept_height; row++) {
             axis_from_points(halfway[row], y, width);
-            cvd_epilogue line = cvd_epilogue_at(&out, row * line_rows, c);
+            cvd_cpu_epilogue line = cvd_cpu_epilogue_at(&out, row * line_rows, c);
             UNROLL
             for (int column = 0; column < width; column++, next_row(&line))
                 if (__builtin_expect(column < kept_width, true))
@@ -126,15 +126,15 @@ INLINE void tile_from_points(const float *from, int64_t point_stride, int64_t ch
      : (shape) == CVD_TILE_4X4 ? function(__VA_ARGS__, 4, 4)                                       \
                                : function(__VA_ARGS__, 4, 6))
 
-static void to_points(cvd_tile_shape shape, const float *const *pixels, int64_t channels, float *to,
-                      int64_t point_stride)
+static void winograd_input(cvd_tile_shape shape, const float *const *pixels, int64_t channels,
+                           float *to, int64_t point_stride)
 {
     FOR_SHAPE(shape, tile_to_points, pixels, channels, to, point_stride);
 }
 
-static void from_points(cvd_tile_shape shape, const float *from, int64_t point_stride,
-                        int64_t channels, const float *bias, int height, int width,
-                        int64_t line_rows, const cvd_epilogue *out)
+static void winograd_output(cvd_tile_shape shape, const float *from, int64_t point_stride,
+                            int64_t channels, const float *bias, int height, int width,
+                            int64_t line_rows, const cvd_cpu_epilogue *out)
 {
     FOR_SHAPE(shape, tile_from_points, from, point_stride, channels, bias, height, width, line_rows,
               out);

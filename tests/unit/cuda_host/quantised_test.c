@@ -69,21 +69,23 @@ static double source_sum(const packed_product *p, int index, int64_t *step, cvd_
 static float result_at(const packed_product *p, cvd_point at)
 {
     const cvd_epilogue *epilogue = &p->product->epilogue;
-    const cvd_quant_epilogue *quants = &p->product->quants;
+    const cvd_requantisation *requant = &p->product->requant;
     double sum = 0;
     int64_t step = 0;
     for (int i = 0; i < p->product->source_count; i++)
         sum += source_sum(p, i, &step, at);
     const float *terms = p->terms + 2 * column_of(at.c);
     float y = fmaf((float)sum, terms[0], terms[1]);
-    y = cvd_curve_value(epilogue->curve.kind, &epilogue->curve, y, true) * quants->after_curve;
+    const cvd_fast_activation activation = cvd_epilogue_args_of(epilogue).activation;
+    y = cvd_fast_value(activation.kind, &activation, y, true) * requant->after_activation;
     if (epilogue->residual != CVD_NO_VALUE)
-        y = fmaf((float)quant_at(p->reference, epilogue->residual, at), quants->residual_gain, y);
-    y = quants->clamps ? fminf(fmaxf(y, quants->least), quants->most) : y;
-    return quants->floors ? fmaxf(y, 0) : y;
+        y = fmaf((float)quant_at(p->reference, epilogue->residual, at), requant->residual_gain, y);
+    y = requant->clamps ? fminf(fmaxf(y, requant->least), requant->most) : y;
+    return requant->e4m3_relu ? fmaxf(y, 0) : y;
 }
 
-/* Without a curve the trial's data leave nothing to rounding in fp32, so even ties must agree. */
+/* Without an activation the trial's data leave nothing to rounding in fp32, so even ties must
+ * agree. */
 static void check_product(const cvd_reference *reference, const cvd_fused_gemm *product,
                           bool from_sums, const char *why)
 {
@@ -93,7 +95,7 @@ static void check_product(const cvd_reference *reference, const cvd_fused_gemm *
     const int output = product->epilogue.output;
     const cvd_view *view = &reference->step->values[output].view;
     const bool exact =
-        product->epilogue.curve.kind == CVD_CURVE_NONE && cvd_dtype_is_quantised(view->type);
+        !cvd_epilogue_activates(&product->epilogue) && cvd_dtype_is_quantised(view->type);
     cvd_point at = cvd_point_at_offset(view, cvd_view_pixels(view) * 2 / 3 * view->strides[CVD_W]);
     for (; at.c < view->dims[CVD_C]; at.c += 1 + at.c / 48) {
         const double got = cvd_element_round(view->type, result_at(&p, at)) * view->scale;
@@ -179,8 +181,8 @@ START_TEST(a_conversion_ends_a_product_in_fp16)
     step.values[step.nodes[2].output].view.scale = 0.25F;
     cvd_fused_gemm product;
     ck_assert(cvd_step_fused_gemm(&step, &product));
-    ck_assert(product.source_count == 2 && product.quants.output == CVD_U8 &&
-              !product.quants.clamps);
+    ck_assert(product.source_count == 2 && product.requant.output == CVD_U8 &&
+              !product.requant.clamps);
     float *terms = packed_bytes(cvd_pack_fused_gemm_bias(&product));
     ck_assert(terms[2 * column_of(17)] == 4 && terms[2 * column_of(17) + 1] == 24);
     free(terms);
@@ -199,7 +201,7 @@ START_TEST(a_clip_is_never_a_plain_epilogue)
     cvd_step step = case_step(&row, CVD_FP16);
     cvd_fused_gemm product;
     ck_assert(quant_step(&step, QUANTS_UNSIGNED) && cvd_step_fused_gemm(&step, &product));
-    ck_assert(!product.quants.clamps && product.quants.plain == !_i);
+    ck_assert(!product.requant.clamps && product.requant.relu_only == !_i);
 }
 END_TEST
 

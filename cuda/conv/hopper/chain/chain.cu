@@ -8,16 +8,6 @@ namespace
 
 using chain_call = cvd_call<hopper::chain_args>;
 
-const char *refusal(const cvd_step *step, const cvd_device *device)
-{
-    return cvd_chain_refusal(step, cvd_cuda_gpu(device));
-}
-
-size_t configs(const cvd_step *step, const cvd_device *device, cvd_config *out)
-{
-    return cvd_chain_configs(step, cvd_cuda_gpu(device), out);
-}
-
 cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
                 const cvd_binding *binding, cvd_error *err)
 {
@@ -52,8 +42,8 @@ extern const cvd_algorithm cvd_cuda_hopper_chain = {
     .ops = 1U << CVD_OP_CONV | 1U << CVD_OP_CONCAT,
     .takes = CVD_TAKES_BOTH,
     .in_place = true,
-    .refusal = refusal,
-    .configs = configs,
+    .refusal = cvd_refusal_on_gpu<cvd_chain_refusal>,
+    .configs = cvd_configs_on_gpu<cvd_chain_configs>,
     .state_bytes = sizeof(chain_call),
     .bind = bind,
     .run = chain_call::run,

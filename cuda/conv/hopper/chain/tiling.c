@@ -197,9 +197,10 @@ static double estimate_s(const problem *p, const cvd_chain_tiling *tiling)
     const double weight_rows = head_steps * shape->head_columns * front->slices / 4 +
                                chunks * tiling->middle.steps * 64 +
                                (double)tiling->tail.steps * shape->tail_columns;
-    const bool curved = p->chain.middle.epilogue.curve.kind != CVD_CURVE_NONE;
+    const bool activates = cvd_epilogue_activates(&p->chain.middle.epilogue);
     const double multiplying = 2.4 * weight_rows;
-    const double finishing = chunks * (curved ? 750 : 450) + tiling->layout.tail_bands * 300 + 800;
+    const double finishing =
+        chunks * (activates ? 750 : 450) + tiling->layout.tail_bands * 300 + 800;
     const double fetching = front->choice.resident ? 0 : weight_rows * CVD_TILE_ROW_BYTES / 40;
     const double tile_cycles = fmax(
         fmax(shape->warpgroups * multiplying + finishing / 2, multiplying + finishing), fetching);
@@ -269,8 +270,8 @@ size_t cvd_chain_configs(const cvd_step *step, const cvd_gpu *gpu, cvd_config ou
 static const char *quant_refusal(const cvd_chain *chain)
 {
     const cvd_conv *head = &chain->head.sources[0].conv;
-    if (!chain->middle.quants.plain || !chain->tail.quants.plain ||
-        (chain->has_head && !chain->head.quants.plain))
+    if (!chain->middle.requant.relu_only || !chain->tail.requant.relu_only ||
+        (chain->has_head && !chain->head.requant.relu_only))
         return "in 8 bits, needs unsigned or E4M3 codes throughout, each ending as in a ReLU";
     if (chain->has_head && columns(&chain->head) == 64 && (head->r != 3 || head->s != 3))
         return "in 8 bits, a first layer of up to 64 filters must be a 3x3";

@@ -24,10 +24,9 @@ static cvd_status map_sources(igemm_args *args, const cvd_step *step, const cvd_
     return CVD_OK;
 }
 
-static cvd_status map_epilogue(igemm_args *args, const cvd_step *step, const cvd_binding *binding,
-                               cvd_error *err)
+static cvd_status map_epilogue(igemm_args *args, const cvd_step *step, const cvd_epilogue &epilogue,
+                               const cvd_binding *binding, cvd_error *err)
 {
-    const cvd_epilogue &epilogue = args->epilogue;
     const int rows = args->tiling.tile_rows;
     if (epilogue.residual != CVD_NO_VALUE) {
         void *d_residual = binding->d_values[epilogue.residual];
@@ -51,8 +50,8 @@ cvd_status bind_product(igemm_args *args, const cvd_step *step, const cvd_fused_
     const cvd_conv &last = product->sources[product->source_count - 1].conv;
     args->tiling = *tiling;
     args->conv = product->sources[0].conv;
-    args->epilogue = product->epilogue;
-    args->quants = product->quants;
+    args->epilogue = cvd_epilogue_args_of(&product->epilogue);
+    args->requant = product->requant;
     args->step_bytes = int64_t(cvd_swizzled_rows(args->conv.k)) * CVD_TILE_ROW_BYTES;
     args->side_stride = {last.stride_w, last.stride_h};
     args->pointwise = cvd_conv_is_pointwise(&args->conv);
@@ -67,7 +66,7 @@ cvd_status bind_product(igemm_args *args, const cvd_step *step, const cvd_fused_
     args->d_weights = static_cast<const uint8_t *>(d_weights);
     args->d_bias = static_cast<const float *>(d_bias);
     CVD_TRY(map_sources(args, step, product, binding, err));
-    return map_epilogue(args, step, binding, err);
+    return map_epilogue(args, step, product->epilogue, binding, err);
 }
 
 } // namespace hopper

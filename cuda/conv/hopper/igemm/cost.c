@@ -50,14 +50,15 @@ static double step_cycles(const cvd_conv *conv, const cvd_igemm_tiling *tiling,
 }
 
 static double epilogue_cycles(const cvd_igemm_tiling *tiling, const workload *work,
-                              int element_bytes, bool curved)
+                              int element_bytes, bool activates)
 {
     const double sums = (double)tiling->tile_rows * tiling->tile_columns;
     const double one = tiling->choice.split > 1 ? 410 + 0.29 * sums + 120.0 * tiling->choice.split
                        : tiling->choice.buffers == 0 ? 100 + 0.04 * sums * element_bytes
                                                      : 490 + 0.024 * sums * element_bytes;
     const bool half_hidden = tiling->teams > 1 || work->blocks > 1;
-    return (one + (curved ? sums / 16 : 0)) * (half_hidden ? (1 + work->tiles) / 2 : work->tiles);
+    return (one + (activates ? sums / 16 : 0)) *
+           (half_hidden ? (1 + work->tiles) / 2 : work->tiles);
 }
 
 double cvd_igemm_estimate_s(const cvd_step *step, const cvd_gpu *gpu,
@@ -74,9 +75,9 @@ double cvd_igemm_estimate_s(const cvd_step *step, const cvd_gpu *gpu,
                      .busy_multiprocessors = fmin(tiling->grid, gpu->multiprocessors)};
     work.tiles = ceil(parts / work.busy_multiprocessors);
     const int element_bytes = (int)cvd_dtype_bytes(cvd_precision_storage(step->precision));
-    double cycles = work.tiles * work.steps * step_cycles(&conv, tiling, &work) +
-                    epilogue_cycles(tiling, &work, element_bytes,
-                                    product.epilogue.curve.kind != CVD_CURVE_NONE);
+    double cycles =
+        work.tiles * work.steps * step_cycles(&conv, tiling, &work) +
+        epilogue_cycles(tiling, &work, element_bytes, cvd_epilogue_activates(&product.epilogue));
 
     const bool sparse = 2 * tiling->grid <= gpu->multiprocessors;
     const bool shares =

@@ -8,10 +8,10 @@ namespace hopper
 {
 
 template <class Tile>
-CVD_INLINE void bend_sums(const cvd_epilogue &epilogue, typename Tile::sums_type &sums)
+CVD_INLINE void bend_sums(const cvd_epilogue_args &epilogue, typename Tile::sums_type &sums)
 {
-    if (__builtin_expect(epilogue.curve.kind != CVD_CURVE_NONE, 0))
-        cvd_apply_activation<Tile::SLABS * Tile::COLUMNS / 2>(epilogue.curve, sums[0]);
+    if (__builtin_expect(epilogue.activation.kind != CVD_FAST_NONE, 0))
+        cvd_apply_activation<Tile::SLABS * Tile::COLUMNS / 2>(epilogue.activation, sums[0]);
 }
 
 /* A thread's share of a band, as pieces of 16 bytes. Its run in a row is two neighbouring pieces,

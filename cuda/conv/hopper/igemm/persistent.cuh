@@ -12,7 +12,7 @@ template <class Tile>
 CVD_INLINE int buffer_offset(const igemm_args &a, int team, int slot)
 {
     const int bytes =
-        Tile::QUANTISED ? cvd_quant_buffer_bytes(&a.quants, Tile::ROWS) : Tile::X_BYTES;
+        Tile::QUANTISED ? cvd_quant_buffer_bytes(&a.requant, Tile::ROWS) : Tile::X_BYTES;
     return a.tiling.output_offset + (team * a.tiling.choice.buffers + slot) * bytes;
 }
 
@@ -36,9 +36,9 @@ CVD_INLINE void store_bands(const igemm_args &a, uint32_t shared, igemm_barriers
         if (a.d_residual) {
             const tile_origin origin = origin_of<Tile>(a, next_tile);
             const int start =
-                Tile::QUANTISED ? cvd_quant_residual_start(&a.quants) * Tile::ROWS : 0;
+                Tile::QUANTISED ? cvd_quant_residual_start(&a.requant) * Tile::ROWS : 0;
             vacant->arrive_expecting(Tile::QUANTISED
-                                         ? cvd_quant_row_bytes(a.quants.residual) * Tile::ROWS
+                                         ? cvd_quant_row_bytes(a.requant.residual) * Tile::ROWS
                                          : Tile::X_BYTES);
             load_box(shared + buffer_offset<Tile>(a, team, next_buffer.slot) + start, &a.residual,
                      origin.filter + next_band * Tile::BAND, origin.pixel, vacant);
@@ -141,7 +141,7 @@ struct tile_finisher<Tile, true> {
                            uint8_t *buffer, int warpgroup) const
     {
         if constexpr (plain_band<Tile>::POSSIBLE)
-            if (a.quants.plain)
+            if (a.requant.relu_only)
                 return plain_band<Tile>().finish(a, sums, filter, band, buffer, warpgroup);
         quant_band<Tile> results;
         results.scale(a, sums, filter, band);
@@ -149,7 +149,7 @@ struct tile_finisher<Tile, true> {
     }
     CVD_INLINE void store_ragged(int tile, int band, const uint8_t *buffer, int warpgroup) const
     {
-        if (a.quants.output == CVD_F16)
+        if (a.requant.output == CVD_F16)
             store_ragged_filters<Tile, half>(a, tile, band, buffer, warpgroup);
         else
             store_ragged_filters<Tile, uint8_t>(a, tile, band, buffer, warpgroup);

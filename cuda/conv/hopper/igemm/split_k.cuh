@@ -125,8 +125,8 @@ CVD_INLINE void compute_part(const igemm_args &a, uint8_t *memory, igemm_barrier
 #pragma unroll
     for (int i = 0; i < 4 * ROWS; i++)
         values[i / 4][i % 4] += bias[i % 4];
-    if (__builtin_expect(a.epilogue.curve.kind != CVD_CURVE_NONE, 0))
-        cvd_apply_activation<4 * ROWS>(a.epilogue.curve, values[0]);
+    if (__builtin_expect(a.epilogue.activation.kind != CVD_FAST_NONE, 0))
+        cvd_apply_activation<4 * ROWS>(a.epilogue.activation, values[0]);
 #pragma unroll
     for (int i = 0; i < ROWS; i++) {
         cvd_pack<T, 4> residual;

@@ -21,7 +21,7 @@ struct igemm_args {
     const void *d_residual;   /* may be null, or d_y */
     void *d_y;
     cvd_conv conv; /* of the first source */
-    cvd_epilogue epilogue;
+    cvd_epilogue_args epilogue;
     int2 side_stride; /* of the other sources, across and down */
     cvd_igemm_tiling tiling;
     int64_t step_bytes;                       /* between two steps' weights */
@@ -30,7 +30,7 @@ struct igemm_args {
     bool backwards;                           /* start at the last pixel */
     const uint8_t *d_upcoming;                /* the next layer's weights; may be null */
     int upcoming_bytes, upcoming_slice_bytes; /* in all, and for each block to fetch */
-    cvd_quant_epilogue quants;
+    cvd_requantisation requant;
 };
 
 /* Fills zeroed arguments. A source or an output that has no memory gets no map. */

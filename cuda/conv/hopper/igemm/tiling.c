@@ -104,8 +104,8 @@ const char *cvd_igemm_gemm_refusal(const cvd_fused_gemm *product, const cvd_gpu 
             return refusal;
     }
     const cvd_conv *first = &product->sources[0].conv;
-    if (!is_aligned(first->y_pitch, product->quants.output) ||
-        !is_aligned(first->residual_pitch, product->quants.residual))
+    if (!is_aligned(first->y_pitch, product->requant.output) ||
+        !is_aligned(first->residual_pitch, product->requant.residual))
         return misaligned;
     return cvd_fused_gemm_steps(product) > 1 << 26 ? "counts a sum's steps in 26 bits" : NULL;
 }
@@ -155,7 +155,7 @@ void cvd_igemm_set_grid(cvd_igemm_tiling *tiling, const cvd_fused_gemm *product,
 
 int cvd_igemm_buffer_bytes(const cvd_fused_gemm *product, int tile_rows)
 {
-    return product->quantised ? cvd_quant_buffer_bytes(&product->quants, tile_rows)
+    return product->quantised ? cvd_quant_buffer_bytes(&product->requant, tile_rows)
                               : tile_rows * CVD_TILE_ROW_BYTES;
 }
 

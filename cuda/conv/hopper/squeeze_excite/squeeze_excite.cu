@@ -343,16 +343,6 @@ __global__ void __launch_bounds__(CVD_EXCITE_MOST_THREADS, 1)
     block.scale();
 }
 
-const char *refusal(const cvd_step *step, const cvd_device *device)
-{
-    return cvd_excite_refusal(step, cvd_cuda_gpu(device));
-}
-
-size_t configs(const cvd_step *step, const cvd_device *device, cvd_config *out)
-{
-    return cvd_excite_configs(step, cvd_cuda_gpu(device), out);
-}
-
 cvd_status take_weights(excite_args *args, const cvd_step *step, cvd_weight_pool *pool,
                         cvd_error *err)
 {
@@ -401,8 +391,8 @@ const cvd_algorithm cvd_cuda_squeeze_excite = {
     .name = "squeeze_excite",
     .revision = 1,
     .ops = 1U << CVD_OP_GLOBAL_AVG_POOL,
-    .refusal = refusal,
-    .configs = configs,
+    .refusal = cvd_refusal_on_gpu<cvd_excite_refusal>,
+    .configs = cvd_configs_on_gpu<cvd_excite_configs>,
     .state_bytes = sizeof(excite_call),
     .bind = bind,
     .run = excite_call::run,

@@ -26,6 +26,7 @@ struct stem_args {
     const float *d_bias;    /* padded to whole blocks of filters */
     void *d_y;
     cvd_stem_tiling tiling;
+    cvd_epilogue_args epilogue;
     cvd_quantised_tensor y; /* for a kernel that writes codes */
 };
 using stem_call = cvd_call<stem_args>;
@@ -237,7 +238,7 @@ CVD_INLINE void store_row(const uint8_t *line, const stem_args &a, const stem_ti
     }
     if (filter >= conv.k || row >= a.tiling.output_rows)
         return;
-    const word_clamp<T> clamp(a.tiling.epilogue);
+    const word_clamp<T> clamp(a.epilogue);
     const uint32_t floor = clamp.least;
     const auto capped = [&](uint32_t bits) { return word<T>::smaller(bits, clamp.most); };
     const auto larger = [](const uint4 &x, const uint4 &y) -> uint4 {
@@ -368,7 +369,7 @@ __global__ void __launch_bounds__(THREADS, stem_blocks(sizeof(T), WIDTH, Form::R
             if (TWINS > 1 || p != summed_row) {
                 convolve_row<T, CELLS, Form>(sums, weights, bias, shared_address(top),
                                              conv.stride_w);
-                cvd_apply_activation<WIDTH / 2>(a.tiling.epilogue.curve, sums);
+                cvd_apply_activation<WIDTH / 2>(a.epilogue.activation, sums);
             }
             summed_row = p;
 #pragma unroll
@@ -382,16 +383,6 @@ __global__ void __launch_bounds__(THREADS, stem_blocks(sizeof(T), WIDTH, Form::R
         __syncthreads();
         store_row<T, TWINS, QUANTISED>(memory, a, tile, row);
     }
-}
-
-const char *refusal(const cvd_step *step, const cvd_device *device)
-{
-    return cvd_stem_refusal(step, cvd_cuda_gpu(device));
-}
-
-size_t configs(const cvd_step *step, const cvd_device *device, cvd_config *out)
-{
-    return cvd_stem_configs(step, cvd_cuda_gpu(device), out);
 }
 
 using stem_kernel = void (*)(stem_args);
@@ -438,7 +429,7 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
     const void *d_weights;
     const float *d_bias;
     CVD_TRY(cvd_weight_pool_get(binding->weights, &packing, &d_weights, err));
-    CVD_TRY(cvd_weight_pool_floats(binding->weights, node->bias, filter.k,
+    CVD_TRY(cvd_weight_pool_floats(binding->weights, tiling.epilogue.bias, filter.k,
                                    cvd_round_up(filter.k, CVD_STEM_FILTERS), &d_bias, err));
 
     const stem_args args = {binding->d_values[node->inputs[0]],
@@ -446,6 +437,7 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
                             d_bias,
                             binding->d_values[tiling.epilogue.output],
                             tiling,
+                            cvd_epilogue_args_of(&tiling.epilogue),
                             cvd_quantised_tensor::of(step, binding, tiling.epilogue.output)};
     auto kernel = CVD_KERNEL_FOR(kernel_for, cvd_precision_storage(step->precision))(tiling);
     if (cvd_precision_is_quantised(step->precision))
@@ -463,8 +455,8 @@ const cvd_algorithm cvd_cuda_hopper_stem = {
     .revision = 3,
     .ops = 1U << CVD_OP_CONV,
     .takes = CVD_TAKES_BOTH,
-    .refusal = refusal,
-    .configs = configs,
+    .refusal = cvd_refusal_on_gpu<cvd_stem_refusal>,
+    .configs = cvd_configs_on_gpu<cvd_stem_configs>,
     .state_bytes = sizeof(stem_call),
     .bind = bind,
     .run = stem_call::run,

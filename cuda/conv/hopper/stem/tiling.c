@@ -32,7 +32,7 @@ static bool quants_only_its_pool(const cvd_step *step, const cvd_conv *conv)
 
 const char *cvd_stem_refusal(const cvd_step *step, const cvd_gpu *gpu)
 {
-    const cvd_epilogue epilogue = cvd_epilogue_at(step, 0);
+    const cvd_epilogue epilogue = cvd_gpu_epilogue_at(step, 0);
     const cvd_conv conv = cvd_epilogue_conv(step, 0, &epilogue);
     const cvd_view *y = cvd_node_output(step, &step->nodes[step->node_count - 1]);
     if (conv.c > 4 || conv.groups != 1 || conv.residual_pitch)
@@ -86,7 +86,7 @@ static bool can_twin(const cvd_step *step)
 /* A plan that has all but its tiles. */
 static cvd_stem_tiling describe(const cvd_step *step, int twins)
 {
-    cvd_stem_tiling tiling = {.epilogue = cvd_epilogue_at(step, 0)};
+    cvd_stem_tiling tiling = {.epilogue = cvd_gpu_epilogue_at(step, 0)};
     cvd_conv *conv = &tiling.conv;
     *conv = cvd_epilogue_conv(step, 0, &tiling.epilogue);
     tiling.output_rows = conv->p;

@@ -1,30 +1,35 @@
-/* store_epilogue.cuh: the end of a convolution: bias, residual and activation, then the storage
- * type. The type is chosen at run time, so that one instance of a kernel serves them all. */
+/* relu_epilogue.cuh: the epilogue of the kernels that fuse only a convolution's own bias, residual
+ * and ReLU. The storage type is chosen at run time, so that one instance of a kernel serves all. */
 #pragma once
 
 #include "common/element.cuh"
 
-struct cvd_output {
+extern "C" {
+#include "backend/epilogue.h"
+}
+
+struct cvd_relu_epilogue {
     void *d_y;
-    const void *d_residual; /* or null; may be d_y */
-    const float *d_bias;    /* or null */
+    const void *d_residual; /* may be null, or d_y */
+    const float *d_bias;    /* may be null */
     int y_pitch, residual_pitch;
     cvd_dtype type;
     cvd_activation activation;
 };
 
-inline cvd_status cvd_output_bind(cvd_output *out, const cvd_step *step, const cvd_binding *binding,
-                                  cvd_error *err)
+inline cvd_status cvd_relu_epilogue_bind(cvd_relu_epilogue *out, const cvd_step *step,
+                                         const cvd_binding *binding, cvd_error *err)
 {
-    const cvd_node *node = &step->nodes[0];
-    const cvd_conv conv = cvd_node_conv(step, node);
-    *out = {.d_y = binding->d_values[node->output],
-            .d_residual = conv.residual_pitch ? binding->d_values[node->inputs[1]] : nullptr,
+    const cvd_epilogue epilogue = cvd_epilogue_match(step, 0, {});
+    const cvd_conv conv = cvd_epilogue_conv(step, 0, &epilogue);
+    *out = {.d_y = binding->d_values[epilogue.output],
+            .d_residual = conv.residual_pitch ? binding->d_values[epilogue.residual] : nullptr,
             .y_pitch = conv.y_pitch,
             .residual_pitch = conv.residual_pitch,
             .type = cvd_precision_storage(step->precision),
             .activation = conv.activation};
-    return cvd_weight_pool_floats(binding->weights, node->bias, conv.k, conv.k, &out->d_bias, err);
+    return cvd_weight_pool_floats(binding->weights, epilogue.bias, conv.k, conv.k, &out->d_bias,
+                                  err);
 }
 
 /* The value of an fp16 or bf16 element. */
@@ -39,7 +44,7 @@ __device__ __forceinline__ float cvd_load_any(const void *d_base, int64_t index,
                            : cvd_widen(static_cast<const uint16_t *>(d_base)[index], type);
 }
 
-__device__ __forceinline__ void cvd_output_one(const cvd_output &out, int64_t pixel, int k,
+__device__ __forceinline__ void cvd_finish_one(const cvd_relu_epilogue &out, int64_t pixel, int k,
                                                float sum)
 {
     if (out.d_bias)
@@ -65,8 +70,8 @@ struct cvd_pixel_run {
 /* Every residual is read before any result is written, as the compiler must assume that they
  * overlap and would otherwise wait for each in turn. */
 template <class T, int N>
-__device__ __forceinline__ void cvd_output_packs(const cvd_output &out, cvd_pixel_run pixels, int k,
-                                                 const float (&sums)[N][4])
+__device__ __forceinline__ void cvd_finish_packs(const cvd_relu_epilogue &out, cvd_pixel_run pixels,
+                                                 int k, const float (&sums)[N][4])
 {
     using pack = cvd_pack<T, 4>;
     pack residuals[N] = {};
@@ -96,16 +101,16 @@ __device__ __forceinline__ void cvd_output_packs(const cvd_output &out, cvd_pixe
 
 /* Finishes filters k to k + 3, as far as they lie below k_end, of N pixels. */
 template <int N>
-__device__ __forceinline__ void cvd_output_fours(const cvd_output &out, cvd_pixel_run pixels, int k,
-                                                 int k_end, const float (&sums)[N][4])
+__device__ __forceinline__ void cvd_finish_fours(const cvd_relu_epilogue &out, cvd_pixel_run pixels,
+                                                 int k, int k_end, const float (&sums)[N][4])
 {
     if (k + 4 <= k_end && (k | out.y_pitch | out.residual_pitch) % 4 == 0) {
         if (out.type == CVD_F32)
-            cvd_output_packs<float>(out, pixels, k, sums);
+            cvd_finish_packs<float>(out, pixels, k, sums);
         else if (out.type == CVD_F16)
-            cvd_output_packs<half>(out, pixels, k, sums);
+            cvd_finish_packs<half>(out, pixels, k, sums);
         else
-            cvd_output_packs<bfloat>(out, pixels, k, sums);
+            cvd_finish_packs<bfloat>(out, pixels, k, sums);
         return;
     }
 #pragma unroll 1
@@ -115,6 +120,6 @@ __device__ __forceinline__ void cvd_output_fours(const cvd_output &out, cvd_pixe
         for (int i = 0; i < 4 * N; i++)
             sum = i == e ? sums[i / 4][i % 4] : sum;
         if (k + e % 4 < k_end)
-            cvd_output_one(out, pixels.first + e / 4 * pixels.stride, k + e % 4, sum);
+            cvd_finish_one(out, pixels.first + e / 4 * pixels.stride, k + e % 4, sum);
     }
 }
