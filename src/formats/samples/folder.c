@@ -96,7 +96,7 @@ static cvd_status blame(const char *path, cvd_error *err)
 
 static int64_t items_in(const collection *all, const cvd_sample_file *file)
 {
-    return cvd_sample_count_items(&all->graph->inputs[all->input], file->bytes, file->length);
+    return cvd_sample_count_items(all->graph, all->input, file->bytes, file->length);
 }
 
 static cvd_status count_items(collection *all, cvd_error *err)

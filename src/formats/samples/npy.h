@@ -16,6 +16,11 @@ typedef struct {
 
 cvd_status cvd_npy_parse(cvd_npy *out, const uint8_t *bytes, size_t length, cvd_error *err);
 
+static inline bool cvd_npy_is_uint8(const cvd_npy *array)
+{
+    return array->kind == 'u' && array->element_bytes == 1;
+}
+
 /* The element at an offset made from the strides. */
 double cvd_npy_element(const cvd_npy *array, int64_t offset);
 

@@ -24,10 +24,10 @@ const char *cvd_sample_format(const void *bytes, size_t length);
  * most_items is refused before it is converted. CVD_EINVAL is the file's fault. */
 cvd_status cvd_sample_read(cvd_sample *out, const cvd_graph *graph, int input, int64_t most_items,
                            const void *bytes, size_t length, cvd_error *err);
-void cvd_sample_free(cvd_sample *sample); /* leaves what was done */
+void cvd_sample_free(cvd_sample *sample); /* frees the values alone */
 
-/* From the header alone: 1 for all but an array of several items, and so for a faulty file too. */
-int64_t cvd_sample_count_items(const cvd_port *port, const void *bytes, size_t length);
+/* Reads only the header. A picture, or a faulty file, counts as one item. */
+int64_t cvd_sample_count_items(const cvd_graph *graph, int input, const void *bytes, size_t length);
 
 /* As cvd_sample_read, but it converts only one of those items. */
 cvd_status cvd_sample_read_item(cvd_sample *out, const cvd_graph *graph, int input, int64_t item,
