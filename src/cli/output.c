@@ -1,58 +1,11 @@
 #include "cli/output.h"
 
 #include "base/arith.h"
-#include "base/utf8.h"
 
 #include <assert.h>
-#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-
-cJSON *cvd_put_row(cJSON *list)
-{
-    cJSON *row = cJSON_CreateObject();
-    if (cJSON_AddItemToArray(list, row))
-        return row;
-    cJSON_Delete(row);
-    return NULL;
-}
-
-void cvd_put_text(cJSON *object, const char *key, const char *text)
-{
-    static const char replacement[] = "\xef\xbf\xbd";
-    cvd_text mended = {0};
-    while (*text) {
-        const size_t bytes = cvd_character_bytes(text);
-        cvd_text_append(&mended, bytes ? text : replacement, bytes ? bytes : strlen(replacement));
-        text += bytes ? bytes : 1;
-    }
-    cJSON_AddStringToObject(object, key, mended.data ? mended.data : "");
-    cvd_text_free(&mended);
-}
-
-void cvd_put_count(cJSON *object, const char *key, uint64_t count)
-{
-    cJSON_AddNumberToObject(object, key, (double)count);
-}
-
-void cvd_put_hash(cJSON *object, const char *key, uint64_t hash)
-{
-    char digits[sizeof "0123456789abcdef"];
-    snprintf(digits, sizeof digits, "%016" PRIx64, hash);
-    cvd_put_text(object, key, digits);
-}
-
-void cvd_put_measure(cJSON *object, const char *key, double value)
-{
-    char digits[32];
-    snprintf(digits, sizeof digits, "%.6g", value);
-    if (isfinite(value))
-        cJSON_AddNumberToObject(object, key, strtod(digits, NULL));
-    else
-        cJSON_AddNullToObject(object, key);
-}
 
 void cvd_put_candidate(cJSON *object, const cvd_candidate *candidate)
 {
@@ -67,17 +20,6 @@ void cvd_put_job(cJSON *object, const char *key, const cvd_tuning_job *job,
     cvd_put_text(object, "device", device->spec);
     cvd_put_text(object, "device_name", device->name);
     cvd_put_text(object, "precision", cvd_precision_name(job->precision));
-}
-
-const char *cvd_get_text(const cJSON *object, const char *key)
-{
-    const char *text = cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(object, key));
-    return text ? text : "";
-}
-
-double cvd_get_number(const cJSON *object, const char *key)
-{
-    return cJSON_GetNumberValue(cJSON_GetObjectItemCaseSensitive(object, key));
 }
 
 cvd_status cvd_print_json(cJSON *result, cvd_error *err)

@@ -2,27 +2,14 @@
  * people are drawn from that, so the two never disagree. Text from files stays text in both. */
 #pragma once
 
+#include "formats/json_document.h"
 #include "tune/tuner.h"
 
-#include <cJSON.h>
-
-/* Appends an empty object to a list. */
-cJSON *cvd_put_row(cJSON *list);
-
-void cvd_put_text(cJSON *object, const char *key, const char *text); /* mends invalid UTF-8 */
-void cvd_put_count(cJSON *object, const char *key, uint64_t count);
-void cvd_put_hash(cJSON *object, const char *key, uint64_t hash); /* 16 hexadecimal digits */
-/* Rounded to six digits; null if it is not finite. */
-void cvd_put_measure(cJSON *object, const char *key, double value);
 /* "algorithm" and "config". */
 void cvd_put_candidate(cJSON *object, const cvd_candidate *candidate);
 /* The job's name under `key`, then "device", "device_name" and "precision". */
 void cvd_put_job(cJSON *object, const char *key, const cvd_tuning_job *job,
                  const cvd_device *device);
-
-/* "" and NaN where the key is absent or null. */
-const char *cvd_get_text(const cJSON *object, const char *key);
-double cvd_get_number(const cJSON *object, const char *key);
 
 /* Prints it on one line, and frees it. */
 cvd_status cvd_print_json(cJSON *result, cvd_error *err);

@@ -2,7 +2,7 @@
 
 #include "base/version.h"
 #include "cli/options/options.h"
-#include "cli/options/parsers.h"
+#include "cli/options/schema.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -139,95 +139,6 @@ static void print_completion(const cvd_command_entry *commands)
     fputs(completion_tail, stdout);
 }
 
-static void print_value_schema(const cvd_option *option)
-{
-    cvd_parser *const parse = option->parse;
-    if (option->form == CVD_FORM_SWITCH) {
-        printf("\"type\": \"boolean\"");
-    } else if (parse == cvd_parse_count) {
-        printf("\"type\": \"integer\", \"minimum\": 1, \"maximum\": %d", option->most);
-    } else if (parse == cvd_parse_days || parse == cvd_parse_top) {
-        printf("\"type\": \"integer\", \"minimum\": 0");
-    } else if (parse == cvd_parse_positive) {
-        printf("\"type\": \"number\", \"exclusiveMinimum\": 0");
-    } else if (parse == cvd_parse_duration || parse == cvd_parse_size) {
-        printf("\"$ref\": \"#/$defs/%s\"", parse == cvd_parse_size ? "size" : "time");
-    } else if (parse == cvd_parse_device) {
-        printf(
-            "\"type\": \"string\", \"pattern\": \"^(auto|cpu|cuda(:[0-9]+(,(cuda:)?[0-9]+)*)?)$\"");
-    } else if (option->choices) {
-        printf("\"enum\": [\"");
-        for (const char *at = option->choices; *at; at++)
-            *at == ' ' ? printf("\", \"") : putchar(*at);
-        printf("\"]");
-    } else if (option->form != CVD_FORM_SINGLE) {
-        printf("\"$ref\": \"#/$defs/%s\"", option->form == CVD_FORM_JOINED ? "numbers" : "texts");
-    } else {
-        printf("\"type\": %s", option->is_path ? "\"string\"" : "[\"string\", \"number\"]");
-    }
-}
-
-static void print_properties(bool per_model, int indent)
-{
-    const char *separator = "";
-    for (const cvd_option *option = cvd_options; option < cvd_options + cvd_option_count;
-         option++) {
-        if (option->per_model != per_model || strcmp(option->name, "config") == 0)
-            continue;
-        printf("%s%*s\"%s\": {\n%*s\"description\": \"", separator, indent, "",
-               cvd_option_spell(option, CVD_SPELL_KEY).text, indent + 2, "");
-        for (const char *at = option->help; *at; at++)
-            printf("%s%c", *at == '"' || *at == '\\' ? "\\" : "", *at);
-        printf("\",\n%*s", indent + 2, "");
-        print_value_schema(option);
-        printf("\n%*s}", indent, "");
-        separator = ",\n";
-    }
-}
-
-static void print_schema(void)
-{
-    puts("{\n"
-         "  \"$schema\": \"https://json-schema.org/draft/2020-12/schema\",\n"
-         "  \"$comment\": \"Written by `convd --describe schema`.\",\n"
-         "  \"title\": \"convd's configuration\",\n"
-         "  \"type\": \"object\",\n"
-         "  \"$ref\": \"#/$defs/model_options\",\n"
-         "  \"unevaluatedProperties\": false,\n"
-         "  \"properties\": {\n"
-         "    \"models\": {\n"
-         "      \"type\": \"array\",\n"
-         "      \"items\": {\"anyOf\": [{\"type\": \"string\"}, {\"$ref\": \"#/$defs/model\"}]}\n"
-         "    },");
-    print_properties(false, 4);
-    puts("\n  },\n"
-         "  \"$defs\": {\n"
-         "    \"time\": {\"anyOf\": [{\"enum\": [0, \"0\"]},\n"
-         "      {\"type\": \"string\", \"pattern\": \"^[0-9]+(\\\\.[0-9]*)? *(us|ms|s|m|h)$\"}]},\n"
-         "    \"size\": {\"type\": [\"string\", \"integer\"], \"minimum\": 0,\n"
-         "      \"pattern\": \"^[0-9]+(\\\\.[0-9]*)? *(B|KiB|MiB|GiB|kB|MB|GB)?$\"},\n"
-         "    \"texts\": {\"type\": [\"string\", \"array\"], \"minItems\": 1, "
-         "\"items\": {\"type\": \"string\"}},\n"
-         "    \"numbers\": {\"type\": [\"number\", \"string\", \"array\"], \"minItems\": 1,\n"
-         "      \"items\": {\"type\": [\"number\", \"string\"]}},\n"
-         "    \"model\": {\n"
-         "      \"type\": \"object\",\n"
-         "      \"$ref\": \"#/$defs/model_options\",\n"
-         "      \"unevaluatedProperties\": false,\n"
-         "      \"required\": [\"path\"],\n"
-         "      \"properties\": {\n"
-         "        \"path\": {\"type\": \"string\"},\n"
-         "        \"name\": {\"type\": \"string\", \"pattern\": \"^[^/]+$\"},\n"
-         "        \"version\": {\"type\": \"integer\", \"minimum\": 1},\n"
-         "        \"parameters\": {\"type\": \"object\"}\n"
-         "      }\n"
-         "    },\n"
-         "    \"model_options\": {\n"
-         "      \"properties\": {");
-    print_properties(true, 8);
-    puts("\n      }\n    }\n  }\n}");
-}
-
 cvd_exit cvd_describe(const char *what, const cvd_command_entry commands[CVD_COMMAND_COUNT],
                       cvd_error *err)
 {
@@ -236,7 +147,7 @@ cvd_exit cvd_describe(const char *what, const cvd_command_entry commands[CVD_COM
     } else if (strcmp(what, "completion") == 0) {
         print_completion(commands);
     } else if (strcmp(what, "schema") == 0) {
-        print_schema();
+        return cvd_exit_for(cvd_config_schema_print(err));
     } else {
         cvd_error_set(err, CVD_EINVAL, "--describe takes manual, completion or schema");
         return CVD_EXIT_USAGE;

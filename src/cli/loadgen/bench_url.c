@@ -1,6 +1,5 @@
 /* convd bench --url: asks a server what a model takes, and loads it with random tensors. */
 #include "base/arith.h"
-#include "base/escape.h"
 #include "base/half.h"
 #include "base/random.h"
 #include "cli/loadgen/load_generator.h"
@@ -37,7 +36,7 @@ typedef struct {
     const char *model;
     cvd_http_peer peer;
     cvd_text tokens;
-    cvd_text path; /* the model's */
+    cvd_text path; /* the model's route, and once its metadata is read, the inference route */
     cJSON *metadata;
     cJSON *rows;
     uint64_t lost; /* requests that were neither answered nor refused */
@@ -82,7 +81,7 @@ static void append_random(cvd_text *out, cvd_dtype type, int64_t elements)
     }
 }
 
-/* The sizes after the batch that --input-shape gives the input first; zeros if it gives none. */
+/* The sizes from the first --input-shape for that input, without the batch; zeros if none. */
 static cvd_shape chosen_sizes(const cvd_text_list *options, const char *name)
 {
     for (size_t i = 0; i < options->count; i++) {
@@ -96,7 +95,7 @@ static cvd_shape chosen_sizes(const cvd_text_list *options, const char *name)
 }
 
 static cvd_status append_input(const cJSON *input, const cvd_settings *settings, int batch,
-                               cvd_text *json, cvd_text *tensors, cvd_error *err)
+                               cJSON *entry, cvd_text *tensors, cvd_error *err)
 {
     const char *name = cvd_get_text(input, "name");
     const cvd_dtype type = settings->load.datatype;
@@ -105,9 +104,9 @@ static cvd_status append_input(const cJSON *input, const cvd_settings *settings,
     if (batch > 1 && (!first || first->valueint != -1))
         return cvd_fail(err, CVD_EINVAL, "input %s has no batch axis, so --batches must be 1",
                         name);
-    cvd_text_printf(json, "{\"name\":");
-    cvd_json_append_string(json, name);
-    cvd_text_printf(json, ",\"datatype\":\"%s\",\"shape\":[", cvd_datatype_name(type));
+    cvd_put_text(entry, "name", name);
+    cvd_put_text(entry, "datatype", cvd_datatype_name(type));
+    cJSON *shape = cJSON_AddArrayToObject(entry, "shape");
     int64_t elements = 1;
     int axis = -1; /* among those sizes */
     for (const cJSON *dim = first; dim; dim = dim->next, axis++) {
@@ -120,35 +119,38 @@ static cvd_status append_input(const cJSON *input, const cvd_settings *settings,
                 err, CVD_EINVAL,
                 "input %s needs --input-shape for its open axes, or has over %d elements", name,
                 MOST_ELEMENTS);
-        cvd_text_printf(json, "%s%d", dim == first ? "" : ",", length);
+        if (shape)
+            cJSON_AddItemToArray(shape, cJSON_CreateNumber(length));
     }
-    cvd_text_printf(json, "],\"parameters\":{\"binary_data_size\":%zu}}%s",
-                    (size_t)elements * cvd_dtype_bytes(type), input->next ? "," : "");
+    cvd_put_count(cJSON_AddObjectToObject(entry, "parameters"), "binary_data_size",
+                  (size_t)elements * cvd_dtype_bytes(type));
     append_random(tensors, type, elements);
     return CVD_OK;
 }
 
 static cvd_status build_request(const session *s, int batch, cvd_text *out, cvd_error *err)
 {
-    cvd_text json = {0}, tensors = {0}, path = {0};
+    cvd_text tensors = {0};
     cvd_status status = CVD_OK;
-    cvd_text_printf(&json, "{\"parameters\":{\"binary_data_output\":true},\"inputs\":[");
+    cJSON *header = cJSON_CreateObject();
+    cJSON_AddTrueToObject(cJSON_AddObjectToObject(header, "parameters"), "binary_data_output");
+    cJSON *inputs = cJSON_AddArrayToObject(header, "inputs");
     for (const cJSON *input = cJSON_GetObjectItem(s->metadata, "inputs")->child;
          input && status == CVD_OK; input = input->next)
-        status = append_input(input, s->settings, batch, &json, &tensors, err);
-    cvd_text_printf(&json, "]}");
-    cvd_text_printf(&path, "%s/infer", s->path.data);
-    out->failed = json.failed || tensors.failed || path.failed;
-    cvd_http_begin_request(out, &s->peer, "POST", path.data, json.length + tensors.length);
-    cvd_text_printf(out, CVD_JSON_LENGTH_HEADER ": %zu\r\n\r\n%s", json.length, json.data);
+        status = append_input(input, s->settings, batch, cvd_put_row(inputs), &tensors, err);
+    char *json = cJSON_PrintUnformatted(header);
+    const size_t json_bytes = json ? strlen(json) : 0;
+    out->failed = !json || tensors.failed || s->path.failed;
+    cvd_http_begin_request(out, &s->peer, "POST", s->path.data, json_bytes + tensors.length);
+    cvd_text_printf(out, CVD_JSON_LENGTH_HEADER ": %zu\r\n\r\n%s", json_bytes, json ? json : "");
     cvd_text_append(out, tensors.data, tensors.length);
-    cvd_text_free(&json);
     cvd_text_free(&tensors);
-    cvd_text_free(&path);
+    cJSON_free(json);
+    cJSON_Delete(header);
     return status;
 }
 
-/* By nearest rank. */
+/* The nearest-rank quantile. */
 static double quantile_ms(const cvd_load_tally *tally, double fraction)
 {
     if (tally->latency_count == 0)
@@ -156,16 +158,16 @@ static double quantile_ms(const cvd_load_tally *tally, double fraction)
     return tally->latencies_ms[(size_t)ceil(fraction * (double)tally->latency_count) - 1];
 }
 
-static void put_tally(const session *s, const cvd_load_test *traffic, int batch,
+static void put_tally(const session *s, const cvd_load_test *test, int batch,
                       const cvd_load_tally *tally)
 {
-    const double per_s = (double)tally->answered_in_time * 1e9 / (double)traffic->duration_ns;
+    const double per_s = (double)tally->answered_in_time * 1e9 / (double)test->duration_ns;
     cJSON *row = cvd_put_row(s->rows);
     cvd_put_text(row, "model", s->model);
     cvd_put_text(row, "datatype", cvd_datatype_name(s->settings->load.datatype));
     cvd_put_count(row, "batch", (uint64_t)batch);
-    cvd_put_count(row, "concurrency", (uint64_t)traffic->connections);
-    cvd_put_measure(row, "rate", traffic->rate ? (double)traffic->rate : NAN);
+    cvd_put_count(row, "concurrency", (uint64_t)test->connections);
+    cvd_put_measure(row, "rate", test->rate ? (double)test->rate : NAN);
     cvd_put_measure(row, "requests_per_s", per_s);
     cvd_put_measure(row, "images_per_s", per_s * batch);
     cvd_put_measure(row, "p50_ms", quantile_ms(tally, 0.5));
@@ -184,24 +186,24 @@ static cvd_status measure(session *s, const cvd_text *request, int batch, int co
     const cvd_load_settings *load = &s->settings->load;
     const int64_t usual_threads = cvd_min(cvd_max(cvd_core_count() / 2, 1), MOST_DEFAULT_THREADS);
     const int64_t threads = s->settings->threads ? s->settings->threads : usual_threads;
-    const cvd_load_test traffic = {.peer = &s->peer,
-                                   .request = request,
-                                   .connections = connections,
-                                   .threads = (int)cvd_min(threads, connections),
-                                   .rate = load->rate,
-                                   .polls = connections == 1 && cvd_core_count() >= 4,
-                                   .warm_up_ns = cvd_min(load->duration_ns / 10, 1000000000),
-                                   .duration_ns = load->duration_ns};
+    const cvd_load_test test = {.peer = &s->peer,
+                                .request = request,
+                                .connections = connections,
+                                .threads = (int)cvd_min(threads, connections),
+                                .rate = load->rate,
+                                .polls = connections == 1 && cvd_core_count() >= 4,
+                                .warm_up_ns = cvd_min(load->duration_ns / 10, 1000000000),
+                                .duration_ns = load->duration_ns};
     cvd_load_tally tally;
-    const cvd_status status = cvd_load_test_run(&traffic, &tally, err);
+    const cvd_status status = cvd_load_test_run(&test, &tally, err);
     if (status == CVD_OK)
-        put_tally(s, &traffic, batch, &tally);
+        put_tally(s, &test, batch, &tally);
     s->lost += tally.failed + tally.unanswered;
     free(tally.latencies_ms);
     return status;
 }
 
-/* One request goes ahead alone, so that a mistake is told in the server's words. */
+/* One request is sent first, so that a mistake is reported with the server's own message. */
 static cvd_status measure_batch(session *s, int batch, cvd_error *err)
 {
     const cvd_load_settings *load = &s->settings->load;
@@ -224,6 +226,7 @@ static cvd_status run(session *s, cvd_error *err)
     CVD_TRY(cvd_token_file_read(&s->tokens, s->settings->serve.token_file, err));
     s->peer.token = s->tokens.data;
     CVD_TRY(fetch_metadata(s, err));
+    cvd_text_printf(&s->path, "/infer");
     for (int i = 0; i < s->settings->batches.count; i++)
         CVD_TRY(measure_batch(s, s->settings->batches.items[i], err));
     cJSON *rows = s->rows;

@@ -2,8 +2,7 @@
 
 #include "base/arith.h"
 #include "base/log.h"
-#include "cli/output.h"
-#include "formats/json.h"
+#include "formats/json_document.h"
 #include "formats/onnx/onnx.h"
 #include "formats/text_file.h"
 #include "formats/triton/signature.h"

@@ -7,8 +7,8 @@
 #include "cli/options/operands.h"
 #include "cli/options/options.h"
 #include "cli/options/suggest.h"
-#include "cli/output.h"
 #include "cpu/cpu.h"
+#include "formats/json_document.h"
 #include "server/kserve/prediction.h"
 #include "tune/cache/maintenance.h"
 

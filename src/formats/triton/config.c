@@ -1,7 +1,7 @@
 #include "formats/triton/config.h"
 
 #include "base/arith.h"
-#include "formats/json.h"
+#include "formats/json_document.h"
 #include "formats/triton/keys.h"
 #include "formats/triton/pbtxt.h"
 #include "graph/graph.h"
@@ -18,13 +18,6 @@ static const char *const data_types[] = {"TYPE_INVALID", "TYPE_BOOL",   "TYPE_UI
                                          "TYPE_UINT32",  "TYPE_UINT64", "TYPE_INT8",  "TYPE_INT16",
                                          "TYPE_INT32",   "TYPE_INT64",  "TYPE_FP16",  "TYPE_FP32",
                                          "TYPE_FP64",    "TYPE_STRING", "TYPE_BF16"};
-
-/* "" if the key is absent. */
-static const char *text_of(const cJSON *message, const char *key)
-{
-    const char *text = cJSON_GetStringValue(cvd_json_find(message, key));
-    return text ? text : "";
-}
 
 static cvd_status read_integer(const cJSON *field, int64_t least, int64_t most, int64_t *out,
                                cvd_error *err)
@@ -85,7 +78,7 @@ static cvd_status read_tensor(const cJSON *message, int most_axes, cvd_triton_te
     CVD_TRY(read_enum(message, "format", formats, CVD_COUNT(formats), &format, err));
     out->data_type = type ? data_types[type] : "";
     out->format = (cvd_image_format)format;
-    out->label_file = text_of(message, "label_filename");
+    out->label_file = cvd_get_text(message, "label_filename");
     CVD_TRY(read_sizes(message, "dims", most_axes, &out->dims, err));
     out->file_dims = out->dims;
     const cJSON *reshape = cvd_json_find(message, "reshape");
@@ -106,7 +99,7 @@ static cvd_status read_tensors(const cvd_triton_config *config, const char *role
         if (out->count == CVD_MAX_PORTS)
             return cvd_fail(err, CVD_EINVAL, "it has more than %d %ss", CVD_MAX_PORTS, role);
         cvd_triton_tensor *tensor = &out->items[out->count++];
-        tensor->name = text_of(field, "name");
+        tensor->name = cvd_get_text(field, "name");
         for (const cvd_triton_tensor *earlier = out->items; earlier < tensor; earlier++)
             if (strcmp(earlier->name, tensor->name) == 0)
                 return cvd_fail(err, CVD_EINVAL, "%s \"%.80s\" is given twice", role, tensor->name);
@@ -132,11 +125,11 @@ static bool only_runs_networks(const char *backend)
 
 static cvd_status read_backend(cvd_triton_config *config, cvd_error *err)
 {
-    const char *file_name = text_of(config->tree, "default_model_filename");
+    const char *file_name = cvd_get_text(config->tree, "default_model_filename");
     config->file_name = *file_name ? file_name : NULL;
     const char *const keys[] = {"backend", "platform", "runtime"};
     for (size_t i = 0; i < CVD_COUNT(keys); i++) {
-        const char *value = text_of(config->tree, keys[i]);
+        const char *value = cvd_get_text(config->tree, keys[i]);
         config->names_onnx |= strstr(value, "onnx") != NULL;
         const bool is_library = strncmp(value, "libtriton_", strlen("libtriton_")) == 0;
         config->is_foreign = !is_library && !only_runs_networks(value);

@@ -4,6 +4,7 @@
 #include "base/arith.h"
 #include "formats/scales/scales_file.h"
 
+#include <float.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -88,6 +89,25 @@ START_TEST(what_is_read_and_written_stays_the_same)
 }
 END_TEST
 
+static const float awkward[] = {-0.0F, 0x1p-149F, FLT_MIN, 0.1F, 0x1.000002p0F, 16777216, -FLT_MAX};
+
+START_TEST(a_float_reads_back_to_the_same_bits)
+{
+    cvd_error err;
+    cvd_model *model = load(4);
+    write_json(SCALES, good);
+    cvd_scales *written = assert_reads_the_good_values(model->graph), *read = NULL;
+    written->layers[0].bias_shifts[CVD_QUANT_FP8][0] = awkward[_i];
+    remove(SCALES);
+    assert_ok(cvd_scales_write(written, model->graph, SCALES, &err), &err);
+    assert_ok(cvd_scales_read(&read, SCALES, model->graph, &err), &err);
+    ck_assert_mem_eq(read->layers[0].bias_shifts[CVD_QUANT_FP8], &awkward[_i], sizeof(float));
+    cvd_scales_destroy(read);
+    cvd_scales_destroy(written);
+    cvd_model_destroy(model);
+}
+END_TEST
+
 static const struct {
     const char *old, *new, *cause;
 } mistakes[] = {
@@ -140,6 +160,7 @@ int main(void)
     Suite *suite = suite_create("scales");
     TCase *tests = files_tcase(suite);
     tcase_add_loop_test(tests, what_is_read_and_written_stays_the_same, 0, 2);
+    tcase_add_loop_test(tests, a_float_reads_back_to_the_same_bits, 0, CVD_COUNT(awkward));
     tcase_add_loop_test(tests, a_mistake_is_named, 0, CVD_COUNT(mistakes));
     tcase_add_test(tests, scales_for_other_weights_are_refused);
     tcase_add_test(tests, an_unreadable_file_is_refused);

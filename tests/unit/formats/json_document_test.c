@@ -1,10 +1,10 @@
-#include "cli/output.h"
+#include "formats/json_document.h"
 
 #include "runner.h"
 
 #include <math.h>
 
-START_TEST(any_value_makes_sound_json)
+START_TEST(any_value_makes_valid_json)
 {
     cJSON *row = cJSON_CreateObject();
     cvd_put_text(row, "text", "\"\n\xff\xc3\xa9\xc3");
@@ -25,9 +25,9 @@ END_TEST
 
 int main(void)
 {
-    Suite *suite = suite_create("output");
+    Suite *suite = suite_create("json_document");
     TCase *tests = tcase_create("json");
-    tcase_add_test(tests, any_value_makes_sound_json);
+    tcase_add_test(tests, any_value_makes_valid_json);
     suite_add_tcase(suite, tests);
     return run_suite(suite);
 }
