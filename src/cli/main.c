@@ -142,11 +142,9 @@ static cvd_exit dispatch(int count, const char *const *words, cvd_error *err)
         print_overview(stdout);
         return CVD_EXIT_DONE;
     }
-    if (!last || (in_group && last[0] == '-')) {
-        cvd_error_set(err, CVD_EINVAL,
-                      "cache needs one of list, export, merge, check, prune, pin or ban after it");
-        return CVD_EXIT_USAGE;
-    }
+    if (!last || (in_group && last[0] == '-'))
+        return cvd_fail_usage(
+            err, "cache needs one of list, export, merge, check, prune, pin or ban after it");
     char name[256];
     snprintf(name, sizeof name, "%s%s", in_group ? "cache " : "", last);
     int command;

@@ -30,10 +30,10 @@ static void notify(const char *message)
         address.sun_path[0] = '\0';
 
     /* A manager that is behind may be waited for, but it must not keep convd from stopping. */
-    const struct timeval patience = {.tv_sec = 5};
+    const struct timeval timeout = {.tv_sec = 5};
     const int channel = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (channel < 0 ||
-        setsockopt(channel, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) != 0 ||
+        setsockopt(channel, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) != 0 ||
         sendto(channel, message, strlen(message), MSG_NOSIGNAL, (struct sockaddr *)&address,
                (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length)) < 0)
         cvd_log_warning("cannot tell the service manager at %s: %s", name, strerror(errno));

@@ -34,8 +34,8 @@ cvd_status cvd_print_json(cJSON *result, cvd_error *err)
     return CVD_OK;
 }
 
-/* Writes the text to `to` unless that is NULL, and gives the characters that it takes. Terminals
- * obey U+0080 to U+009F as they do the ASCII controls. */
+/* Gives the text's width in characters, and writes it unless `to` is NULL. U+0080 to U+009F are
+ * escaped too, since terminals obey them as they do the ASCII controls. */
 static int write_escaped(FILE *to, const char *text)
 {
     int width = 0;

@@ -12,8 +12,7 @@ static bool parse_sizes(const char *text, cvd_shape *sizes)
     *sizes = (cvd_shape){0};
     while (sizes->rank < CVD_MAX_RANK - 1 && isdigit((unsigned char)*text)) {
         char *end;
-        sizes->dims[sizes->rank++] =
-            strtoll(text, &end, 10); /* saturates; checked with the shape */
+        sizes->dims[sizes->rank++] = strtoll(text, &end, 10); /* a huge size is refused later */
         if (*end != 'x' && *end != 'X' && *end != ',')
             return *end == '\0';
         text = end + 1;
@@ -43,8 +42,8 @@ cvd_status cvd_input_shape_parse(const char *text, const char *const *input_name
                     cvd_nearest_word(name, input_names, (size_t)input_count));
 }
 
-/* A text without a name suits only a model of one input, so it is for the same one as any other. */
-static bool name_one_input(const char *a, const char *b)
+/* Only a model with one input may leave the name out, so such a text matches every other. */
+static bool name_same_input(const char *a, const char *b)
 {
     const char *a_end = strrchr(a, '='), *b_end = strrchr(b, '=');
     return !a_end || !b_end || (a_end - a == b_end - b && memcmp(a, b, (size_t)(a_end - a)) == 0);
@@ -54,7 +53,7 @@ static size_t count_for_input(const char *const *texts, size_t count, const char
 {
     size_t found = 0;
     for (size_t i = 0; i < count; i++)
-        found += name_one_input(texts[i], text);
+        found += name_same_input(texts[i], text);
     return found;
 }
 

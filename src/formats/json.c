@@ -30,7 +30,7 @@ static cvd_status fail_at(const char *text, const char *at, cvd_error *err)
 }
 
 /* Where a key should start but does not, cJSON points one byte too far. */
-static const char *true_fault(const char *text, const char *reported)
+static const char *corrected_position(const char *text, const char *reported)
 {
     const char *last_token = NULL;
     char open[CJSON_NESTING_LIMIT + 1];
@@ -67,7 +67,7 @@ cvd_status cvd_json_parse(cJSON **out, const char *text, cvd_error *err)
 {
     const char *end = text;
     cJSON *root = cJSON_ParseWithOpts(text, &end, true);
-    const char *fault = root ? find_nul_escape(text) : true_fault(text, end);
+    const char *fault = root ? find_nul_escape(text) : corrected_position(text, end);
     if (fault) {
         cJSON_Delete(root);
         return fail_at(text, fault, err);

@@ -16,7 +16,7 @@ typedef struct {
     cvd_text text;
     cvd_layer_list list;
     char *weights_path, *labels_path;
-    uint64_t version; /* stands for the files of the graph and its weights, as they were read */
+    uint64_t version; /* changes if the graph's file or the weights' file does */
 } loading;
 
 static cvd_status out_of_memory(cvd_error *err)

@@ -11,8 +11,8 @@
 #include <strings.h>
 
 /* A preset is the options that it stands for. */
-#define PIXELS(order, by, less, over)                                                              \
-    .channel_order = (order), .scale = (by), .mean = (less), .std = (over)
+#define PIXELS(order, factor, means, stds)                                                         \
+    .channel_order = (order), .scale = (factor), .mean = (means), .std = (stds)
 static const cvd_preprocessing_texts presets[] = {
     {"imagenet", PIXELS("rgb", "1/255", "0.485,0.456,0.406", "0.229,0.224,0.225"),
      .crop_fraction = "0.875"},
@@ -123,7 +123,7 @@ static cvd_status parse_geometry(cvd_preprocessing *rule, const cvd_preprocessin
                         texts->pad_value);
     rule->pad_value = (int)pad_value;
 
-    /* These would do nothing under another rule, so each implies its own. */
+    /* A crop fraction implies cropping, and a pad setting padding, or they would do nothing. */
     int resize = texts->crop_fraction                   ? CVD_RESIZE_CROP
                  : texts->pad_value || texts->pad_align ? CVD_RESIZE_PAD
                                                         : (int)rule->resize;
@@ -165,7 +165,7 @@ cvd_status cvd_preprocessing_check(const cvd_preprocessing_texts *texts, cvd_err
 
 /* UINT8 tensors are normalised on the device, along the second axis. If the channels are last,
  * that only works where they are all treated alike, and the server refuses the rest. */
-static void set_device_rule(cvd_port *port, const cvd_shape *tensor, bool by_channel)
+static void set_device_normalisation(cvd_port *port, const cvd_shape *tensor, bool by_channel)
 {
     const cvd_preprocessing *rule = &port->preprocessing;
     for (int64_t i = 0; i < tensor->dims[1]; i++) {
@@ -182,8 +182,7 @@ static void reverse_colours(double values[CVD_COLOURS])
     values[CVD_COLOURS - 1] = first;
 }
 
-/* Refuses an option's mean or std that is far beyond every pixel under a scale that nobody chose.
- */
+/* Catches a mean or std that is given in pixel values while the default scale still applies. */
 static cvd_status check_units(const cvd_preprocessing *rule, const cvd_preprocessing_texts *options,
                               cvd_error *err)
 {
@@ -222,7 +221,8 @@ static cvd_status set_values(const cvd_graph *graph, cvd_port *port, const cvd_f
         reverse_colours(port->preprocessing.mean);
     if (reordered && !options->std)
         reverse_colours(port->preprocessing.std);
-    set_device_rule(port, &graph->tensors[port->tensor].shape, frame && !frame->channels_last);
+    set_device_normalisation(port, &graph->tensors[port->tensor].shape,
+                             frame && !frame->channels_last);
     port->preprocessing.range = CVD_RANGE_GIVEN;
     port->preprocessing.given = true;
     return CVD_OK;

@@ -73,7 +73,7 @@ static cvd_status refuse_other_kind(const unsigned char *start, size_t length, c
     const char *kind = cvd_sniff(start, length);
     if (kind)
         return cvd_fail(err, CVD_EINVAL, "expected safetensors, but this is %s", kind);
-    /* A server's refusal, saved in the file's place, explains itself. */
+    /* A failed download may have saved the server's error text, which is worth quoting. */
     int printable = 0;
     while (printable < cvd_min((int64_t)length, 60) && isprint(start[printable]))
         printable++;
@@ -168,7 +168,7 @@ static int compare_names(const void *left, const void *right)
     return strcmp(a->name, b->name);
 }
 
-/* Without overlaps, a small file cannot ask for much memory. */
+/* Overlapping tensors are refused, so that a small file cannot ask for much memory. */
 static cvd_status sort_tensors(cvd_stored_tensor *tensors, size_t count, cvd_error *err)
 {
     qsort(tensors, count, sizeof *tensors, compare_places);

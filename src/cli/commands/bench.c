@@ -80,7 +80,7 @@ cvd_exit cvd_command_bench(const cvd_settings *settings, cvd_error *err)
     if (settings->layers)
         return cvd_command_bench_layers(settings, err);
     cvd_setup setup;
-    cvd_exit outcome = cvd_setup_open(&setup, settings, NULL, err);
+    cvd_exit outcome = cvd_setup_open(&setup, settings, err);
     if (outcome == CVD_EXIT_DONE)
         outcome = cvd_exit_for(bench(&setup, settings, err));
     cvd_setup_close(&setup);

@@ -149,7 +149,7 @@ cvd_exit cvd_command_bench_layers(const cvd_settings *settings, cvd_error *err)
     cvd_instance_options options;
     cvd_exit outcome = cvd_exit_for(cvd_layer_table_read(&table, settings->layers, err));
     if (outcome == CVD_EXIT_DONE)
-        outcome = cvd_setup_open(&setup, settings, NULL, err);
+        outcome = cvd_setup_open(&setup, settings, err);
     if (outcome == CVD_EXIT_DONE)
         outcome = cvd_setup_options(&setup, &settings->common, true, &options, err);
     if (outcome == CVD_EXIT_DONE && cvd_precision_is_quantised(options.precision))

@@ -18,7 +18,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { FEW_SAMPLES = 32, LAYERS_SHOWN = 5, LARGEST_HALF = 65504 };
+enum { FEW_SAMPLES = 32, LAYERS_SHOWN = 5, FP16_MAX = 65504 };
 
 typedef struct {
     const cvd_settings *settings;
@@ -80,7 +80,7 @@ static cvd_status read_samples(job *j, cvd_error *err)
     CVD_TRY(cvd_sample_folder_read(&j->samples, folder, j->model->graph,
                                    j->settings->calibrate.samples, err));
     const int offered = j->samples.rows;
-    CVD_TRY(cvd_sample_folder_screen(&j->samples, j->model->graph, err));
+    CVD_TRY(cvd_sample_folder_drop_outliers(&j->samples, j->model->graph, err));
     const int count = j->samples.rows;
     j->left_out = offered - count;
     if (count < 2)
@@ -104,15 +104,15 @@ static cvd_status read_samples(job *j, cvd_error *err)
 static bool warn_if_over_fp16(const cvd_tensor_scales *tensor, const char *kind, const char *name)
 {
     const double largest = fmaxf(-tensor->least, tensor->most);
-    if (largest > LARGEST_HALF)
+    if (largest > FP16_MAX)
         cvd_log_warning(
             "%s %s reaches %.6g, and fp16 overflows past %d. What is not in 8 bits runs "
             "in fp16, so check the samples' range, or use --precision bf16 or tf32",
-            kind, name, largest, LARGEST_HALF);
-    return largest > LARGEST_HALF;
+            kind, name, largest, FP16_MAX);
+    return largest > FP16_MAX;
 }
 
-/* Of the first only. The simulation is in fp32, so its errors do not show this. */
+/* Warns of the first tensor only. The simulation runs in fp32, so it never shows an overflow. */
 static void warn_of_overflow(const cvd_graph *graph, const cvd_tensor_scales *tensors)
 {
     for (int i = 0; i < graph->input_count; i++)
@@ -224,10 +224,8 @@ static cvd_status calibrate(job *j, cvd_error *err)
 
 cvd_exit cvd_command_calibrate(const cvd_settings *settings, cvd_error *err)
 {
-    if (settings->calibrate.samples < 2) {
-        cvd_error_set(err, CVD_EINVAL, "--samples must be at least 2, since one is held out");
-        return CVD_EXIT_USAGE;
-    }
+    if (settings->calibrate.samples < 2)
+        return cvd_fail_usage(err, "--samples must be at least 2, since one is held out");
     /* A configuration may be the one that serves the model, with the very file that this writes. */
     cvd_model_settings model = settings->models[0];
     model.precision = CVD_FP32;
@@ -238,7 +236,7 @@ cvd_exit cvd_command_calibrate(const cvd_settings *settings, cvd_error *err)
     plain.caches.count = 0;
 
     job j = {.settings = settings};
-    cvd_exit outcome = cvd_setup_open(&j.setup, &plain, NULL, err);
+    cvd_exit outcome = cvd_setup_open(&j.setup, &plain, err);
     if (outcome == CVD_EXIT_DONE)
         outcome = cvd_exit_for(calibrate(&j, err));
     for (int type = 0; type < CVD_QUANT_TYPES; type++)

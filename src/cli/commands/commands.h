@@ -24,11 +24,14 @@ cvd_command cvd_command_cache_list, cvd_command_cache_export, cvd_command_cache_
 cvd_command cvd_command_cache_check, cvd_command_cache_prune;
 cvd_command cvd_command_cache_pin, cvd_command_cache_ban;
 
-/* The tuner's child, `convd --racer DEVICE THREADS SM_LIMIT`. It is no promise to users, and it
- * reads no variable and no configuration. */
+/* The tuner's child, `convd --racer DEVICE THREADS SM_LIMIT`. It is internal, and it reads
+ * no variable and no configuration. */
 #define CVD_RACER_COMMAND "--racer"
 cvd_exit cvd_command_racer(const char *device_text, const char *threads_text,
                            const char *sm_limit_text, cvd_error *err);
+
+/* Fills *err, and gives the exit status for a wrong command line. */
+#define cvd_fail_usage(err, ...) (cvd_error_set(err, CVD_EINVAL, __VA_ARGS__), CVD_EXIT_USAGE)
 
 static inline cvd_exit cvd_exit_for(cvd_status status)
 {

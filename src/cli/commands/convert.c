@@ -8,11 +8,8 @@ cvd_exit cvd_command_convert(const cvd_settings *settings, cvd_error *err)
 {
     const char *source = settings->operands[0], *target = settings->operands[1];
     const cvd_text_list *shapes = &settings->common.input_shapes;
-    if (!cvd_path_has_extension(target, ".json") || !cvd_onnx_is_model(source)) {
-        cvd_error_set(err, CVD_EINVAL,
-                      "convert takes an ONNX model, and then a path ending in .json");
-        return CVD_EXIT_USAGE;
-    }
+    if (!cvd_path_has_extension(target, ".json") || !cvd_onnx_is_model(source))
+        return cvd_fail_usage(err, "convert takes an ONNX model, and then a path ending in .json");
     const cvd_load_options options = {.labels_path = settings->common.labels,
                                       .preprocessing = settings->common.preprocessing,
                                       .input_shapes = shapes->items,

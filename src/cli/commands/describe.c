@@ -142,15 +142,13 @@ static void print_completion(const cvd_command_entry *commands)
 cvd_exit cvd_describe(const char *what, const cvd_command_entry commands[CVD_COMMAND_COUNT],
                       cvd_error *err)
 {
-    if (strcmp(what, "manual") == 0) {
+    if (strcmp(what, "manual") == 0)
         print_manual(commands);
-    } else if (strcmp(what, "completion") == 0) {
+    else if (strcmp(what, "completion") == 0)
         print_completion(commands);
-    } else if (strcmp(what, "schema") == 0) {
+    else if (strcmp(what, "schema") == 0)
         return cvd_exit_for(cvd_config_schema_print(err));
-    } else {
-        cvd_error_set(err, CVD_EINVAL, "--describe takes manual, completion or schema");
-        return CVD_EXIT_USAGE;
-    }
+    else
+        return cvd_fail_usage(err, "--describe takes manual, completion or schema");
     return CVD_EXIT_DONE;
 }

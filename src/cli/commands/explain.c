@@ -343,7 +343,7 @@ static cvd_status explain(const cvd_setup *setup, const cvd_settings *settings, 
 cvd_exit cvd_command_explain(const cvd_settings *settings, cvd_error *err)
 {
     cvd_setup setup;
-    cvd_exit outcome = cvd_setup_open(&setup, settings, NULL, err);
+    cvd_exit outcome = cvd_setup_open(&setup, settings, err);
     if (outcome == CVD_EXIT_DONE)
         outcome = cvd_exit_for(explain(&setup, settings, err));
     cvd_setup_close(&setup);

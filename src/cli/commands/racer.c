@@ -17,11 +17,9 @@ cvd_exit cvd_command_racer(const char *device_text, const char *threads_text,
     if (cvd_parse_device(&spec, device_text, NULL, err))
         return CVD_EXIT_USAGE;
     if (!cvd_read_int(threads_text, strlen(threads_text), 0, INT16_MAX, &threads) ||
-        !cvd_read_int(sm_limit_text, strlen(sm_limit_text), 0, INT16_MAX, &sm_limit)) {
-        cvd_error_set(err, CVD_EINVAL, "\"%s\" and \"%s\" are not both counts", threads_text,
-                      sm_limit_text);
-        return CVD_EXIT_USAGE;
-    }
+        !cvd_read_int(sm_limit_text, strlen(sm_limit_text), 0, INT16_MAX, &sm_limit))
+        return cvd_fail_usage(err, "\"%s\" and \"%s\" are not both counts", threads_text,
+                              sm_limit_text);
     cvd_device *device = NULL;
     cvd_error why_cpu;
     cvd_status status = cvd_open_device(&device, spec, threads, sm_limit, &why_cpu, err);

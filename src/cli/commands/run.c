@@ -198,10 +198,10 @@ static cvd_status print_classes(const job *j, int64_t top, cvd_error *err)
     const int64_t classes = cvd_class_count(j->model->graph);
     cvd_guess *best = calloc((size_t)top, sizeof *best);
     cJSON *rows = cJSON_CreateArray();
-    bool sound = best != NULL;
-    for (int64_t image = 0; sound && image < cvd_prediction_images(j->prediction); image++) {
-        sound = cvd_guess_classes(j->model, j->values[0] + image * classes, best, top);
-        for (int64_t i = 0; sound && i < top; i++) {
+    bool ok = best != NULL;
+    for (int64_t image = 0; ok && image < cvd_prediction_images(j->prediction); image++) {
+        ok = cvd_guess_classes(j->model, j->values[0] + image * classes, best, top);
+        for (int64_t i = 0; ok && i < top; i++) {
             cJSON *row = cvd_put_row(rows);
             cvd_put_text(row, "file", cvd_prediction_source(j->prediction, image));
             cvd_put_measure(row, "probability", best[i].probability);
@@ -211,7 +211,7 @@ static cvd_status print_classes(const job *j, int64_t top, cvd_error *err)
         }
     }
     free(best);
-    if (sound)
+    if (ok)
         return cvd_print_rows(rows, false, columns, err);
     cJSON_Delete(rows);
     return out_of_memory(err);
@@ -262,7 +262,7 @@ static cvd_status run(job *j, cvd_error *err)
 cvd_exit cvd_command_run(const cvd_settings *settings, cvd_error *err)
 {
     job j = {.settings = settings};
-    cvd_exit outcome = cvd_setup_open(&j.setup, settings, NULL, err);
+    cvd_exit outcome = cvd_setup_open(&j.setup, settings, err);
     if (outcome == CVD_EXIT_DONE)
         outcome = cvd_exit_for(run(&j, err));
     for (size_t i = 0; i < CVD_COUNT(j.outputs); i++)

@@ -1,4 +1,4 @@
-/* The main thread does nothing but wait for signals, so that one is heard at any moment. The
+/* The main thread does nothing but wait for signals, so that it can react at any moment. The
  * loading thread starts the server and then reloads it whenever it is told to. */
 #include "base/arith.h"
 #include "base/clock.h"
@@ -17,7 +17,7 @@
 #include <unistd.h>
 #include <uv.h>
 
-static const int heeded_signals[] = {SIGTERM, SIGINT, SIGHUP};
+static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
 
 typedef struct {
     const cvd_settings *settings;
@@ -25,14 +25,14 @@ typedef struct {
     atomic_bool stopping, ready, reload_wanted;
     atomic_int loads;           /* under way: the start-up, a reload, a route's load */
     cvd_server *_Atomic server; /* NULL until it listens */
-    sem_t news;                 /* posted after stopping or reload_wanted is set */
+    sem_t wakeup;               /* posted after stopping or reload_wanted is set */
     uv_loop_t loop;
-    uv_signal_t signals[CVD_COUNT(heeded_signals)];
+    uv_signal_t signals[CVD_COUNT(handled_signals)];
     uv_async_t failure;
     uv_timer_t grace;
 
-    /* The loading thread's, until it sets ready or is joined. */
-    cvd_model_manager *manager;
+    /* Only the loading thread uses these, until it sets ready or is joined. */
+    cvd_model_manager manager;
     cvd_exit outcome;
     cvd_error *err;
 } service;
@@ -40,8 +40,7 @@ typedef struct {
 static void notify_ready(const service *s, int reload_failures)
 {
     char status[400];
-    snprintf(status, sizeof status, "Serving at %s%s",
-             cvd_server_url(cvd_model_manager_server(s->manager)),
+    snprintf(status, sizeof status, "Serving at %s%s", cvd_server_url(s->manager.server),
              reload_failures ? "; the last reload failed, and the log says why" : "");
     if (!s->stopping)
         cvd_notify_ready(status);
@@ -49,9 +48,9 @@ static void notify_ready(const service *s, int reload_failures)
 
 static cvd_status announce(service *s, cvd_error *err)
 {
-    const char *url = cvd_server_url(cvd_model_manager_server(s->manager));
+    const char *url = cvd_server_url(s->manager.server);
     const double seconds = cvd_seconds_since(s->started_ns);
-    const cvd_tuning_counts counts = cvd_tuner_counts(cvd_model_manager_tuner(s->manager));
+    const cvd_tuning_counts counts = cvd_tuner_counts(s->manager.setup.tuner);
     if (s->settings->json) {
         cJSON *result = cJSON_CreateObject();
         cvd_put_text(result, "url", url);
@@ -71,26 +70,30 @@ static void report_failure(void *context)
     uv_async_send(&((service *)context)->failure);
 }
 
-static void keep_loaded(void *argument)
+static void run_loading_thread(void *argument)
 {
     service *s = argument;
-    const cvd_model_manager_options options = {s->settings, &s->stopping, &s->loads, report_failure,
-                                               s};
-    s->outcome = cvd_model_manager_open(&s->manager, &options, s->err);
-    s->server = cvd_model_manager_server(s->manager);
+    s->manager = (cvd_model_manager){.settings = s->settings,
+                                     .stopping = &s->stopping,
+                                     .loads = &s->loads,
+                                     .on_fault = report_failure,
+                                     .context = s};
+    s->outcome = cvd_model_manager_open(&s->manager, s->err);
+    s->server = s->manager.server;
     if (s->outcome == CVD_EXIT_DONE && !s->stopping &&
-        (cvd_model_manager_load_all(s->manager, s->err) || (!s->stopping && announce(s, s->err))) &&
+        (cvd_loader_start(s->manager.loader, s->manager.server, s->err) ||
+         (!s->stopping && announce(s, s->err))) &&
         !s->stopping)
         s->outcome = CVD_EXIT_FAILED;
     s->loads--;
     if (s->outcome != CVD_EXIT_DONE)
         report_failure(s);
     while (!s->stopping) {
-        sem_wait(&s->news);
-        s->loads++; /* first, so that a stop either sees this or is seen */
+        sem_wait(&s->wakeup);
+        s->loads++; /* before the check, so that a stop either waits for this load or prevents it */
         if (s->ready && !s->stopping && atomic_exchange(&s->reload_wanted, false)) {
             cvd_notify_reloading();
-            notify_ready(s, cvd_model_manager_reload_all(s->manager));
+            notify_ready(s, cvd_model_manager_reload_all(&s->manager));
         }
         s->loads--;
     }
@@ -105,7 +108,7 @@ static void end_grace(uv_timer_t *timer)
 static void begin_stop(service *s)
 {
     const bool repeated = atomic_exchange(&s->stopping, true);
-    sem_post(&s->news);
+    sem_post(&s->wakeup);
     if (!repeated)
         cvd_notify_stopping();
     if (repeated || !s->ready) {
@@ -121,7 +124,7 @@ static void on_signal(uv_signal_t *handle, int number)
     service *s = handle->loop->data;
     if (number == SIGHUP) {
         s->reload_wanted = true;
-        sem_post(&s->news);
+        sem_post(&s->wakeup);
         return;
     }
     const bool first = !s->stopping;
@@ -148,14 +151,14 @@ static _Noreturn void abandon(uv_thread_t *loading, cvd_exit outcome)
  * cache's commits are atomic, and the racing process dies with its parent. */
 static void finish(const service *s, uv_thread_t *loading)
 {
-    enum { LOAD_PATIENCE_MS = 500 };
+    enum { LOAD_WAIT_MS = 500 };
     cvd_error err;
     if (s->server && cvd_server_drain(s->server, s->settings->serve.drain_ns, &err)) {
         cvd_log_error("%s", err.text);
         abandon(loading, CVD_EXIT_FAILED);
     }
     for (int waited_ms = 0; s->loads > 0; waited_ms++) {
-        if (waited_ms == LOAD_PATIENCE_MS) {
+        if (waited_ms == LOAD_WAIT_MS) {
             cvd_log_info("stopping in the middle of a load");
             abandon(loading, CVD_EXIT_DONE);
         }
@@ -168,8 +171,8 @@ static void mask_signals(int how)
 {
     sigset_t set;
     sigemptyset(&set);
-    for (size_t i = 0; i < CVD_COUNT(heeded_signals); i++)
-        sigaddset(&set, heeded_signals[i]);
+    for (size_t i = 0; i < CVD_COUNT(handled_signals); i++)
+        sigaddset(&set, handled_signals[i]);
     pthread_sigmask(how, &set, NULL);
 }
 
@@ -179,21 +182,21 @@ static int run(service *s)
     int result = uv_async_init(&s->loop, &s->failure, on_failure);
     if (result == 0)
         result = uv_timer_init(&s->loop, &s->grace);
-    for (size_t i = 0; result == 0 && i < CVD_COUNT(heeded_signals); i++) {
+    for (size_t i = 0; result == 0 && i < CVD_COUNT(handled_signals); i++) {
         result = uv_signal_init(&s->loop, &s->signals[i]);
         if (result == 0)
-            result = uv_signal_start(&s->signals[i], on_signal, heeded_signals[i]);
+            result = uv_signal_start(&s->signals[i], on_signal, handled_signals[i]);
     }
     /* All later threads, the driver's too, descend from this one and inherit its mask. */
     uv_thread_t thread;
     mask_signals(SIG_BLOCK);
-    if (result != 0 || (result = uv_thread_create(&thread, keep_loaded, s)) != 0)
+    if (result != 0 || (result = uv_thread_create(&thread, run_loading_thread, s)) != 0)
         return result;
     mask_signals(SIG_UNBLOCK);
     uv_run(&s->loop, UV_RUN_DEFAULT);
     mask_signals(SIG_BLOCK); /* a stream of them would keep restarting the waits of the stop */
     finish(s, &thread);
-    cvd_model_manager_close(s->manager);
+    cvd_model_manager_close(&s->manager);
     return 0;
 }
 
@@ -227,14 +230,14 @@ cvd_exit cvd_command_serve(const cvd_settings *settings, cvd_error *err)
     service s = {.settings = settings, .started_ns = cvd_now_ns(), .loads = 1, .err = err};
     cvd_raise_open_files_limit();
     keep_freed_memory();
-    sem_init(&s.news, 0, 0);
+    sem_init(&s.wakeup, 0, 0);
     int result = uv_loop_init(&s.loop);
     if (result == 0) {
         s.loop.data = &s;
         result = run(&s);
         close_loop(&s.loop);
     }
-    sem_destroy(&s.news);
+    sem_destroy(&s.wakeup);
     if (result != 0)
         return cvd_exit_for(cvd_fail(err, CVD_EIO, "cannot start: %s", uv_strerror(result)));
     return s.outcome;

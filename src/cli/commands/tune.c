@@ -20,7 +20,7 @@ static const cvd_column columns[] = {
 static cvd_status tune_model(const cvd_setup *setup, cvd_loaded_model *loaded, cJSON *row,
                              cvd_error *err)
 {
-    /* So that the very options of a frozen service can fill its cache. */
+    /* --tuning is overridden, so that a frozen service's own options can fill its cache. */
     if (loaded->options.tuning != CVD_TUNING_RACE)
         cvd_log_info("model %s: tune races whatever is missing, so --tuning does not apply",
                      loaded->model->name);

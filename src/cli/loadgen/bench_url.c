@@ -239,11 +239,8 @@ static cvd_status run(session *s, cvd_error *err)
 
 cvd_exit cvd_command_bench_url(const cvd_settings *settings, cvd_error *err)
 {
-    if (settings->layers || settings->load.duration_ns == 0) {
-        cvd_error_set(err, CVD_EINVAL,
-                      "--url needs a served model's name and a --duration above 0");
-        return CVD_EXIT_USAGE;
-    }
+    if (settings->layers || settings->load.duration_ns == 0)
+        return cvd_fail_usage(err, "--url needs a served model's name and a --duration above 0");
     const cvd_model_settings *model = &settings->models[0];
     session s = {.settings = settings, .model = model->name ? model->name : model->path};
     if (cvd_http_peer_find(&s.peer, settings->load.url, err)) {

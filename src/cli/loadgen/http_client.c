@@ -11,7 +11,7 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-enum { MOST_HEAD_BYTES = 64 << 10, MOST_KEPT_BYTES = 1 << 20, PATIENCE_S = 60 };
+enum { MOST_HEAD_BYTES = 64 << 10, MOST_KEPT_BYTES = 1 << 20, TIMEOUT_S = 60 };
 
 cvd_status cvd_http_peer_find(cvd_http_peer *out, const char *url, cvd_error *err)
 {
@@ -38,12 +38,12 @@ cvd_status cvd_http_peer_find(cvd_http_peer *out, const char *url, cvd_error *er
 cvd_status cvd_http_connect(int *out, const cvd_http_peer *peer, cvd_error *err)
 {
     const int on = 1;
-    const struct timeval patience = {.tv_sec = PATIENCE_S};
+    const struct timeval timeout = {.tv_sec = TIMEOUT_S};
     const int fd = socket(peer->address.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     cvd_socket_unpace_if_local(fd, &peer->address);
     if (fd >= 0 && setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) == 0 &&
-        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) == 0 &&
-        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0 &&
+        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) == 0 &&
+        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) == 0 &&
         connect(fd, (const struct sockaddr *)&peer->address, peer->address_bytes) == 0) {
         *out = fd;
         return CVD_OK;
@@ -63,7 +63,7 @@ void cvd_http_begin_request(cvd_text *out, const cvd_http_peer *peer, const char
         cvd_text_printf(out, "Authorization: Bearer %s\r\n", peer->token);
 }
 
-/* The value of the header whose line starts so, or NULL. */
+/* The value of the header whose line starts with line_start, or NULL. */
 static const char *find_header(const char *head, const char *end, const char *line_start)
 {
     const size_t length = strlen(line_start);
@@ -113,7 +113,8 @@ void cvd_http_reply_reset(cvd_http_reply *reply)
     reply->text.length = 0;
 }
 
-static cvd_status converse(int fd, const cvd_text *request, cvd_http_reply *reply, cvd_error *err)
+static cvd_status send_and_receive(int fd, const cvd_text *request, cvd_http_reply *reply,
+                                   cvd_error *err)
 {
     for (size_t sent = 0; sent < request->length;) {
         const ssize_t count = send(fd, request->data + sent, request->length - sent, MSG_NOSIGNAL);
@@ -142,7 +143,7 @@ cvd_status cvd_http_call(const cvd_http_peer *peer, const cvd_text *request, cvd
         return cvd_fail(err, CVD_ENOMEM, "out of host memory for a request");
     int fd;
     CVD_TRY(cvd_http_connect(&fd, peer, err));
-    const cvd_status status = converse(fd, request, reply, err);
+    const cvd_status status = send_and_receive(fd, request, reply, err);
     close(fd);
     return status;
 }

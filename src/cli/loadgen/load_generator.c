@@ -26,12 +26,12 @@ typedef struct {
     int socket;     /* -1 while closed */
     int64_t due_ns; /* of its request; 0 while idle */
     size_t sent_bytes;
-    bool awaits_room;
+    bool awaits_writable;
     cvd_http_reply reply;
 } connection;
 
 typedef struct {
-    const cvd_load_test *traffic;
+    const cvd_load_test *test;
     int index, connection_count;
     int epoll, timer;
     int request_file; /* in memory; the sockets take its pages by reference */
@@ -59,8 +59,8 @@ static cvd_status watch(driver *d, int operation, int fd, uint32_t events, conne
 
 static cvd_status open_connection(driver *d, connection *c)
 {
-    CVD_TRY(cvd_http_connect(&c->socket, d->traffic->peer, &d->error));
-    c->awaits_room = false;
+    CVD_TRY(cvd_http_connect(&c->socket, d->test->peer, &d->error));
+    c->awaits_writable = false;
     if (fcntl(c->socket, F_SETFL, O_NONBLOCK) != 0)
         return system_failure(d, "set up a connection");
     return watch(d, EPOLL_CTL_ADD, c->socket, EPOLLIN, c);
@@ -76,7 +76,7 @@ static void note_latency(driver *d, int64_t latency_ns)
 static void end_request(driver *d, connection *c, int status)
 {
     const int64_t now_ns = cvd_now_ns();
-    if (status == 0 || c->reply.closes || c->sent_bytes < d->traffic->request->length) {
+    if (status == 0 || c->reply.closes || c->sent_bytes < d->test->request->length) {
         close(c->socket);
         c->socket = -1;
     }
@@ -98,7 +98,7 @@ static void end_request(driver *d, connection *c, int status)
 
 static cvd_status send_more(driver *d, connection *c)
 {
-    const cvd_text *request = d->traffic->request;
+    const cvd_text *request = d->test->request;
     const ssize_t count = sendfile(c->socket, d->request_file, &(off_t){(off_t)c->sent_bytes},
                                    request->length - c->sent_bytes);
     if (count < 0 && errno != EAGAIN) {
@@ -106,10 +106,10 @@ static cvd_status send_more(driver *d, connection *c)
         return CVD_OK;
     }
     c->sent_bytes += (size_t)cvd_max(count, 0);
-    if (c->awaits_room == (c->sent_bytes < request->length))
+    if (c->awaits_writable == (c->sent_bytes < request->length))
         return CVD_OK;
-    c->awaits_room = !c->awaits_room;
-    return watch(d, EPOLL_CTL_MOD, c->socket, EPOLLIN | (c->awaits_room ? EPOLLOUT : 0), c);
+    c->awaits_writable = !c->awaits_writable;
+    return watch(d, EPOLL_CTL_MOD, c->socket, EPOLLIN | (c->awaits_writable ? EPOLLOUT : 0), c);
 }
 
 static cvd_status receive_more(driver *d, connection *c)
@@ -128,14 +128,14 @@ static cvd_status receive_more(driver *d, connection *c)
     return CVD_OK;
 }
 
-/* The threads take turns in one even plan. */
+/* The threads take turns, so that together they send at even intervals. */
 static int64_t next_due_ns(const driver *d)
 {
-    const cvd_load_test *traffic = d->traffic;
-    if (!traffic->rate)
+    const cvd_load_test *test = d->test;
+    if (!test->rate)
         return cvd_now_ns();
-    const int64_t turn = d->started * traffic->threads + d->index;
-    return d->first_ns + (int64_t)((double)turn * 1e9 / traffic->rate);
+    const int64_t turn = d->started * test->threads + d->index;
+    return d->first_ns + (int64_t)((double)turn * 1e9 / test->rate);
 }
 
 /* Starts what is due, and sets the alarm for what is not yet. */
@@ -171,7 +171,7 @@ static void give_up_on(driver *d, int64_t due_ns)
 
 static int await_events(const driver *d, struct epoll_event *events)
 {
-    const int64_t end_ns = d->traffic->polls ? cvd_now_ns() + POLL_NS : 0;
+    const int64_t end_ns = d->test->polls ? cvd_now_ns() + POLL_NS : 0;
     for (; cvd_now_ns() < end_ns; sched_yield()) {
         const int count = epoll_wait(d->epoll, events, EVENTS_AT_ONCE, 0);
         if (count != 0)
@@ -211,10 +211,10 @@ static void *run_driver(void *argument)
     return NULL;
 }
 
-static cvd_status open_driver(driver *d, const cvd_load_test *traffic, int index)
+static cvd_status open_driver(driver *d, const cvd_load_test *test, int index)
 {
-    const int count = (traffic->connections + traffic->threads - 1 - index) / traffic->threads;
-    *d = (driver){.traffic = traffic,
+    const int count = (test->connections + test->threads - 1 - index) / test->threads;
+    *d = (driver){.test = test,
                   .index = index,
                   .epoll = epoll_create1(EPOLL_CLOEXEC),
                   .timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC),
@@ -223,7 +223,7 @@ static cvd_status open_driver(driver *d, const cvd_load_test *traffic, int index
                   .idle = calloc((size_t)count, sizeof *d->idle)};
     if (d->epoll < 0 || d->timer < 0 || d->request_file < 0 || !d->connections || !d->idle)
         return system_failure(d, "set up a thread");
-    const cvd_text *request = traffic->request;
+    const cvd_text *request = test->request;
     for (size_t at = 0; at < request->length;) {
         const ssize_t written = write(d->request_file, request->data + at, request->length - at);
         if (written < 0)
@@ -258,15 +258,15 @@ static void close_driver(driver *d)
     cvd_text_free(&d->latencies);
 }
 
-static void run_drivers(driver *drivers, const cvd_load_test *traffic)
+static void run_drivers(driver *drivers, const cvd_load_test *test)
 {
     const int64_t first_ns = cvd_now_ns();
     int running = 0;
-    for (; running < traffic->threads; running++) {
+    for (; running < test->threads; running++) {
         driver *d = &drivers[running];
         d->first_ns = first_ns;
-        d->measured_from_ns = first_ns + traffic->warm_up_ns;
-        d->end_ns = d->measured_from_ns + traffic->duration_ns;
+        d->measured_from_ns = first_ns + test->warm_up_ns;
+        d->end_ns = d->measured_from_ns + test->duration_ns;
         const int code = pthread_create(&d->thread, NULL, run_driver, d);
         if (code != 0) {
             cvd_error_set(&d->error, CVD_ENOMEM, "start a thread: %s", strerror(code));
@@ -283,18 +283,18 @@ static int compare_floats(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-cvd_status cvd_load_test_run(const cvd_load_test *traffic, cvd_load_tally *out, cvd_error *err)
+cvd_status cvd_load_test_run(const cvd_load_test *test, cvd_load_tally *out, cvd_error *err)
 {
     *out = (cvd_load_tally){0};
-    driver *drivers = calloc((size_t)traffic->threads, sizeof *drivers);
+    driver *drivers = calloc((size_t)test->threads, sizeof *drivers);
     if (!drivers)
         return cvd_fail(err, CVD_ENOMEM, "out of host memory");
     int opened = 0;
     cvd_status status = CVD_OK;
-    for (; status == CVD_OK && opened < traffic->threads; opened++)
-        status = open_driver(&drivers[opened], traffic, opened);
+    for (; status == CVD_OK && opened < test->threads; opened++)
+        status = open_driver(&drivers[opened], test, opened);
     if (status == CVD_OK)
-        run_drivers(drivers, traffic);
+        run_drivers(drivers, test);
 
     cvd_text latencies = {0};
     for (driver *d = drivers; d < drivers + opened; d++) {

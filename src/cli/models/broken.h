@@ -11,5 +11,5 @@ size_t cvd_count_broken(const cvd_setup *setup);
 void cvd_log_broken(const cvd_setup *setup);
 
 /* CVD_EXIT_DONE if none is broken. One model's reason becomes the error. Of several, the reasons
- * are logged and the error names them all. The advice ends it. */
+ * are logged and the error names them all. `advice` is appended to it. */
 cvd_exit cvd_refuse_broken(const cvd_setup *setup, const char *advice, cvd_error *err);

@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ORDER_POLL_NS = 50000000 };
+enum { JOB_POLL_NS = 50000000 };
 
 /* A route's load or unload. It has a thread of its own, so that a stop need not wait for it. */
 typedef struct {
@@ -20,17 +20,17 @@ typedef struct {
     cvd_error result;
     pthread_t thread;
     bool running; /* the thread has not been joined */
-} order;
+} control_job;
 
 struct cvd_loader {
     cvd_loader_options options;
     cvd_served_model *served;
     cvd_server *server;
     atomic_bool started;
-    pthread_mutex_t turn;   /* held during a later load; guards the tuner and `unloaded` */
-    bool *unloaded;         /* by model: on request, so that a reload leaves it alone */
-    cvd_instance **planned; /* by model, between tuning and warm-up */
-    order order;
+    pthread_mutex_t load_lock; /* held during a later load; guards the tuner and `unloaded` */
+    bool *unloaded;            /* by model: on request, so that a reload leaves it alone */
+    cvd_instance **planned;    /* by model, between tuning and warm-up */
+    control_job job;
 };
 
 static cvd_status out_of_memory(cvd_error *err)
@@ -45,7 +45,7 @@ static cvd_status check_name(const cvd_model *model, const char *path, cvd_error
     return CVD_OK;
 }
 
-static bool has_namesake(const cvd_setup *setup, size_t index)
+static bool name_is_taken(const cvd_setup *setup, size_t index)
 {
     for (size_t i = 0; i < setup->model_count; i++)
         if (i != index && strcmp(setup->models[i].name, setup->models[index].name) == 0)
@@ -57,7 +57,7 @@ static bool has_namesake(const cvd_setup *setup, size_t index)
 static cvd_status make_listable(cvd_setup *setup, size_t index, const char *path, cvd_error *err)
 {
     char **name = &setup->models[index].name;
-    const bool taken = has_namesake(setup, index);
+    const bool taken = name_is_taken(setup, index);
     if (!taken && cvd_server_check_name(*name, err) == CVD_OK)
         return CVD_OK;
     cvd_text escaped = {0};
@@ -75,7 +75,7 @@ static cvd_status make_listable(cvd_setup *setup, size_t index, const char *path
 }
 
 /* Without --skip-broken-models one broken model stops the start, and with it only all of them. */
-static cvd_exit judge(const cvd_loader *loader, cvd_error *err)
+static cvd_exit check_broken(const cvd_loader *loader, cvd_error *err)
 {
     const cvd_setup *setup = loader->options.setup;
     if (cvd_count_broken(setup) == setup->model_count)
@@ -92,7 +92,7 @@ cvd_exit cvd_loader_create(cvd_loader **out, const cvd_loader_options *options, 
         return cvd_exit_for(out_of_memory(err));
     cvd_setup *setup = options->setup;
     loader->options = *options;
-    pthread_mutex_init(&loader->turn, NULL);
+    pthread_mutex_init(&loader->load_lock, NULL);
     loader->served = calloc(setup->model_count, sizeof *loader->served);
     loader->unloaded = calloc(setup->model_count, sizeof *loader->unloaded);
     loader->planned = calloc(setup->model_count, sizeof(cvd_instance *));
@@ -107,18 +107,18 @@ cvd_exit cvd_loader_create(cvd_loader **out, const cvd_loader_options *options, 
             return CVD_EXIT_FAILED;
         loader->served[i] = (cvd_served_model){loaded->name, loaded->settings.version};
     }
-    return judge(loader, err);
+    return check_broken(loader, err);
 }
 
 void cvd_loader_destroy(cvd_loader *loader)
 {
     if (!loader)
         return;
-    if (loader->order.running)
-        pthread_join(loader->order.thread, NULL);
+    if (loader->job.running)
+        pthread_join(loader->job.thread, NULL);
     for (size_t i = 0; loader->planned && i < loader->options.setup->model_count; i++)
         cvd_instance_release(loader->planned[i]);
-    pthread_mutex_destroy(&loader->turn);
+    pthread_mutex_destroy(&loader->load_lock);
     free(loader->planned);
     free(loader->unloaded);
     free(loader->served);
@@ -130,8 +130,9 @@ const cvd_served_model *cvd_loader_models(const cvd_loader *loader)
     return loader->served;
 }
 
-/* It takes the model. */
-static cvd_status plan(cvd_loader *loader, size_t index, cvd_loaded_model *loaded, cvd_error *err)
+/* Takes ownership of loaded->model. */
+static cvd_status tune_model(cvd_loader *loader, size_t index, cvd_loaded_model *loaded,
+                             cvd_error *err)
 {
     const cvd_loader_options *options = &loader->options;
     cvd_model *model = loaded->model;
@@ -175,16 +176,16 @@ cvd_status cvd_loader_start(cvd_loader *loader, cvd_server *server, cvd_error *e
     const atomic_bool *stopping = loader->options.stopping;
     loader->server = server;
     for (size_t i = 0; i < setup->model_count && !*stopping; i++)
-        if (setup->models[i].model && plan(loader, i, &setup->models[i], err))
+        if (setup->models[i].model && tune_model(loader, i, &setup->models[i], err))
             cvd_mark_broken(&setup->models[i], err);
-    if (!*stopping && judge(loader, err) != CVD_EXIT_DONE)
+    if (!*stopping && check_broken(loader, err) != CVD_EXIT_DONE)
         return err->status;
     for (size_t i = 0; i < setup->model_count && !*stopping; i++)
         if (loader->planned[i] && warm_and_publish(loader, i, err))
             cvd_mark_broken(&setup->models[i], err);
     if (*stopping)
         return CVD_OK;
-    if (judge(loader, err) != CVD_EXIT_DONE)
+    if (check_broken(loader, err) != CVD_EXIT_DONE)
         return err->status;
     cvd_log_broken(setup);
     for (size_t i = 0; i < setup->model_count; i++)
@@ -217,7 +218,7 @@ static cvd_status load_again(cvd_loader *loader, size_t index, const cvd_instanc
     loaded.options.reloading = true;
     loaded.options.predecessor = predecessor;
     if (status == CVD_OK)
-        status = plan(loader, index, &loaded, err);
+        status = tune_model(loader, index, &loaded, err);
     if (status == CVD_OK)
         status = warm_and_publish(loader, index, err);
     cvd_model_destroy(loaded.model);
@@ -245,10 +246,10 @@ int cvd_loader_reload_all(cvd_loader *loader)
 {
     cvd_error err;
     int failures = 0;
-    pthread_mutex_lock(&loader->turn);
+    pthread_mutex_lock(&loader->load_lock);
     for (size_t i = 0; i < loader->options.setup->model_count && !*loader->options.stopping; i++)
         failures += !loader->unloaded[i] && reload(loader, i, &err) != CVD_OK;
-    pthread_mutex_unlock(&loader->turn);
+    pthread_mutex_unlock(&loader->load_lock);
     return failures;
 }
 
@@ -257,21 +258,21 @@ static cvd_status refuse_as_stopping(cvd_error *err)
     return cvd_fail(err, CVD_ECANCELED, "the server is stopping");
 }
 
-static void *carry_out_order(void *context)
+static void *run_control_job(void *context)
 {
     cvd_loader *loader = context;
-    order *given = &loader->order;
-    pthread_mutex_lock(&loader->turn);
+    control_job *job = &loader->job;
+    pthread_mutex_lock(&loader->load_lock);
     if (*loader->options.stopping) {
-        refuse_as_stopping(&given->result);
-    } else if (given->load) {
-        given->result.status = reload(loader, given->index, &given->result);
+        refuse_as_stopping(&job->result);
+    } else if (job->load) {
+        job->result.status = reload(loader, job->index, &job->result);
     } else {
-        cvd_server_publish(loader->server, given->index, NULL);
-        loader->unloaded[given->index] = true;
-        cvd_log_info("model %s: unloaded", loader->served[given->index].name);
+        cvd_server_publish(loader->server, job->index, NULL);
+        loader->unloaded[job->index] = true;
+        cvd_log_info("model %s: unloaded", loader->served[job->index].name);
     }
-    pthread_mutex_unlock(&loader->turn);
+    pthread_mutex_unlock(&loader->load_lock);
     --*loader->options.loads;
     return NULL;
 }
@@ -282,22 +283,22 @@ cvd_status cvd_loader_control(cvd_loader *loader, size_t index, bool load, cvd_e
         return refuse_as_stopping(err);
     if (!loader->started)
         return cvd_fail(err, CVD_EBUSY, "the server is still starting");
-    order *given = &loader->order;
-    *given = (order){.index = index, .load = load};
+    control_job *job = &loader->job;
+    *job = (control_job){.index = index, .load = load};
     ++*loader->options.loads;
-    const int code = pthread_create(&given->thread, NULL, carry_out_order, loader);
+    const int code = pthread_create(&job->thread, NULL, run_control_job, loader);
     if (code != 0) {
         --*loader->options.loads;
         return cvd_fail(err, CVD_ENOMEM, "start a thread: %s", strerror(code));
     }
-    for (given->running = true; given->running;) {
+    for (job->running = true; job->running;) {
         if (*loader->options.stopping)
             return refuse_as_stopping(err);
         struct timespec at;
         clock_gettime(CLOCK_REALTIME, &at);
-        at = cvd_timespec((int64_t)at.tv_sec * 1000000000 + at.tv_nsec + ORDER_POLL_NS);
-        given->running = pthread_timedjoin_np(given->thread, NULL, &at) != 0;
+        at = cvd_timespec((int64_t)at.tv_sec * 1000000000 + at.tv_nsec + JOB_POLL_NS);
+        job->running = pthread_timedjoin_np(job->thread, NULL, &at) != 0;
     }
-    *err = given->result;
+    *err = job->result;
     return err->status;
 }

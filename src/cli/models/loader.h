@@ -10,7 +10,7 @@ typedef struct cvd_loader cvd_loader;
 /* All that it points to must outlive the loader. */
 typedef struct {
     const cvd_settings *settings;
-    cvd_setup *setup; /* opened leniently; the loader takes its models */
+    cvd_setup *setup; /* may hold broken models; the loader takes its models */
     cvd_device *const *devices;
     int device_count;
     const atomic_bool *stopping; /* once it is set, no load starts */

@@ -147,7 +147,7 @@ static cvd_status read_config(const char *folder, cvd_text *text, cvd_triton_con
     return CVD_OK;
 }
 
-/* Folders named by numbers do not tell, since a repository's models may have such names too. */
+/* Numbered subfolders prove nothing, since a repository's models may have such names too. */
 bool cvd_is_model_folder(const char *folder)
 {
     cvd_error unused;

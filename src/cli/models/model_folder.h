@@ -14,7 +14,7 @@ bool cvd_is_folder(const char *path);
 
 /* Whether it has a configuration or a version's file, and so is no repository. */
 bool cvd_is_model_folder(const char *folder);
-/* Whether convd is meant to serve it, sound or broken. If not, *why_not says what it is. */
+/* Whether convd is meant to serve it, even if it is broken. If not, *why_not says what it is. */
 bool cvd_model_folder_is_ours(const char *folder, cvd_error *why_not);
 
 /* For a model whose path is its folder: points the path at the file of the version to serve, and

@@ -82,16 +82,15 @@ cvd_status cvd_setup_load(cvd_loaded_model *out, const cvd_model_settings *wante
     return status;
 }
 
-static cvd_exit refuse_namesake(const cvd_setup *setup, const cvd_settings *settings, size_t index,
-                                cvd_error *err)
+static cvd_exit refuse_duplicate_name(const cvd_setup *setup, const cvd_settings *settings,
+                                      size_t index, cvd_error *err)
 {
     const char *name = setup->models[index].name;
     for (size_t earlier = 0; earlier < index; earlier++) {
-        if (setup->models[earlier].model && strcmp(setup->models[earlier].name, name) == 0) {
-            cvd_error_set(err, CVD_EINVAL, "%s and %s are both named %s; rename one with NAME=PATH",
-                          settings->models[earlier].path, settings->models[index].path, name);
-            return CVD_EXIT_USAGE;
-        }
+        if (setup->models[earlier].model && strcmp(setup->models[earlier].name, name) == 0)
+            return cvd_fail_usage(err, "%s and %s are both named %s; rename one with NAME=PATH",
+                                  settings->models[earlier].path, settings->models[index].path,
+                                  name);
     }
     return CVD_EXIT_DONE;
 }
@@ -111,7 +110,7 @@ static cvd_exit load_models(cvd_setup *setup, const cvd_settings *settings, cvd_
         loaded->name = name ? strdup(name) : cvd_path_stem(wanted->path);
         if (!loaded->name)
             return cvd_exit_for(cvd_fail(err, CVD_ENOMEM, "load models: out of host memory"));
-        if (loaded->model && refuse_namesake(setup, settings, i, err) != CVD_EXIT_DONE)
+        if (loaded->model && refuse_duplicate_name(setup, settings, i, err) != CVD_EXIT_DONE)
             return CVD_EXIT_USAGE;
     }
     return CVD_EXIT_DONE;
@@ -149,7 +148,7 @@ static bool may_race(const cvd_setup *setup, const cvd_settings *settings)
     return races;
 }
 
-/* A GPU's driver takes about as long to start as a model does to load, so they go side by side. */
+/* A GPU's driver takes about as long to start as a model does to load, so they run in parallel. */
 static cvd_exit load_and_open(cvd_setup *setup, const cvd_settings *settings, cvd_error *err)
 {
     device_opening opening = {.settings = settings, .may_race = may_race(setup, settings)};
@@ -212,12 +211,10 @@ cvd_exit cvd_setup_options(const cvd_setup *setup, const cvd_model_settings *set
     };
     if (settings->max_queue)
         out->max_queue = settings->max_queue;
-    if (out->max_queue < out->max_batch) {
-        cvd_error_set(err, CVD_EINVAL,
-                      "--max-queue %d is under --max-batch %d, so a full batch would never fit",
-                      out->max_queue, out->max_batch);
-        return CVD_EXIT_USAGE;
-    }
+    if (out->max_queue < out->max_batch)
+        return cvd_fail_usage(
+            err, "--max-queue %d is under --max-batch %d, so a full batch would never fit",
+            out->max_queue, out->max_batch);
     if (!(device->precisions & 1U << out->precision)) {
         refuse_precision(device, out->precision, err);
         return CVD_EXIT_FAILED;
@@ -255,7 +252,7 @@ static cvd_status open_tuner(cvd_setup *setup, const cvd_settings *settings, cvd
     return cvd_tuner_open(&setup->tuner, setup->device, &setup->tuner_options, err);
 }
 
-/* Goes on from the outcome of loading the models and opening the device. */
+/* `outcome` is that of loading the models and opening the device. */
 static cvd_exit finish_opening(cvd_setup *setup, const cvd_settings *settings, cvd_exit outcome,
                                cvd_error *err)
 {
@@ -271,7 +268,7 @@ static cvd_exit finish_opening(cvd_setup *setup, const cvd_settings *settings, c
     return cvd_exit_for(open_tuner(setup, settings, err));
 }
 
-static cvd_exit insist(const cvd_setup *setup, cvd_exit outcome, cvd_error *err)
+static cvd_exit require_all_models(const cvd_setup *setup, cvd_exit outcome, cvd_error *err)
 {
     return outcome == CVD_EXIT_DONE ? cvd_refuse_broken(setup, "", err) : outcome;
 }
@@ -283,23 +280,22 @@ cvd_exit cvd_setup_open_leniently(cvd_setup *setup, const cvd_settings *settings
     return finish_opening(setup, settings, load_and_open(setup, settings, err), err);
 }
 
-cvd_exit cvd_setup_open(cvd_setup *setup, const cvd_settings *settings, const atomic_bool *cancel,
-                        cvd_error *err)
+cvd_exit cvd_setup_open(cvd_setup *setup, const cvd_settings *settings, cvd_error *err)
 {
-    return insist(setup, cvd_setup_open_leniently(setup, settings, cancel, err), err);
+    return require_all_models(setup, cvd_setup_open_leniently(setup, settings, NULL, err), err);
 }
 
 cvd_exit cvd_setup_open_renewing(cvd_setup *setup, const cvd_settings *settings, cvd_error *err)
 {
     *setup = (cvd_setup){.tuner_options.renews = true};
-    return insist(setup, finish_opening(setup, settings, load_and_open(setup, settings, err), err),
-                  err);
+    return require_all_models(
+        setup, finish_opening(setup, settings, load_and_open(setup, settings, err), err), err);
 }
 
 cvd_exit cvd_setup_open_named(cvd_setup *setup, const cvd_settings *settings, cvd_error *err)
 {
     if (!settings->cache.gpu)
-        return cvd_setup_open(setup, settings, NULL, err);
+        return cvd_setup_open(setup, settings, err);
     *setup = (cvd_setup){0};
     const cvd_offline_query query = {.cache_paths = settings->caches.items,
                                      .cache_count = settings->caches.count,
@@ -308,8 +304,8 @@ cvd_exit cvd_setup_open_named(cvd_setup *setup, const cvd_settings *settings, cv
                                      .threads = settings->threads};
     if (cvd_offline_device_open(&setup->device, &query, err))
         return CVD_EXIT_FAILED;
-    return insist(setup, finish_opening(setup, settings, load_models(setup, settings, err), err),
-                  err);
+    return require_all_models(
+        setup, finish_opening(setup, settings, load_models(setup, settings, err), err), err);
 }
 
 void cvd_setup_close(cvd_setup *setup)

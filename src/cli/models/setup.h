@@ -5,7 +5,7 @@
 
 typedef struct {
     cvd_model *model;            /* whoever takes it sets this to NULL */
-    cvd_model_settings settings; /* with what its folder says; the texts are not to be used */
+    cvd_model_settings settings; /* completed from config.pbtxt; its strings may dangle */
     cvd_instance_options options;
     char *name;         /* the model's, or for one that could not be read, what its path suggests */
     cvd_error failure;  /* its status is CVD_OK unless the model is broken */
@@ -23,11 +23,11 @@ typedef struct {
     char threads_text[12], sm_limit_text[12];
 } cvd_setup;
 
-/* cancel is optional. The caller closes the setup, after a failure too. It reads every model, so
- * that a failure names all the broken ones. */
-cvd_exit cvd_setup_open(cvd_setup *setup, const cvd_settings *settings, const atomic_bool *cancel,
-                        cvd_error *err);
-/* The same, but a broken model is no failure: it has only a name and a `failure` of its own. */
+/* The caller closes the setup, after a failure too. It reads every model, so that a failure names
+ * all the broken ones. */
+cvd_exit cvd_setup_open(cvd_setup *setup, const cvd_settings *settings, cvd_error *err);
+/* The same, but a broken model is no failure: it has only a name and a `failure` of its own.
+ * Setting *cancel, which is optional, ends any tuning. */
 cvd_exit cvd_setup_open_leniently(cvd_setup *setup, const cvd_settings *settings,
                                   const atomic_bool *cancel, cvd_error *err);
 /* The same for `convd tune`, to which provisional results are misses. */

@@ -10,7 +10,7 @@
 enum { CVD_MAX_IMAGE_PIXELS = 1 << 26, CVD_MAX_IMAGE_SIDE = 65500 /* libjpeg's own */ };
 
 typedef struct {
-    uint8_t *pixels; /* [height][width][3] as stored, before any turn */
+    uint8_t *pixels; /* [height][width][3] as stored, before any rotation */
     int width, height;
     int orientation; /* EXIF's: 1 for upright, to 8 */
 } cvd_image;

@@ -10,7 +10,7 @@
 
 #include <jerror.h>
 
-/* Encoders write about 10. Each costs a pass over the image, however few bytes it has. */
+/* Encoders write about 10 scans. Each costs a pass over the image, however few bytes it has. */
 enum { MOST_SCANS = 100 };
 
 typedef struct {
@@ -97,8 +97,8 @@ static boolean on_metadata(j_decompress_ptr jpeg)
     return TRUE;
 }
 
-/* Files follow Photoshop, in which 255 means no ink. */
-static void inks_to_rgb(uint8_t *rgb, const uint8_t *inks, int width)
+/* Converts CMYK. Files follow Photoshop, in which 255 means no ink. */
+static void cmyk_to_rgb(uint8_t *rgb, const uint8_t *inks, int width)
 {
     for (int x = 0; x < width; x++, inks += 4)
         for (int c = 0; c < CVD_COLOURS; c++)
@@ -114,7 +114,7 @@ static void read_rows(struct jpeg_decompress_struct *jpeg, cvd_image *image)
         JSAMPROW row = image->pixels + y * jpeg->output_width * CVD_COLOURS;
         jpeg_read_scanlines(jpeg, has_inks ? inks : &row, 1);
         if (has_inks)
-            inks_to_rgb(row, inks[0], image->width);
+            cmyk_to_rgb(row, inks[0], image->width);
     }
 }
 
@@ -136,7 +136,7 @@ static cvd_status decode(jpeg_reader *reader, cvd_image *out, const uint8_t *byt
     if (!reader->with_pixels)
         return CVD_OK;
     jpeg->out_color_space = jpeg->num_components == 4 ? JCS_CMYK : JCS_RGB;
-    /* With these, libjpeg cannot tell a lost end marker from lost data. */
+    /* For these kinds of file, libjpeg cannot tell a lost end marker from lost data. */
     const bool needs_end = jpeg_has_multiple_scans(jpeg) || jpeg->arith_code;
     jpeg_start_decompress(jpeg);
     read_rows(jpeg, out);

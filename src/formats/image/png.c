@@ -89,7 +89,7 @@ static void configure(png_reader *reader)
 {
     png_structp png = reader->png;
     png_set_read_fn(png, reader, take_bytes);
-    png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX); /* ours says more */
+    png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX); /* our own check words it better */
     /* Text and profiles are skipped unread, as they may inflate to any size. */
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
     png_set_chunk_malloc_max(png, 0);                              /* so none is too long */

@@ -183,7 +183,7 @@ cvd_status cvd_png_check_sums(cvd_byte_span file, uint64_t raw_bytes, bool uses_
 {
     bool doubtful = false;
     for (chunk c = {0}; next_chunk(file, &c);) {
-        /* Nothing else vouches for a palette, unless its writer plainly left the CRC out. */
+        /* A palette has no other checksum, so its CRC must match, unless the writer left it 0. */
         if (uses_palette && has_type(&c, "PLTE") && !has_right_crc(&c) && stated_crc(&c) != 0)
             return cvd_fail(err, CVD_EINVAL, "cannot read the PNG file: its palette is damaged");
         if (has_type(&c, "IHDR") || has_type(&c, "IDAT"))

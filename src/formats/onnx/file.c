@@ -32,15 +32,15 @@ bool cvd_onnx_is_default_domain(const char *domain)
     return !domain || !domain[0] || strcmp(domain, "ai.onnx") == 0;
 }
 
-/* Two bytes of a file can ask for a message of a hundred, so the parser has an allowance. */
+/* Two bytes of a file can make the parser allocate a hundred, so its memory is limited. */
 typedef struct {
     int64_t bytes_left;
     bool exceeded;
-} allowance;
+} memory_budget;
 
 static void *allocate(void *context, size_t bytes)
 {
-    allowance *memory = context;
+    memory_budget *memory = context;
     void *block = (int64_t)bytes <= memory->bytes_left ? malloc(bytes) : NULL;
     memory->exceeded |= !block;
     memory->bytes_left -= (int64_t)malloc_usable_size(block);
@@ -49,18 +49,18 @@ static void *allocate(void *context, size_t bytes)
 
 static void release(void *context, void *block)
 {
-    ((allowance *)context)->bytes_left += (int64_t)malloc_usable_size(block);
+    ((memory_budget *)context)->bytes_left += (int64_t)malloc_usable_size(block);
     free(block);
 }
 
-/* From its start and its length, so that a large file of another kind is never read. */
-static cvd_status screen(const cvd_file *source, bool *starts_well, cvd_error *err)
+/* Looks at the first bytes and the length, so that a large file of another kind is never read. */
+static cvd_status check_start(const cvd_file *source, bool *has_magic, cvd_error *err)
 {
     unsigned char start[SNIFFED_BYTES];
     const size_t length = source->length < sizeof start ? source->length : sizeof start;
     CVD_TRY(cvd_file_read_at(source, 0, length, start, err));
-    *starts_well = cvd_sniff_onnx(start, length);
-    const char *other = *starts_well ? NULL : cvd_sniff(start, length);
+    *has_magic = cvd_sniff_onnx(start, length);
+    const char *other = *has_magic ? NULL : cvd_sniff(start, length);
     if (other)
         return cvd_fail(err, CVD_EINVAL, "this is %s, not an ONNX model", other);
     if (source->length > INT_MAX)
@@ -71,12 +71,12 @@ static cvd_status screen(const cvd_file *source, bool *starts_well, cvd_error *e
 
 static cvd_status parse(cvd_onnx_file *file, const cvd_file *source, cvd_error *err)
 {
-    bool starts_well;
-    CVD_TRY(screen(source, &starts_well, err));
+    bool has_magic;
+    CVD_TRY(check_start(source, &has_magic, err));
     uint8_t *bytes = malloc(source->length);
     if (!bytes)
         return cvd_fail(err, CVD_ENOMEM, "out of memory for the file");
-    allowance memory = {.bytes_left = 2 * (int64_t)source->length + PARSER_SPARE_BYTES};
+    memory_budget memory = {.bytes_left = 2 * (int64_t)source->length + PARSER_SPARE_BYTES};
     ProtobufCAllocator allocator = {allocate, release, &memory};
     const cvd_status status = cvd_file_read_at(source, 0, source->length, bytes, err);
     if (status == CVD_OK)
@@ -89,7 +89,7 @@ static cvd_status parse(cvd_onnx_file *file, const cvd_file *source, cvd_error *
                         PARSER_SPARE_BYTES >> 20);
     if (file->model && file->model->graph)
         return CVD_OK;
-    if (starts_well)
+    if (has_magic)
         return cvd_fail(err, CVD_EINVAL, "this ONNX file is cut off or damaged; it has %zu bytes",
                         source->length);
     return cvd_fail(err, CVD_EINVAL, "this is not an ONNX model");

@@ -1,11 +1,11 @@
 /* Walks an ONNX graph and hands each node to its operator. Those that depend on a failed node are
- * still screened, so one pass finds all that a model needs and convd lacks. */
+ * still validated, so one pass finds all that a model needs and convd lacks. */
 #include "formats/onnx/onnx.h"
 
 #include "base/log.h"
 #include "formats/layer_list/layer_list.h"
 #include "formats/onnx/open_sizes.h"
-#include "formats/onnx/screen.h"
+#include "formats/onnx/validate.h"
 #include "graph/passes/names.h"
 
 #include <stdio.h>
@@ -18,7 +18,7 @@ enum { SPARE_CONSTANTS = 1 << 28 };
 /* A node takes about as long to build as this many constants. */
 enum { WORK_PER_NODE = 1000 };
 
-/* A complaint that is longer might be cut off in the error. */
+/* A diagnostic that is longer might be cut off in the error. */
 enum { MOST_OFFER_BYTES = 600 };
 
 /* How an open first axis is taken. A Squeeze without axes removes a batch of one and no other. */
@@ -26,7 +26,7 @@ typedef enum { ANY_BATCH, BATCH_OF_ONE, BATCH_OF_SEVERAL } batching;
 
 typedef struct {
     cvd_array *array;
-    bool lost;     /* its maker failed, and that has been said */
+    bool lost;     /* the node that makes it failed, and that has been reported */
     bool computed; /* if it has no array: it would have depended on an input's values */
 } named_value;
 
@@ -37,13 +37,13 @@ typedef struct {
     const cvd_shape *trial_shapes; /* if set, they stand in for the inputs' own */
     int64_t work;
 
-    /* Of one attempt. */
+    /* The state of one attempt to build the graph. */
     batching batching;
     size_t nodes_tried;
     cvd_onnx_inputs inputs;
     cvd_builder builder;
-    named_value *values; /* in step with the index's names */
-    cvd_complaints complaints;
+    named_value *values; /* parallel to index.names */
+    cvd_diagnostics diagnostics;
     char label[CVD_MAX_NAME_BYTES + 1]; /* the node or port at hand */
 } importer;
 
@@ -71,12 +71,12 @@ static cvd_array *fetch(importer *im, const char *name)
     return value->array;
 }
 
-/* Turns the builder's failure into a complaint. One about the batch ends the attempt instead. */
-static void file_failure(importer *im, const char *subject)
+/* Turns the builder's failure into a diagnostic. One about the batch ends the attempt instead. */
+static void record_failure(importer *im, const char *subject)
 {
     if (!im->builder.failed || im->builder.needs_fixed_batch)
         return;
-    cvd_complain(&im->complaints, im->label, "%.40s: %.270s", subject, im->builder.error.text);
+    cvd_diagnose(&im->diagnostics, im->label, "%.40s: %.270s", subject, im->builder.error.text);
     im->builder.failed = false;
 }
 
@@ -88,7 +88,7 @@ static bool is_computed(const importer *im, const char *name)
     return value->computed || cvd_onnx_index_find(&im->index, name)->origin == CVD_FROM_INPUT;
 }
 
-/* For a supported operator. False if an input is lost or unfit. */
+/* For a supported operator. False if an input is lost or invalid. */
 static bool fetch_inputs(importer *im, const cvd_onnx_node *node)
 {
     const cvd_onnx_operator *known = node->known;
@@ -106,12 +106,12 @@ static bool fetch_inputs(importer *im, const cvd_onnx_node *node)
             (void)cvd_build_fail(node->b, "its input %d must be a constant or follow from shapes",
                                  i);
         complete &= !node->b->failed;
-        file_failure(im, known->name);
+        record_failure(im, known->name);
     }
     return complete;
 }
 
-/* An extra output that the operator never makes is not lost, so that its reader complains. */
+/* An extra output that the operator never makes is not marked lost, so reading it is reported. */
 static void name_outputs(importer *im, const cvd_onnx_node *node, bool made)
 {
     bool computed = false;
@@ -119,7 +119,7 @@ static void name_outputs(importer *im, const cvd_onnx_node *node, bool made)
         computed |= node->message->input[i][0] && is_computed(im, node->message->input[i]);
     const bool makes_all = !node->known || cvd_onnx_makes_extra_outputs(node->known);
     for (int i = 0; i < node->output_count; i++)
-        if (cvd_onnx_wants(node, i))
+        if (cvd_onnx_has_output(node, i))
             *value_named(im, node->message->output[i]) = (named_value){
                 made ? node->outputs[i] : NULL, !made && (i == 0 || makes_all), computed};
 }
@@ -129,7 +129,7 @@ static void import_node(importer *im, size_t position)
     const Onnx__Node *message = im->file.model->graph->node[position];
     cvd_builder *b = &im->builder;
     const cvd_onnx_operator *known = cvd_onnx_find_operator(message);
-    if (im->index.node_names_serve || (!known && message->name && message->name[0]))
+    if (im->index.node_names_usable || (!known && message->name && message->name[0]))
         snprintf(im->label, sizeof im->label, "%s", message->name);
     else
         snprintf(im->label, sizeof im->label, "%s_%zu", known ? known->name : "node", position);
@@ -151,14 +151,14 @@ static void import_node(importer *im, size_t position)
     bool made = node.inputs && node.outputs;
     if (made) {
         const bool fetched = known && fetch_inputs(im, &node);
-        made = cvd_onnx_screen(&node, &im->complaints) && fetched;
+        made = cvd_onnx_validate(&node, &im->diagnostics) && fetched;
     }
     if (made) {
         node.outputs[0] = known->lower(&node);
         made = !b->failed;
     }
     name_outputs(im, &node, made);
-    file_failure(im, cvd_onnx_text(message->op_type));
+    record_failure(im, cvd_onnx_text(message->op_type));
 }
 
 static void import_input(importer *im, int input)
@@ -173,7 +173,7 @@ static void import_input(importer *im, int input)
                            ? NULL
                            : cvd_build_input(b, name, &shape, im->inputs.is_uint8[input]);
     *value_named(im, name) = (named_value){array, !array, true};
-    file_failure(im, "input");
+    record_failure(im, "input");
 }
 
 static void import_output(importer *im, size_t output)
@@ -184,7 +184,7 @@ static void import_output(importer *im, size_t output)
     b->name_uses = 0;
     b->failed = cvd_check_name(name, &b->error) != CVD_OK;
     cvd_build_output(b, name, fetch(im, name));
-    file_failure(im, "output");
+    record_failure(im, "output");
 }
 
 static void end_attempt(importer *im)
@@ -194,22 +194,22 @@ static void end_attempt(importer *im)
     im->builder = (cvd_builder){0};
     free(im->values);
     im->values = NULL;
-    cvd_complaints_free(&im->complaints);
+    cvd_diagnostics_free(&im->diagnostics);
 }
 
 static bool goes_on(const importer *im)
 {
-    return !im->builder.needs_fixed_batch && !(im->trial_shapes && im->complaints.count > 0);
+    return !im->builder.needs_fixed_batch && !(im->trial_shapes && im->diagnostics.count > 0);
 }
 
-/* Stops early at the first node that needs a fixed batch, and in a trial at the first complaint.
+/* Stops early at the first node that needs a fixed batch, and in a trial at the first diagnostic.
  * Neither of those fails it. */
 static cvd_status attempt(importer *im, batching how, cvd_error *err)
 {
     cvd_builder *b = &im->builder;
     end_attempt(im);
     CVD_TRY(cvd_onnx_inputs_read(&im->inputs, im->file.model->graph, &im->index, im->options,
-                                 &im->complaints, err));
+                                 &im->diagnostics, err));
     for (int i = 0; im->trial_shapes && i < im->inputs.count; i++) {
         im->inputs.shapes[i] = im->trial_shapes[i];
         im->inputs.lacks_sizes[i] = false;
@@ -235,7 +235,8 @@ static cvd_status attempt(importer *im, batching how, cvd_error *err)
     return CVD_OK;
 }
 
-/* Ends with the attempt that counts. `culprit` gets the node, if any, that fixes the batch. */
+/* Tries an open batch, and falls back to a fixed one. The importer is left with the attempt to
+ * use. `culprit` gets the name of the node, if any, that needs a fixed batch. */
 static cvd_status build(importer *im, char culprit[CVD_MAX_NAME_BYTES + 1], cvd_error *err)
 {
     CVD_TRY(attempt(im, ANY_BATCH, err));
@@ -243,10 +244,10 @@ static cvd_status build(importer *im, char culprit[CVD_MAX_NAME_BYTES + 1], cvd_
         return CVD_OK;
     memcpy(culprit, im->label, sizeof im->label);
     CVD_TRY(attempt(im, BATCH_OF_ONE, err));
-    if (im->complaints.count == 0)
+    if (im->diagnostics.count == 0)
         return CVD_OK;
     CVD_TRY(attempt(im, BATCH_OF_SEVERAL, err));
-    if (!im->builder.needs_fixed_batch && im->complaints.count == 0)
+    if (!im->builder.needs_fixed_batch && im->diagnostics.count == 0)
         return CVD_OK;
     return attempt(im, BATCH_OF_ONE, err);
 }
@@ -257,7 +258,7 @@ static void list_operand_sizes(const importer *im, const Onnx__Node *node, cvd_s
         const cvd_array *operand =
             node->input[i][0] ? value_named(im, node->input[i])->array : NULL;
         for (int axis = 0; operand && axis < operand->shape.rank; axis++)
-            if (trial->hint_count < CVD_MOST_SIZE_HINTS)
+            if (trial->hint_count < CVD_MAX_SIZE_HINTS)
                 trial->hints[trial->hint_count++] = operand->shape.dims[axis];
     }
 }
@@ -272,17 +273,17 @@ static cvd_size_trial try_shapes(void *context, const cvd_shape *shapes)
     if (build(im, culprit, &err))
         return (cvd_size_trial){.work = SPARE_CONSTANTS};
     cvd_size_trial trial = {
-        .fits = im->complaints.count == 0, .nodes_tried = im->nodes_tried, .work = im->work};
+        .fits = im->diagnostics.count == 0, .nodes_tried = im->nodes_tried, .work = im->work};
     if (im->nodes_tried > 0)
         list_operand_sizes(im, im->file.model->graph->node[im->index.order[im->nodes_tried - 1]],
                            &trial);
     return trial;
 }
 
-static void complain_of_open_sizes(importer *im)
+static void report_open_sizes(importer *im)
 {
     const cvd_onnx_inputs inputs = im->inputs; /* each trial writes over the importer's */
-    const bool searches = im->complaints.count == 0;
+    const bool searches = im->diagnostics.count == 0;
     cvd_text offer = {0};
     cvd_onnx_offer_sizes(&offer, &inputs, im->options->config, searches ? try_shapes : NULL, im);
     if (searches)
@@ -290,7 +291,7 @@ static void complain_of_open_sizes(importer *im)
     const bool is_long = offer.length > MOST_OFFER_BYTES;
     if (is_long)
         cvd_log_error("%s", offer.data);
-    cvd_complain(&im->complaints, "", "%s",
+    cvd_diagnose(&im->diagnostics, "", "%s",
                  is_long || offer.failed
                      ? "the model leaves sizes open; give them as the log above shows"
                      : offer.data);
@@ -307,8 +308,8 @@ static cvd_status import(importer *im, const char *path, cvd_error *err)
     for (int i = 0; i < im->inputs.count; i++)
         lacks_sizes |= im->inputs.lacks_sizes[i];
     if (lacks_sizes)
-        complain_of_open_sizes(im);
-    CVD_TRY(cvd_complaints_report(&im->complaints, err));
+        report_open_sizes(im);
+    CVD_TRY(cvd_diagnostics_report(&im->diagnostics, err));
     if (im->batching == BATCH_OF_ONE)
         cvd_log_warning(
             "%s: %s does not keep the rows of a batch apart, so the model is served with a "

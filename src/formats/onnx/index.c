@@ -30,7 +30,7 @@ const cvd_onnx_name *cvd_onnx_index_find(const cvd_onnx_index *index, const char
 }
 
 /* `scratch` has room for a name per node. */
-static bool node_names_serve(const Onnx__Graph *graph, cvd_onnx_name *scratch)
+static bool node_names_usable(const Onnx__Graph *graph, cvd_onnx_name *scratch)
 {
     cvd_error ignored;
     for (size_t i = 0; i < graph->n_node; i++) {
@@ -53,7 +53,7 @@ static cvd_status list_names(cvd_onnx_index *index, const Onnx__Graph *graph, cv
     cvd_onnx_name *names = index->names = calloc(room, sizeof *names);
     if (!names)
         return out_of_memory(err);
-    index->node_names_serve = node_names_serve(graph, names);
+    index->node_names_usable = node_names_usable(graph, names);
     for (size_t i = 0; i < graph->n_initializer; i++)
         names[count++] =
             (cvd_onnx_name){cvd_onnx_text(graph->initializer[i]->name), CVD_FROM_INITIALIZER, i};

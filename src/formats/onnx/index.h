@@ -16,7 +16,7 @@ typedef struct {
     size_t name_count;
     size_t *order; /* the nodes that some output depends on, each after those that it reads */
     size_t order_count;
-    bool node_names_serve; /* all nodes have distinct names that can be shown */
+    bool node_names_usable; /* all nodes have distinct names that can be shown */
 } cvd_onnx_index;
 
 /* Fills a zeroed *index, which the caller frees even after a failure. Every name that an output or

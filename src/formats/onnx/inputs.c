@@ -30,6 +30,17 @@ static cvd_status read_input(cvd_onnx_inputs *out, const Onnx__Port *port, cvd_e
     return CVD_OK;
 }
 
+static cvd_status set_size(cvd_shape *shape, int axis, int64_t size, cvd_error *err)
+{
+    if (size < 1)
+        return cvd_fail(err, CVD_EINVAL, "every size must be at least 1");
+    if (shape->dims[axis] > 0 && shape->dims[axis] != size)
+        return cvd_fail(err, CVD_EINVAL, "axis %d is already fixed at %" PRId64, axis,
+                        shape->dims[axis]);
+    shape->dims[axis] = size;
+    return CVD_OK;
+}
+
 /* The sizes leave the first axis out, unless there are as many as the input has axes. */
 static cvd_status apply_option(cvd_onnx_inputs *inputs, const char *option, bool *given,
                                cvd_error *err)
@@ -45,15 +56,8 @@ static cvd_status apply_option(cvd_onnx_inputs *inputs, const char *option, bool
     if (skipped != 0 && skipped != 1)
         return cvd_fail(err, CVD_EINVAL, "the input has %d axes, so give the %d after the batch",
                         shape->rank, shape->rank - 1);
-    for (int axis = skipped; axis < shape->rank; axis++) {
-        const int64_t size = sizes.dims[axis - skipped];
-        if (size < 1)
-            return cvd_fail(err, CVD_EINVAL, "every size must be at least 1");
-        if (shape->dims[axis] > 0 && shape->dims[axis] != size)
-            return cvd_fail(err, CVD_EINVAL, "axis %d is already fixed at %" PRId64, axis,
-                            shape->dims[axis]);
-        shape->dims[axis] = size;
-    }
+    for (int axis = skipped; axis < shape->rank; axis++)
+        CVD_TRY(set_size(shape, axis, sizes.dims[axis - skipped], err));
     return CVD_OK;
 }
 
@@ -69,14 +73,8 @@ static cvd_status apply_config(cvd_shape *shape, const cvd_shape *sizes, bool ba
         return CVD_OK;
     for (int axis = skipped; axis < shape->rank; axis++) {
         const int64_t size = sizes->dims[axis - skipped];
-        if (size < 0 || (axis == 0 && size == 1))
-            continue;
-        if (size == 0)
-            return cvd_fail(err, CVD_EINVAL, "every size must be at least 1");
-        if (shape->dims[axis] > 0 && shape->dims[axis] != size)
-            return cvd_fail(err, CVD_EINVAL, "axis %d is already fixed at %" PRId64, axis,
-                            shape->dims[axis]);
-        shape->dims[axis] = size;
+        if (size >= 0 && !(axis == 0 && size == 1))
+            CVD_TRY(set_size(shape, axis, size, err));
     }
     return CVD_OK;
 }
@@ -91,17 +89,17 @@ static bool lacks_sizes(const cvd_shape *shape)
 
 cvd_status cvd_onnx_inputs_read(cvd_onnx_inputs *out, const Onnx__Graph *graph,
                                 const cvd_onnx_index *index, const cvd_load_options *options,
-                                cvd_complaints *complaints, cvd_error *err)
+                                cvd_diagnostics *diagnostics, cvd_error *err)
 {
     out->count = 0;
     for (size_t i = 0; i < graph->n_input; i++) {
         const Onnx__Port *port = graph->input[i];
         if (cvd_onnx_index_find(index, port->name)->origin == CVD_FROM_INPUT &&
             read_input(out, port, err))
-            cvd_complain(complaints, "", "input \"%.100s\": %s", cvd_onnx_text(port->name),
+            cvd_diagnose(diagnostics, "", "input \"%.100s\": %s", cvd_onnx_text(port->name),
                          err->text);
     }
-    const bool all_read = complaints->count == 0;
+    const bool all_read = diagnostics->count == 0;
     if (all_read && (out->count == 0 || graph->n_output == 0))
         return cvd_fail(err, CVD_EINVAL, "the model has no %s", out->count ? "output" : "input");
     bool given[CVD_MAX_PORTS] = {0};

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "formats/load.h"
-#include "formats/onnx/complaints.h"
+#include "formats/onnx/diagnostics.h"
 #include "formats/onnx/index.h"
 
 enum { CVD_OPEN_SIZE = 0, CVD_UNKNOWN_RANK = -1 };
@@ -14,7 +14,7 @@ typedef struct {
     bool is_uint8[CVD_MAX_PORTS], lacks_sizes[CVD_MAX_PORTS];
 } cvd_onnx_inputs;
 
-/* An unsupported input is left out, and is a complaint, not a failure. Sizes may stay open. */
+/* An unsupported input is left out, and is a diagnostic, not a failure. Sizes may stay open. */
 cvd_status cvd_onnx_inputs_read(cvd_onnx_inputs *out, const Onnx__Graph *graph,
                                 const cvd_onnx_index *index, const cvd_load_options *options,
-                                cvd_complaints *complaints, cvd_error *err);
+                                cvd_diagnostics *diagnostics, cvd_error *err);

@@ -29,7 +29,7 @@ const char *cvd_onnx_find_word(const char *list, const char *word)
     return NULL;
 }
 
-bool cvd_onnx_wants(const cvd_onnx_node *node, int output)
+bool cvd_onnx_has_output(const cvd_onnx_node *node, int output)
 {
     return output < node->output_count && node->message->output[output][0];
 }

@@ -20,7 +20,7 @@ typedef struct {
     int input_count, output_count;
 } cvd_onnx_node;
 
-/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that rows read best */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): this order makes the rows readable */
 struct cvd_onnx_operator {
     const char *name;
     cvd_array *(*lower)(const cvd_onnx_node *node); /* gives the first output */
@@ -28,7 +28,7 @@ struct cvd_onnx_operator {
     /* All that it understands, between spaces; a node with another is refused. One that is a choice
      * of words is written "name=default|second|third". */
     const char *attributes;
-    int variant; /* tells apart the operators that share a function */
+    int variant; /* distinguishes operators that share a function */
 };
 
 /* Each ends with a row without a name. */
@@ -46,13 +46,13 @@ static inline cvd_array *cvd_onnx_input(const cvd_onnx_node *node, int index)
 }
 
 /* Whether the file names that output. */
-bool cvd_onnx_wants(const cvd_onnx_node *node, int output);
+bool cvd_onnx_has_output(const cvd_onnx_node *node, int output);
 
 const Onnx__Attribute *cvd_onnx_attribute(const cvd_onnx_node *node,
                                           const char *name); /* or NULL */
 int64_t cvd_onnx_int(const cvd_onnx_node *node, const char *name, int64_t otherwise);
 float cvd_onnx_float(const cvd_onnx_node *node, const char *name, float otherwise);
-/* Which of its words a text attribute is; 0 if it is absent. Screening refuses a node for which
+/* Which of its words a text attribute is; 0 if it is absent. Validation refuses a node for which
  * this is CVD_NO_CHOICE, so no operator sees that. */
 enum { CVD_NO_CHOICE = -1 };
 int cvd_onnx_choice(const cvd_onnx_node *node, const char *name);

@@ -1,4 +1,4 @@
-/* onnx.h: an ONNX file as a graph. docs/onnx.md lists what is read and what is refused. */
+/* onnx.h: imports an ONNX file as a graph. docs/reference/onnx.md lists what is supported. */
 #pragma once
 
 #include "formats/load.h"

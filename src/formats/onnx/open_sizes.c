@@ -9,7 +9,7 @@
 
 enum { SIDE = 224, VOLUME_SIDE = 64, MOST_CHANNELS = 4, LARGEST_SIDE = 1024, EVERY = -1 };
 
-/* A few seconds' worth. The layouts are tried whatever they cost. */
+/* This much work takes a few seconds. The layouts are tried whatever they cost. */
 static const int64_t MOST_WORK = INT64_C(1) << 30;
 
 static const int64_t common_sides[] = {224, 256, 640, 512, 384, 320, 128, 64,  32,  28,  48,
@@ -136,7 +136,7 @@ static bool take_step(search *s)
     return false;
 }
 
-/* Goes on from the best of the layouts with this rank. */
+/* Continues the search from the best of the layouts that have this rank. */
 static bool search_rank(search *s, int rank)
 {
     bool first = true;
@@ -162,7 +162,7 @@ static bool find_sizes(search *s)
            (any_rank && (search_rank(s, 2) || search_rank(s, 3) || search_rank(s, 5)));
 }
 
-/* Puts an option as a shell reads it. An open size is a question mark. */
+/* Appends an option, quoted for a shell. An open size is a question mark. */
 static void put_option(cvd_text *out, const char *name, const cvd_shape *shape)
 {
     static const char plain[] =
@@ -191,7 +191,7 @@ static bool has_first_axis(const cvd_triton_config *config, const cvd_triton_ten
            (stated && stated->file_dims.rank == declared->rank);
 }
 
-/* Puts an input as config.pbtxt has it. */
+/* Appends an input in config.pbtxt's syntax. */
 static void put_input(cvd_text *out, const cvd_triton_config *config, const char *name,
                       const cvd_shape *declared, const cvd_shape *shape)
 {

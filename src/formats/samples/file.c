@@ -43,11 +43,11 @@ cvd_status cvd_sample_file_fetch(cvd_sample_file *file, int64_t item, int64_t it
                         "it has over 1 GiB, and is not an array of samples in the input's shape");
     cvd_npy array;
     cvd_error ignored; /* reading the item explains what is wrong */
-    const bool items_lie_apart =
+    const bool items_are_contiguous =
         items > 1 && cvd_npy_parse(&array, file->bytes, file->length, &ignored) == CVD_OK &&
         array.shape.rank > 0 && array.shape.dims[0] == items &&
         array.strides[0] * items == cvd_shape_elements(&array.shape);
-    if (!items_lie_apart)
+    if (!items_are_contiguous)
         return read_part(file, 0, file->length, err);
     const size_t item_bytes = (size_t)(array.strides[0] * array.element_bytes);
     return read_part(file, (size_t)(array.data - file->bytes) + (size_t)item * item_bytes,

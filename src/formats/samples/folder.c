@@ -144,8 +144,8 @@ static void note_origin(collection *all, const char *path, int64_t item, int64_t
     cvd_text_append(&all->origins, path, strlen(path) + 1);
 }
 
-/* Which rows are taken follows from their number alone, so the inputs' rows pair up however each is
- * split into files. */
+/* Rows are picked by index alone, so the inputs' rows pair up however each input is split into
+ * files. */
 static cvd_status take_rows(collection *all, int64_t rows, cvd_error *err)
 {
     const int64_t each = all->items_per_row;

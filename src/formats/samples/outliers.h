@@ -3,8 +3,8 @@
 
 #include "formats/samples/folder.h"
 
-/* A wild sample's largest number is over four times what nine tenths of the samples stay within.
- * One, or up to a fiftieth of them, count as slips and are taken out; more are part of the data.
- * Warnings name them either way, and any input that never varies. */
-cvd_status cvd_sample_folder_screen(cvd_sample_folder *samples, const cvd_graph *graph,
-                                    cvd_error *err);
+/* An outlier's largest magnitude is far above that of most samples. Rare ones are taken for
+ * mistakes and removed; frequent ones are part of the data, and stay. Warnings name them either
+ * way, and any input that never varies. */
+cvd_status cvd_sample_folder_drop_outliers(cvd_sample_folder *samples, const cvd_graph *graph,
+                                           cvd_error *err);

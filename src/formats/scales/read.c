@@ -94,7 +94,7 @@ static cvd_status read_entry(const target *to, const cJSON *entry, cvd_error *er
     return CVD_OK;
 }
 
-/* The format comes first, since another one may have other keys. */
+/* The format is checked first, since another one may have other keys. */
 static cvd_status check_header(const cJSON *root, uint64_t weights_hash, cvd_error *err)
 {
     static const char *const keys[] = {"format", "weights_hash", "pixels_hash",
@@ -118,7 +118,7 @@ static cvd_status check_header(const cJSON *root, uint64_t weights_hash, cvd_err
     return CVD_OK;
 }
 
-/* Only a warning, since callers who send floats do their own scaling. */
+/* A mismatch is only a warning, since callers who send floats do their own scaling. */
 static cvd_status check_pixels(const cJSON *root, const char *path, uint64_t pixels_hash,
                                cvd_error *err)
 {

@@ -42,7 +42,7 @@ static cvd_status read_count(const cJSON *message, const char *key, int *out, cv
     return CVD_OK;
 }
 
-/* Likewise. */
+/* *out is 0 if the key is absent. */
 static cvd_status read_enum(const cJSON *message, const char *key, const char *const *names,
                             int64_t count, int64_t *out, cvd_error *err)
 {
@@ -109,7 +109,7 @@ static cvd_status read_tensors(const cvd_triton_config *config, const char *role
     return CVD_OK;
 }
 
-/* These backends only run a network, so an ONNX file in the place of theirs answers as it would.
+/* These backends only run a network, so an ONNX export of their model gives the same answers.
  * A platform's name starts with its backend's. */
 static bool only_runs_networks(const char *backend)
 {

@@ -61,7 +61,7 @@ START_TEST(weights_come_from_the_file_as_it_was_opened_or_not_at_all)
 }
 END_TEST
 
-START_TEST(so_do_an_arrays_items_and_only_those_are_read)
+START_TEST(only_the_wanted_items_are_read_and_a_change_is_noticed)
 {
     count_up();
     cvd_error err;
@@ -86,6 +86,7 @@ int main(void)
     TCase *tests = files_tcase(suite);
     tcase_add_loop_test(tests, weights_come_from_the_file_as_it_was_opened_or_not_at_all, 0,
                         CHANGE_COUNT);
-    tcase_add_loop_test(tests, so_do_an_arrays_items_and_only_those_are_read, 0, CHANGE_COUNT);
+    tcase_add_loop_test(tests, only_the_wanted_items_are_read_and_a_change_is_noticed, 0,
+                        CHANGE_COUNT);
     return run_suite(suite);
 }

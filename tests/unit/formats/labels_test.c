@@ -115,7 +115,7 @@ static const struct {
     {"a stray continuation", "a\x80\x80", 1},
 };
 
-START_TEST(only_sound_utf8_counts_as_valid)
+START_TEST(only_well_formed_utf8_is_valid)
 {
     const char *text = sequences[_i].text;
     ck_assert_msg(cvd_utf8_prefix(text, strlen(text)) == sequences[_i].valid_bytes, "%s",
@@ -131,6 +131,6 @@ int main(void)
     tcase_add_loop_test(tests, broken_labels_are_explained, 0, CVD_COUNT(broken));
     tcase_add_loop_test(tests, line_n_of_a_triton_file_is_class_n, 0, CVD_COUNT(triton_files));
     tcase_add_test(tests, a_layer_list_from_windows_loads);
-    tcase_add_loop_test(tests, only_sound_utf8_counts_as_valid, 0, CVD_COUNT(sequences));
+    tcase_add_loop_test(tests, only_well_formed_utf8_is_valid, 0, CVD_COUNT(sequences));
     return run_suite(suite);
 }

@@ -1,5 +1,5 @@
-/* cache_overrides.c: `convd cache pin` and `convd cache ban`. */
-#include "cli/commands/cache_files.h"
+/* overrides.c: `convd cache pin` and `convd cache ban`. */
+#include "cli/commands/cache/files.h"
 #include "cli/models/setup.h"
 #include "cpu/cpu.h"
 #include "tune/cache/listing.h"
@@ -32,7 +32,7 @@ static bool has_algorithm(const cvd_backend *backend, const char *name)
     return false;
 }
 
-/* A mistyped ban must not pass for one that works. */
+/* Refuses an unknown name, so that a mistyped ban does not seem to work. */
 static cvd_status check_known(const cvd_settings *settings, const cvd_candidate_name *name,
                               cvd_error *err)
 {
@@ -49,7 +49,7 @@ static cvd_status check_known(const cvd_settings *settings, const cvd_candidate_
                     settings->operands[0]);
 }
 
-static cvd_status apply_to_model(const cvd_loaded_model *loaded, cvd_override_edit ruling,
+static cvd_status apply_to_model(const cvd_loaded_model *loaded, cvd_override_edit edit,
                                  const char *path, cvd_row_counts *counts, cvd_error *err)
 {
     const cvd_batch_list buckets = cvd_setup_buckets(loaded);
@@ -57,8 +57,8 @@ static cvd_status apply_to_model(const cvd_loaded_model *loaded, cvd_override_ed
         const cvd_tuning_job job =
             cvd_instance_job(model, &loaded->options, buckets.items, buckets.count);
         cvd_row_counts of_shape = {0};
-        ruling.job = &job;
-        const cvd_status status = cvd_override_apply(&ruling, path, &of_shape.rules, err);
+        edit.job = &job;
+        const cvd_status status = cvd_override_apply(&edit, path, &of_shape.rules, err);
         const bool may_suit_another = status == CVD_EINVAL || status == CVD_ENOENT;
         if (status != CVD_OK && !may_suit_another)
             return status;
@@ -68,49 +68,47 @@ static cvd_status apply_to_model(const cvd_loaded_model *loaded, cvd_override_ed
 }
 
 static cvd_status apply(const cvd_settings *settings, const cvd_setup *setup,
-                        cvd_override_edit ruling, cvd_error *err)
+                        cvd_override_edit edit, cvd_error *err)
 {
     const char *path;
     CVD_TRY(cvd_written_cache(settings, &path, err));
-    if (setup->model_count == 0 && !ruling.undo)
-        CVD_TRY(check_known(settings, &ruling.name, err));
-    ruling.device = setup->device;
+    if (setup->model_count == 0 && !edit.undo)
+        CVD_TRY(check_known(settings, &edit.name, err));
+    edit.device = setup->device;
     cvd_row_counts counts = {0};
     if (setup->model_count > 0)
-        CVD_TRY(apply_to_model(&setup->models[0], ruling, path, &counts, err));
+        CVD_TRY(apply_to_model(&setup->models[0], edit, path, &counts, err));
     else
-        CVD_TRY(cvd_override_apply(&ruling, path, &counts.rules, err));
-    return cvd_print_row_counts(settings, path, ruling.undo ? "deleted" : "added", &counts, err);
+        CVD_TRY(cvd_override_apply(&edit, path, &counts.rules, err));
+    return cvd_print_row_counts(settings, path, edit.undo ? "deleted" : "added", &counts, err);
 }
 
-static cvd_exit rule(const cvd_settings *settings, bool is_pin, cvd_error *err)
+static cvd_exit pin_or_ban(const cvd_settings *settings, bool is_pin, cvd_error *err)
 {
     const cvd_cache_settings *given = &settings->cache;
-    cvd_override_edit ruling = {
+    cvd_override_edit edit = {
         .is_pin = is_pin, .undo = given->undo, .note = given->note, .layer = given->layer};
-    if (parse_candidate(settings->operands[0], &ruling.name, err))
+    if (parse_candidate(settings->operands[0], &edit.name, err))
         return CVD_EXIT_USAGE;
-    if (settings->model_count == 0 && (given->layer || (is_pin && !given->undo))) {
-        cvd_error_set(err, CVD_EINVAL, "%s needs a model after the candidate",
-                      given->layer ? "--layer" : "a pin");
-        return CVD_EXIT_USAGE;
-    }
+    if (settings->model_count == 0 && (given->layer || (is_pin && !given->undo)))
+        return cvd_fail_usage(err, "%s needs a model after the candidate",
+                              given->layer ? "--layer" : "a pin");
     cvd_setup setup = {0};
     cvd_exit outcome = CVD_EXIT_DONE;
     if (settings->model_count > 0 || given->gpu)
         outcome = cvd_setup_open_named(&setup, settings, err);
     if (outcome == CVD_EXIT_DONE)
-        outcome = cvd_exit_for(apply(settings, &setup, ruling, err));
+        outcome = cvd_exit_for(apply(settings, &setup, edit, err));
     cvd_setup_close(&setup);
     return outcome;
 }
 
 cvd_exit cvd_command_cache_pin(const cvd_settings *settings, cvd_error *err)
 {
-    return rule(settings, true, err);
+    return pin_or_ban(settings, true, err);
 }
 
 cvd_exit cvd_command_cache_ban(const cvd_settings *settings, cvd_error *err)
 {
-    return rule(settings, false, err);
+    return pin_or_ban(settings, false, err);
 }

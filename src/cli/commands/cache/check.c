@@ -1,4 +1,4 @@
-/* cache_check.c: `convd cache check` plans each model exactly as a frozen start does. */
+/* check.c: `convd cache check` plans each model exactly as a frozen start does. */
 #include "base/log.h"
 #include "cli/models/broken.h"
 #include "cli/models/setup.h"
@@ -50,7 +50,7 @@ static cvd_status check_all(const cvd_setup *setup, bool as_json, cvd_error *err
 
 cvd_exit cvd_command_cache_check(const cvd_settings *settings, cvd_error *err)
 {
-    /* Other commands create the last cache, so only this one misses it. */
+    /* Other commands create the last cache if it is absent. This one only reads it. */
     const cvd_text_list *caches = &settings->caches;
     if (caches->count > 0 && access(caches->items[caches->count - 1], F_OK) != 0)
         cvd_log_warning("tuning cache %s does not exist", caches->items[caches->count - 1]);

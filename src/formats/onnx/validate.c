@@ -1,4 +1,4 @@
-#include "formats/onnx/screen.h"
+#include "formats/onnx/validate.h"
 
 #include <string.h>
 
@@ -7,31 +7,31 @@ static bool is_one_of(const cvd_onnx_operator *known, const char *names)
     return cvd_onnx_find_word(names, known->name) != NULL;
 }
 
-static void screen_attributes(const cvd_onnx_node *node, cvd_complaints *complaints)
+static void validate_attributes(const cvd_onnx_node *node, cvd_diagnostics *diagnostics)
 {
     for (size_t i = 0; i < node->message->n_attribute; i++) {
         const Onnx__Attribute *attribute = node->message->attribute[i];
         const char *name = cvd_onnx_text(attribute->name);
         const char *rest = cvd_onnx_find_word(node->known->attributes, name);
         if (!rest)
-            cvd_complain(complaints, node->b->name, "unsupported attribute %.64s of %s", name,
+            cvd_diagnose(diagnostics, node->b->name, "unsupported attribute %.64s of %s", name,
                          node->known->name);
         else if (*rest == '=' && cvd_onnx_choice(node, name) == CVD_NO_CHOICE)
-            cvd_complain(complaints, node->b->name, "%s: %s \"%.64s\" is not supported",
+            cvd_diagnose(diagnostics, node->b->name, "%s: %s \"%.64s\" is not supported",
                          node->known->name, name, cvd_onnx_text(cvd_onnx_attribute(node, name)->s));
     }
 }
 
-bool cvd_onnx_uses_own_statistics(const cvd_onnx_node *batch_norm)
+bool cvd_onnx_uses_batch_statistics(const cvd_onnx_node *batch_norm)
 {
-    return cvd_onnx_int(batch_norm, "training_mode", 0) || cvd_onnx_wants(batch_norm, 1);
+    return cvd_onnx_int(batch_norm, "training_mode", 0) || cvd_onnx_has_output(batch_norm, 1);
 }
 
 static bool is_training(const cvd_onnx_node *node)
 {
     const cvd_array *x = cvd_onnx_input(node, 0);
     if (is_one_of(node->known, "BatchNormalization"))
-        return cvd_onnx_uses_own_statistics(node) && !(x && cvd_array_is_constant(x));
+        return cvd_onnx_uses_batch_statistics(node) && !(x && cvd_array_is_constant(x));
     const cvd_array *mode = is_one_of(node->known, "Dropout") ? cvd_onnx_input(node, 2) : NULL;
     return mode && cvd_array_is_constant(mode) && cvd_array_count(mode) > 0 &&
            cvd_array_at(mode, 0).value != 0;
@@ -49,27 +49,28 @@ static const char *quantising_advice(const char *name)
     return "";
 }
 
-bool cvd_onnx_screen(const cvd_onnx_node *node, cvd_complaints *complaints)
+bool cvd_onnx_validate(const cvd_onnx_node *node, cvd_diagnostics *diagnostics)
 {
     const Onnx__Node *message = node->message;
-    const size_t before = complaints->count;
+    const size_t before = diagnostics->count;
     if (!node->known) {
         const bool plain = cvd_onnx_is_default_domain(message->domain);
-        cvd_complain(complaints, node->b->name, "unsupported operator %.64s%s%.64s%s",
+        cvd_diagnose(diagnostics, node->b->name, "unsupported operator %.64s%s%.64s%s",
                      plain ? "" : message->domain, plain ? "" : ".",
                      cvd_onnx_text(message->op_type),
                      quantising_advice(cvd_onnx_text(message->op_type)));
         return false;
     }
-    screen_attributes(node, complaints);
+    validate_attributes(node, diagnostics);
     if (is_training(node))
-        cvd_complain(complaints, node->b->name,
+        cvd_diagnose(diagnostics, node->b->name,
                      "%s: it is in training mode; export the model in evaluation mode",
                      node->known->name);
     const cvd_onnx_type target = cvd_onnx_type_of(cvd_onnx_int(node, "to", 0));
     if (is_one_of(node->known, "Cast") && !target.supported)
-        cvd_complain(complaints, node->b->name, "Cast: a cast to %s is not supported", target.name);
-    return complaints->count == before;
+        cvd_diagnose(diagnostics, node->b->name, "Cast: a cast to %s is not supported",
+                     target.name);
+    return diagnostics->count == before;
 }
 
 bool cvd_onnx_needs_constant(const cvd_onnx_operator *known, int input)

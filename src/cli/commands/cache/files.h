@@ -1,4 +1,4 @@
-/* cache_files.h: what the cache commands share. */
+/* files.h: what the cache commands share. */
 #pragma once
 
 #include "cli/commands/commands.h"

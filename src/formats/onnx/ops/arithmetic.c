@@ -118,7 +118,7 @@ static cvd_array *lower_mod(const cvd_onnx_node *node)
     cvd_array *x = node->inputs[0], *y = node->inputs[1];
     if (!x->integer || !cvd_array_is_constant(x) || !cvd_array_is_constant(y))
         return cvd_build_fail(b, "only constant integers are supported");
-    /* Division truncates, which leaves the sign of x. Adding y and going again gives that of y. */
+    /* The remainder has the sign of x. Adding y and taking it again gives it the sign of y. */
     for (int round = cvd_onnx_int(node, "fmod", 0) ? 1 : 0; round < 2; round++) {
         cvd_array *whole =
             cvd_build_binary(b, CVD_FN_MUL, cvd_build_binary(b, CVD_FN_DIV, x, y), y);
@@ -155,7 +155,7 @@ static cvd_array *lower_where(const cvd_onnx_node *node)
     return cvd_build_binary(b, CVD_FN_ADD, chosen, others);
 }
 
-/* All arithmetic is in the plan's precision, so a cast between kinds of float does nothing. */
+/* All arithmetic is in the network's precision, so a cast between kinds of float does nothing. */
 static cvd_array *lower_cast(const cvd_onnx_node *node)
 {
     const int64_t to = cvd_onnx_int(node, "to", 0);

@@ -28,10 +28,10 @@ static int64_t window_number(const cvd_onnx_node *node, const char *name, int co
     return node->b->failed ? least : value;
 }
 
-/* Reads a slide with the declared padding for each spatial axis, and gives how many; 0 on failure.
+/* Reads a window per spatial axis, with its declared padding. Gives their count, or 0.
  */
-static int read_slides(const cvd_onnx_node *node, const cvd_array *weights,
-                       cvd_sliding_window slides[CVD_MAX_RANK])
+static int read_windows(const cvd_onnx_node *node, const cvd_array *weights,
+                        cvd_sliding_window windows[CVD_MAX_RANK])
 {
     const cvd_shape *shape = &node->inputs[0]->shape;
     const int axes = shape->rank - 2;
@@ -44,39 +44,39 @@ static int read_slides(const cvd_onnx_node *node, const cvd_array *weights,
     const bool declared = padding_rule(node) == NOTSET;
     for (int i = 0; i < axes; i++) {
         const int64_t size = weights ? weights->shape.dims[2 + i] : 0;
-        slides[i] = (cvd_sliding_window){
+        windows[i] = (cvd_sliding_window){
             .size = window_number(node, "kernel_shape", axes, i, size, 1),
             .stride = window_number(node, "strides", axes, i, 1, 1),
             .dilation = window_number(node, "dilations", axes, i, 1, 1),
             .before = declared ? window_number(node, "pads", 2 * axes, i, 0, 0) : 0,
             .after = declared ? window_number(node, "pads", 2 * axes, axes + i, 0, 0) : 0,
         };
-        if (weights && slides[i].size != size)
+        if (weights && windows[i].size != size)
             (void)cvd_build_fail(node->b, "kernel_shape is not that of weights %s",
                                  cvd_shape_format(&weights->shape).text);
     }
     return node->b->failed ? 0 : axes;
 }
 
-/* The odd one goes after under SAME_UPPER, and otherwise before. */
-static void share_padding(cvd_sliding_window *slide, int64_t total, auto_pad rule)
+/* An odd total puts the extra pixel at the end under SAME_UPPER, and otherwise at the start. */
+static void share_padding(cvd_sliding_window *window, int64_t total, auto_pad rule)
 {
     const int64_t half = total >= 0 ? total / 2 : -cvd_ceil_div(-total, 2);
-    slide->before = rule == SAME_UPPER ? half : total - half;
-    slide->after = total - slide->before;
+    window->before = rule == SAME_UPPER ? half : total - half;
+    window->after = total - window->before;
 }
 
 /* Also applies auto_pad, as convolutions and pools do. */
-static bool read_window(const cvd_onnx_node *node, const cvd_array *weights,
-                        cvd_sliding_window slides[CVD_MAX_RANK])
+static bool read_padded_windows(const cvd_onnx_node *node, const cvd_array *weights,
+                                cvd_sliding_window windows[CVD_MAX_RANK])
 {
-    const int axes = read_slides(node, weights, slides);
+    const int axes = read_windows(node, weights, windows);
     const auto_pad rule = padding_rule(node);
     for (int i = 0; rule >= SAME_UPPER && i < axes; i++) {
-        const int64_t extent = node->inputs[0]->shape.dims[2 + i], stride = slides[i].stride;
+        const int64_t extent = node->inputs[0]->shape.dims[2 + i], stride = windows[i].stride;
         const int64_t reach =
-            (cvd_ceil_div(extent, stride) - 1) * stride + cvd_slide_span(&slides[i]);
-        share_padding(&slides[i], cvd_max(reach - extent, 0), rule);
+            (cvd_ceil_div(extent, stride) - 1) * stride + cvd_slide_span(&windows[i]);
+        share_padding(&windows[i], cvd_max(reach - extent, 0), rule);
     }
     return axes > 0;
 }
@@ -97,40 +97,40 @@ static int64_t groups_of(const cvd_onnx_node *node)
 static cvd_array *lower_conv(const cvd_onnx_node *node)
 {
     cvd_array *weights = node->inputs[1];
-    cvd_sliding_window slides[CVD_MAX_RANK];
-    if (!read_window(node, weights, slides))
+    cvd_sliding_window windows[CVD_MAX_RANK];
+    if (!read_padded_windows(node, weights, windows))
         return NULL;
     return cvd_build_conv(node->b, node->inputs[0], weights, bias_of(node, weights->shape.dims[0]),
-                          groups_of(node), slides);
+                          groups_of(node), windows);
 }
 
 static cvd_array *lower_transposed_conv(const cvd_onnx_node *node)
 {
     cvd_array *x = node->inputs[0], *weights = node->inputs[1];
-    cvd_sliding_window slides[CVD_MAX_RANK];
-    const int axes = read_slides(node, weights, slides);
+    cvd_sliding_window windows[CVD_MAX_RANK];
+    const int axes = read_windows(node, weights, windows);
     const auto_pad rule = padding_rule(node);
     const cvd_onnx_list sizes = cvd_onnx_get_list(node, CVD_NO_INPUT, "output_shape");
     if (axes == 0 || (sizes.count > 0 && sizes.count != axes && sizes.count != axes + 2))
         return cvd_build_fail(node->b, "output_shape has %" PRId64 " sizes for %d axes",
                               sizes.count, axes);
     for (int i = 0; i < axes; i++) {
-        cvd_sliding_window *slide = &slides[i];
+        cvd_sliding_window *window = &windows[i];
         const int64_t extra = window_number(node, "output_padding", axes, i, 0, 0);
         const int64_t extent = x->shape.dims[2 + i];
-        const int64_t full = (extent - 1) * slide->stride + cvd_slide_span(slide) + extra;
+        const int64_t full = (extent - 1) * window->stride + cvd_slide_span(window) + extra;
         if (sizes.count > 0 || rule >= SAME_UPPER) {
             const int64_t wanted = sizes.count > 0
                                        ? cvd_onnx_integer(node, sizes, sizes.count - axes + i, 0)
-                                       : extent * slide->stride;
-            share_padding(slide, cvd_max(full - wanted, 0), rule);
-            slide->after -= sizes.count > 0 ? cvd_max(wanted - full, 0) : 0;
+                                       : extent * window->stride;
+            share_padding(window, cvd_max(full - wanted, 0), rule);
+            window->after -= sizes.count > 0 ? cvd_max(wanted - full, 0) : 0;
         }
-        slide->after -= extra;
+        window->after -= extra;
     }
     const int64_t groups = groups_of(node);
     return cvd_build_transposed_conv(
-        node->b, x, weights, bias_of(node, weights->shape.dims[1] * groups), groups, slides);
+        node->b, x, weights, bias_of(node, weights->shape.dims[1] * groups), groups, windows);
 }
 
 static cvd_array *lower_pool(const cvd_onnx_node *node)
@@ -139,9 +139,9 @@ static cvd_array *lower_pool(const cvd_onnx_node *node)
                                  .count_padding = cvd_onnx_int(node, "count_include_pad", 0),
                                  .ceil = cvd_onnx_int(node, "ceil_mode", 0) &&
                                          padding_rule(node) < SAME_UPPER};
-    cvd_sliding_window slides[CVD_MAX_RANK];
-    return read_window(node, NULL, slides)
-               ? cvd_build_pool(node->b, node->inputs[0], pooling, slides)
+    cvd_sliding_window windows[CVD_MAX_RANK];
+    return read_padded_windows(node, NULL, windows)
+               ? cvd_build_pool(node->b, node->inputs[0], pooling, windows)
                : NULL;
 }
 

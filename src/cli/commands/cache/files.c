@@ -1,5 +1,5 @@
-/* cache_files.c: `convd cache list`, `export`, `merge` and `prune`. They open no device. */
-#include "cli/commands/cache_files.h"
+/* files.c: `convd cache list`, `export`, `merge` and `prune`. They open no device. */
+#include "cli/commands/cache/files.h"
 
 #include "cli/output.h"
 #include "tune/cache/cache.h"
@@ -72,10 +72,9 @@ static void put_listed_row(const char *section, sqlite3_stmt *row, void *file)
 static void print_file(const cJSON *file)
 {
     cvd_print_escaped(cvd_get_text(file, "file"));
-    puts(cJSON_IsTrue(cJSON_GetObjectItemCaseSensitive(file, "export")) ? ": an export"
-                                                                        : ": a cache");
+    puts(cvd_get_flag(file, "export") ? ": an export" : ": a cache");
     for (size_t i = 0; i < CVD_COUNT(sections); i++) {
-        const cJSON *rows = cJSON_GetObjectItemCaseSensitive(file, sections[i].key);
+        const cJSON *rows = cvd_json_find(file, sections[i].key);
         if (cJSON_GetArraySize(rows) > 0) {
             printf("\n%s:\n", sections[i].title);
             cvd_print_table(rows, sections[i].columns, NULL);

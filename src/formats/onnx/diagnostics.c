@@ -1,4 +1,4 @@
-#include "formats/onnx/complaints.h"
+#include "formats/onnx/diagnostics.h"
 
 #include "base/log.h"
 
@@ -13,22 +13,22 @@ enum {
     MESSAGE_BYTES = sizeof((cvd_error){0}).text - CONTEXT_BYTES
 };
 
-/* Addresses in the texts follow the order of complaining. */
+/* The texts lie in one buffer, so their addresses give the order in which they were added. */
 typedef struct {
     const char *cause, *node;
     const char *first; /* the earliest cause that reads the same */
-} complaint;
+} diagnostic;
 
-void cvd_complain(cvd_complaints *complaints, const char *node, const char *format, ...)
+void cvd_diagnose(cvd_diagnostics *diagnostics, const char *node, const char *format, ...)
 {
     char cause[MESSAGE_BYTES];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    cvd_text_append(&complaints->texts, cause, strlen(cause) + 1);
-    cvd_text_append(&complaints->texts, node, strlen(node) + 1);
-    complaints->count++;
+    cvd_text_append(&diagnostics->texts, cause, strlen(cause) + 1);
+    cvd_text_append(&diagnostics->texts, node, strlen(node) + 1);
+    diagnostics->count++;
 }
 
 static int by_address(const char *a, const char *b)
@@ -38,18 +38,18 @@ static int by_address(const char *a, const char *b)
 
 static int by_cause(const void *left, const void *right)
 {
-    const complaint *a = left, *b = right;
+    const diagnostic *a = left, *b = right;
     const int order = strcmp(a->cause, b->cause);
     return order ? order : by_address(a->cause, b->cause);
 }
 
 static int by_first(const void *left, const void *right)
 {
-    const complaint *a = left, *b = right;
+    const diagnostic *a = left, *b = right;
     return a->first != b->first ? by_address(a->first, b->first) : by_address(a->cause, b->cause);
 }
 
-static void group(complaint *items, size_t count, const char *texts)
+static void group(diagnostic *items, size_t count, const char *texts)
 {
     for (size_t i = 0; i < count; i++) {
         items[i].cause = texts;
@@ -65,10 +65,10 @@ static void group(complaint *items, size_t count, const char *texts)
 }
 
 /* Appends a cause with up to most_named of its nodes, and gives the next cause. */
-static const complaint *put_group(cvd_text *out, const complaint *at, const complaint *end,
-                                  size_t most_named)
+static const diagnostic *put_group(cvd_text *out, const diagnostic *at, const diagnostic *end,
+                                   size_t most_named)
 {
-    const complaint *start = at;
+    const diagnostic *start = at;
     cvd_text_printf(out, "%s%s", out->length ? "; " : "", at->cause);
     size_t nodes = 0;
     for (; at < end && at->first == start->first; at++)
@@ -81,7 +81,7 @@ static const complaint *put_group(cvd_text *out, const complaint *at, const comp
 }
 
 /* Whether the list fits in an error. */
-static bool put_all(cvd_text *out, const complaint *at, const complaint *end, size_t most_named)
+static bool put_all(cvd_text *out, const diagnostic *at, const diagnostic *end, size_t most_named)
 {
     cvd_text_free(out);
     while (at < end && out->length < MESSAGE_BYTES)
@@ -90,10 +90,10 @@ static bool put_all(cvd_text *out, const complaint *at, const complaint *end, si
 }
 
 /* A line for each cause, or several where its nodes are many. */
-static void log_all(const complaint *at, const complaint *end)
+static void log_all(const diagnostic *at, const diagnostic *end)
 {
     while (at < end) {
-        const complaint *stop = at;
+        const diagnostic *stop = at;
         for (size_t bytes = 0; stop < end && stop->first == at->first && bytes < MESSAGE_BYTES;)
             bytes += strlen(stop++->node) + strlen(", ");
         cvd_text line = {0};
@@ -103,15 +103,15 @@ static void log_all(const complaint *at, const complaint *end)
     }
 }
 
-cvd_status cvd_complaints_report(const cvd_complaints *complaints, cvd_error *err)
+cvd_status cvd_diagnostics_report(const cvd_diagnostics *diagnostics, cvd_error *err)
 {
-    const size_t count = complaints->count;
+    const size_t count = diagnostics->count;
     if (count == 0)
         return CVD_OK;
-    complaint *items = complaints->texts.failed ? NULL : calloc(count, sizeof *items);
+    diagnostic *items = diagnostics->texts.failed ? NULL : calloc(count, sizeof *items);
     if (!items)
         return cvd_fail(err, CVD_ENOMEM, "out of memory for the list of what is not supported");
-    group(items, count, complaints->texts.data);
+    group(items, count, diagnostics->texts.data);
     cvd_text text = {0};
     const bool whole = put_all(&text, items, items + count, SIZE_MAX);
     if (!whole) {
@@ -126,8 +126,8 @@ cvd_status cvd_complaints_report(const cvd_complaints *complaints, cvd_error *er
     return CVD_EINVAL;
 }
 
-void cvd_complaints_free(cvd_complaints *complaints)
+void cvd_diagnostics_free(cvd_diagnostics *diagnostics)
 {
-    cvd_text_free(&complaints->texts);
-    complaints->count = 0;
+    cvd_text_free(&diagnostics->texts);
+    diagnostics->count = 0;
 }

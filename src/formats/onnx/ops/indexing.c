@@ -104,7 +104,7 @@ static int64_t modulo(int64_t x, int64_t period)
     return (x % period + period) % period;
 }
 
-/* The element that stands at a place in or around an axis; -1 for the constant. */
+/* The source index for a position in the padded axis; -1 where the constant goes. */
 static int64_t padded_index(padding mode, int64_t at, int64_t extent)
 {
     if (at >= 0 && at < extent)
@@ -180,7 +180,7 @@ static cvd_array *lower_tile(const cvd_onnx_node *node)
     return x;
 }
 
-/* Its cost is the square of the axis, which suits the positional encodings that use it. */
+/* The cost is quadratic in the axis, which is fine for the positional encodings that use it. */
 static cvd_array *lower_cumulative_sum(const cvd_onnx_node *node)
 {
     cvd_array *x = node->inputs[0];

@@ -1,5 +1,5 @@
 /* Reductions, softmax and the normalisations. */
-#include "formats/onnx/screen.h"
+#include "formats/onnx/validate.h"
 
 #include <inttypes.h>
 
@@ -23,8 +23,8 @@ static cvd_array *keep_or_drop(const cvd_onnx_node *node, cvd_array *reduced, un
     return cvd_onnx_int(node, "keepdims", 1) ? reduced : cvd_build_squeeze(node->b, reduced, axes);
 }
 
-/* Sums of something other than the elements themselves. */
-enum { SUM_OF_SIZES = CVD_FOLD_COUNT, SUM_OF_SQUARES };
+/* The sums of absolute values and of squares, numbered after the plain reductions. */
+enum { SUM_OF_MAGNITUDES = CVD_FOLD_COUNT, SUM_OF_SQUARES };
 
 static cvd_array *lower_reduce(const cvd_onnx_node *node)
 {
@@ -33,7 +33,7 @@ static cvd_array *lower_reduce(const cvd_onnx_node *node)
     const unsigned axes = given.count > 0 ? cvd_onnx_axis_set(node, given, x->shape.rank)
                           : cvd_onnx_int(node, "noop_with_empty_axes", 0) ? 0
                                                                           : axes_from(x, 0);
-    if (node->variant == SUM_OF_SIZES)
+    if (node->variant == SUM_OF_MAGNITUDES)
         x = apply(node->b, CVD_FN_ABS, x);
     else if (node->variant == SUM_OF_SQUARES)
         x = cvd_build_binary(node->b, CVD_FN_MUL, x, x);
@@ -47,7 +47,7 @@ static cvd_array *lower_global_pool(const cvd_onnx_node *node)
                             axes_from(node->inputs[0], 2));
 }
 
-/* The least is the largest of the negated, and the last is the first of the reversed. */
+/* ArgMin negates its input, and select_last_index reverses it, so one ArgMax serves all. */
 static cvd_array *lower_argmax(const cvd_onnx_node *node)
 {
     cvd_builder *b = node->b;
@@ -104,7 +104,7 @@ static cvd_array *lower_batch_norm(const cvd_onnx_node *node)
 {
     cvd_builder *b = node->b;
     cvd_array *x = node->inputs[0];
-    if (cvd_onnx_uses_own_statistics(node)) {
+    if (cvd_onnx_uses_batch_statistics(node)) {
         x = cvd_build_normalise(b, x, axes_from(x, 0) & ~(1U << 1), epsilon_of(node));
         return cvd_build_affine(b, x, per_channel(node, 1, x), per_channel(node, 2, x));
     }
@@ -204,7 +204,7 @@ const cvd_onnx_operator cvd_onnx_reductions[] = {
     {"ReduceMax", lower_reduce, 1, REDUCE, CVD_FOLD_MAX},
     {"ReduceMin", lower_reduce, 1, REDUCE, CVD_FOLD_MIN},
     {"ReduceProd", lower_reduce, 1, REDUCE, CVD_FOLD_PRODUCT},
-    {"ReduceL1", lower_reduce, 1, REDUCE, SUM_OF_SIZES},
+    {"ReduceL1", lower_reduce, 1, REDUCE, SUM_OF_MAGNITUDES},
     {"ReduceL2", lower_reduce, 1, REDUCE, CVD_FOLD_L2},
     {"ReduceSumSquare", lower_reduce, 1, REDUCE, SUM_OF_SQUARES},
     {"ArgMax", lower_argmax, 1, "axis keepdims select_last_index", CVD_FOLD_MAX},
