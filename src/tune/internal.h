@@ -8,13 +8,12 @@
 struct cvd_tuner {
     cvd_tuner_options options;
     cvd_store store;
-    cvd_problem_table *problems;
-    cvd_memo *memos;
-    cvd_cache_trouble usual_trouble; /* what the caches gave when the rules were last taken */
+    cvd_problem_table problems;
+    cvd_memos memos;
+    cvd_cache_trouble usual_trouble; /* the caches' state when the rules were last read */
     int64_t gave_up_ns;              /* when the last job gave up on a locked cache, or 0 */
     _Atomic uint64_t races, cache_hits, provisional_plans;
-    atomic_bool all_stored;
-    pthread_mutex_t at_work; /* held while scheduling, and by snapshot.c to read the caches */
+    pthread_mutex_t at_work; /* held while a job runs, and by snapshot.c to read the caches */
     cvd_progress_board board;
 };
 

@@ -13,7 +13,7 @@ void cvd_report_free(cvd_report *report)
     *report = (cvd_report){0};
 }
 
-static int compare_entries(const void *first, const void *second, void *pace)
+static int compare_entries(const void *first, const void *second, void *best_times)
 {
     const cvd_entry *a = first, *b = second;
     if (a->outcome != b->outcome)
@@ -21,7 +21,7 @@ static int compare_entries(const void *first, const void *second, void *pace)
     const double a_s = a->candidate.config.estimate_s, b_s = b->candidate.config.estimate_s;
     if (!cvd_outcome_is_timed(a->outcome) && a_s != b_s)
         return a_s < b_s ? -1 : 1;
-    return cvd_entry_compare(a, b, pace);
+    return cvd_entry_compare(a, b, best_times);
 }
 
 /* The outcome under this limit, whatever limit the race had. */
@@ -82,9 +82,9 @@ cvd_status cvd_tuner_report(cvd_tuner *tuner, const cvd_step *step, size_t works
     for (int i = 0; i < problem->result_count; i++)
         report.entries[i] = apply_limit(problem->results[i].entry, workspace_limit_bytes);
     report.entry_count = problem->result_count;
-    cvd_race_budget pace = cvd_rank_pace(problem, workspace_limit_bytes);
+    cvd_best_times best_times = cvd_rank_best_times(problem, workspace_limit_bytes);
     qsort_r(report.entries, (size_t)report.entry_count, sizeof *report.entries, compare_entries,
-            &pace);
+            &best_times);
     mark_entries(&report, problem, workspace_limit_bytes);
 
     for (size_t i = 0; i < device->backend->algorithm_count; i++) {

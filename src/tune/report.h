@@ -25,7 +25,7 @@ typedef struct {
     double spread;    /* interquartile range over the median */
     double error;     /* against the reference, as in cvd_verdict; may be NaN if it is wrong */
     char fault[160];  /* why it is excluded; empty otherwise */
-    bool finalist;    /* timed again, for longer, which counts in a close problem */
+    bool finalist;    /* timed again, for longer, which decides a close race */
     bool provisional; /* timed on a busy device */
     bool pinned, banned;
 } cvd_entry;

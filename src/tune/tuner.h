@@ -22,10 +22,8 @@ typedef struct {
      * cvd_racer_serve. */
     const char *const *racer_argv;
     const atomic_bool *cancel; /* optional; once set, tuning soon ends with CVD_ECANCELED */
-    double patience_s; /* a candidate's timeout, before its problem's size adds to it; 0 for 20 s */
-    double wait_s; /* for what another process holds; 0 for 5 to 20 s on a cache, 2 min on a turn */
-    bool renews;   /* provisional results and plans are misses, as they are for `convd tune` */
-    int sm_limit;  /* that the device was opened with; the cache records it for `cache check` */
+    bool renews;  /* provisional results and plans are misses, as they are for `convd tune` */
+    int sm_limit; /* that the device was opened with; the cache records it for `cache check` */
 } cvd_tuner_options;
 
 /* Trouble with a cache is a warning, never an error. The device and what options points to must

@@ -18,7 +18,7 @@
 
 enum { LOCK_WAIT_MS = 5000, MOST_MOVES = 8 };
 
-/* With less, a power cut could bring back the journal of a commit, and so undo it. */
+/* At a lower level, a power cut could bring back a commit's journal, and so undo the commit. */
 static const char WAIT_FOR_DISK[] = "PRAGMA synchronous = EXTRA";
 
 /* From SQLite's file format. */
@@ -29,9 +29,8 @@ struct cvd_cache {
     sqlite3 *db;      /* NULL until there is a file that may be opened */
     uint64_t version; /* of the file, when it was last looked at */
     cvd_cache_trouble trouble;
-    int wait_ms;
     bool writable;
-    bool refused;       /* the file is not this version's to touch */
+    bool refused;       /* the file is another program's or schema version's */
     bool damaged;       /* it is ours, and waits to be set aside */
     bool busy;          /* the last wait for its lock ran out, so the next ones do not wait */
     bool exported;      /* as its header says */
@@ -51,7 +50,6 @@ cvd_status cvd_cache_create(cvd_cache **out, const char *path, bool writable, cv
         return cvd_fail(err, CVD_ENOMEM, "open the cache: out of host memory");
     }
     cache->path = plain.data;
-    cache->wait_ms = LOCK_WAIT_MS;
     cache->writable = writable;
     *out = cache;
     return CVD_OK;
@@ -70,11 +68,6 @@ void cvd_cache_destroy(cvd_cache *cache)
     disconnect(cache);
     free(cache->path);
     free(cache);
-}
-
-void cvd_cache_set_wait(cvd_cache *cache, double wait_s)
-{
-    cache->wait_ms = (int)(wait_s * 1e3);
 }
 
 const char *cvd_cache_path(const cvd_cache *cache)
@@ -140,7 +133,7 @@ static int64_t big_endian(const unsigned char *bytes)
     return (int64_t)bytes[0] << 24 | bytes[1] << 16 | bytes[2] << 8 | bytes[3];
 }
 
-/* Whether SQLite may have the file. Merely opening another program's database would replay its
+/* Whether SQLite may open the file. Merely opening another program's database would replay its
  * journal, so this looks at the header first. An empty file is a cache about to be made. */
 static bool inspect(cvd_cache *cache, bool creating)
 {
@@ -192,7 +185,7 @@ static bool connect(cvd_cache *cache, bool creating)
     cache->exported = false;
     if (!inspect(cache, creating) || (creating && !make_folders(cache)))
         return false;
-    /* Even to read, it takes the right to write to undo a killed process's last transaction. */
+    /* Even a reader opens it for writing, so that it can roll back a killed writer's journal. */
     const int flags = !cache->writable || cache->exported
                           ? SQLITE_OPEN_READONLY
                           : SQLITE_OPEN_READWRITE | (creating ? SQLITE_OPEN_CREATE : 0);
@@ -223,8 +216,8 @@ static bool has_moved(const cvd_cache *cache)
     return moved;
 }
 
-/* What was known of the file lapses when another program writes or replaces it. That includes the
- * pages that SQLite holds, since it does not notice every file that is copied over this one. */
+/* Forgets what was known of the file if another program has written or replaced it. That includes
+ * the pages that SQLite holds, since it does not notice every file that is copied over this one. */
 static void forget_if_changed(cvd_cache *cache)
 {
     const uint64_t version = cvd_file_version(cache->path);
@@ -259,7 +252,7 @@ static void set_aside(cvd_cache *cache)
     const int folder_lock = cvd_folder_lock(cache->db, true);
     cache->refused =
         !has_moved(cache) && !cvd_damage_set_aside(sqlite3_db_filename(cache->db, "main"));
-    cache->warned = cache->refused; /* the new file's troubles are news */
+    cache->warned = cache->refused; /* trouble with the new file gets its own warning */
     cache->damaged = false;
     cvd_folder_unlock(folder_lock);
     disconnect(cache);
@@ -300,7 +293,7 @@ static void note_failure(cvd_cache *cache, const cvd_sql *sql, bool writing)
         note_trouble(cache, kind == SQLITE_BUSY ? CVD_CACHE_LOCKED : CVD_CACHE_UNREADABLE);
     /* SQLITE_ERROR: a table or column of this schema version is missing. */
     if (kind == SQLITE_CORRUPT || kind == SQLITE_NOTADB || kind == SQLITE_ERROR) {
-        /* What was empty when it was opened may since have become anybody's file. */
+        /* A file that was empty when it was opened may since have become another program's. */
         if (!has_moved(cache) && !inspect(cache, false))
             return;
         cache->damaged = true;
@@ -318,7 +311,7 @@ static bool run_transaction(cvd_cache *cache, bool writing, cvd_transaction *bod
         return false;
     }
     cvd_sql sql = {.db = cache->db};
-    sqlite3_busy_timeout(cache->db, cache->busy ? 0 : cache->wait_ms);
+    sqlite3_busy_timeout(cache->db, cache->busy ? 0 : LOCK_WAIT_MS);
     if (writing)
         cvd_sql_script(&sql, WAIT_FOR_DISK);
     cvd_sql_script(&sql, writing ? "BEGIN IMMEDIATE" : "BEGIN");

@@ -1,5 +1,6 @@
-/* cache.h: transactions on one cache file, and all that can be wrong with that file. Trouble costs
- * one warning and a false result. One thread uses a cache; processes may share its file. */
+/* cache.h: transactions on one cache file, which may be missing, locked, damaged or foreign. A
+ * failure logs one warning and returns false. One thread uses a cache; processes may share its
+ * file. */
 #pragma once
 
 #include "base/error.h"
@@ -10,9 +11,6 @@ typedef struct cvd_cache cvd_cache;
 /* Touches no file: that waits for the first transaction. */
 cvd_status cvd_cache_create(cvd_cache **out, const char *path, bool writable, cvd_error *err);
 void cvd_cache_destroy(cvd_cache *cache); /* accepts NULL */
-
-/* How long a transaction waits for another process's lock, instead of 5 s. */
-void cvd_cache_set_wait(cvd_cache *cache, double wait_s);
 
 const char *cvd_cache_path(const cvd_cache *cache);
 
@@ -44,8 +42,7 @@ bool cvd_cache_is_export(const char *path);
 
 typedef enum { CVD_CACHE_READABLE, CVD_CACHE_UNREADABLE, CVD_CACHE_LOCKED } cvd_cache_trouble;
 
-/* The worst that reads have met since the last call. A file that is missing or empty is readable.
- */
+/* The worst that reads have met since the last call. A missing or empty file is readable. */
 cvd_cache_trouble cvd_cache_take_trouble(cvd_cache *cache);
 
 /* Whether the file proved damaged after something had been read from it or written to it. */

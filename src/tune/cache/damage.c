@@ -74,7 +74,7 @@ static int64_t rescue_rules(const char *damaged, const char *fresh)
     return to.code == SQLITE_OK ? count : -1;
 }
 
-/* A second link keeps the name from ever being free. Not every file system has links. */
+/* With a hard link the cache's name never goes missing. Without links, it renames. */
 static bool keep_as(const char *path, const char *aside)
 {
     return (unlink(aside) == 0 && link(path, aside) == 0) || rename(path, aside) == 0;

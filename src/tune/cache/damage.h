@@ -1,5 +1,4 @@
-/* damage.h: replaces a damaged cache while other processes use it, and rescues its pins and bans.
- */
+/* damage.h: replaces a damaged cache, even while it is in use, and rescues its pins and bans. */
 #pragma once
 
 #include "tune/cache/sql.h"

@@ -5,7 +5,7 @@
 #include "tune/search/problem_table.h"
 
 /* Takes one row of the section "devices", "plans", "rules" or "excluded". Its columns are named as
- * docs/cache.md has them. */
+ * docs/reference/commands.md has them. */
 typedef void cvd_listing_reader(const char *section, sqlite3_stmt *row, void *context);
 
 /* Keeps to the devices whose key holds device_part, in any case. */

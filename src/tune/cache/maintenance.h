@@ -1,5 +1,5 @@
-/* maintenance.h: work on cache files as wholes, for `convd cache`. Any trouble with a file is an
- * error, and leaves it as it was. */
+/* maintenance.h: merges, exports and prunes cache files, for `convd cache`. Any trouble with a file
+ * is an error, and leaves it as it was. */
 #pragma once
 
 #include "base/error.h"

@@ -5,6 +5,7 @@
 #include "tune/cache/cache.h"
 #include "tune/cache/schema.h"
 
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,57 +13,64 @@
 
 enum { MAX_ALGORITHMS = 255, MAX_DEVICES = 256 };
 
+/* The configurations of one algorithm that the caches mention for one problem. */
 typedef struct {
     uint64_t problem; /* the hash of its key */
     const cvd_algorithm *algorithm;
-    cvd_config config;
+    cvd_config *configs;
+    size_t count;
 } offer;
 
 typedef struct {
-    cvd_device device; /* first, so that its address is the record's */
+    cvd_device device; /* first, so that its address is the whole struct's */
     cvd_backend backend;
     const cvd_algorithm *table[MAX_ALGORITHMS + 1];
     cvd_algorithm algorithms[MAX_ALGORITHMS];
     char names[MAX_ALGORITHMS][sizeof((cvd_candidate_name){0}).algorithm];
-    offer *offers;
-    size_t offer_count, offer_capacity;
-    const char *select; /* the offers being read */
-} record;
+    void *offers;       /* a tsearch tree */
+    const char *select; /* the query that read_offers runs */
+} offline_device;
 
 typedef struct {
     const cvd_offline_query *query;
     cvd_device devices[MAX_DEVICES]; /* that this version tuned with the query's limits */
     int device_count;
-} census;
+} device_list;
 
-static void close_record(cvd_device *device)
+static int compare_offers(const void *left, const void *right)
 {
-    free(((record *)device)->offers);
+    const offer *a = left, *b = right;
+    if (a->problem != b->problem)
+        return a->problem < b->problem ? -1 : 1;
+    return strcmp(a->algorithm->name, b->algorithm->name);
+}
+
+static void free_offer(void *o)
+{
+    free(((offer *)o)->configs);
+    free(o);
+}
+
+static void close_device(cvd_device *device)
+{
+    tdestroy(((offline_device *)device)->offers, free_offer);
     free(device);
 }
 
 size_t cvd_offline_configs(const cvd_device *device, const cvd_algorithm *algorithm,
                            const char *problem_key, cvd_config out[CVD_MAX_CONFIGS])
 {
-    const record *r = (const record *)device;
-    const uint64_t problem = cvd_hash_text(CVD_HASH_START, problem_key);
-    size_t count = 0;
-    for (size_t i = 0; i < r->offer_count && count < CVD_MAX_CONFIGS; i++) {
-        const offer *o = &r->offers[i];
-        if (o->problem != problem || o->algorithm != algorithm)
-            continue;
-        size_t at = 0;
-        while (at < count && strcmp(out[at].text, o->config.text) != 0)
-            at++;
-        /* A pin of a whole algorithm names no configuration, and matters only without one. */
-        if (at == count && (o->config.text[0] || count == 0))
-            out[count++] = o->config;
-    }
+    const offer wanted = {.problem = cvd_hash_text(CVD_HASH_START, problem_key),
+                          .algorithm = algorithm};
+    offer *const *node = tfind(&wanted, &((const offline_device *)device)->offers, compare_offers);
+    const size_t count = node ? (*node)->count : 0;
+    for (size_t i = 0; i < count; i++)
+        out[i] = (*node)->configs[i];
     return count;
 }
 
-/* The real device has candidates that no row tells of. One stands for them all, so that a layer
- * without a usable result is a miss. A fused step without one is no miss anywhere. */
+/* The real device also has candidates that have no row. One placeholder stands for them all, so
+ * that a layer without a usable result is a miss, as it would be on that device. */
 static const char *refuse_nothing(const cvd_step *step, const cvd_device *device)
 {
     (void)step, (void)device;
@@ -107,47 +115,49 @@ static cvd_device read_device(sqlite3_stmt *row)
 
 static bool read_devices(cvd_sql *sql, void *context)
 {
-    census *c = context;
-    const cvd_sql_value values[] = {CVD_SQL_TEXT(CVD_VERSION), CVD_SQL_INTEGER(c->query->sm_limit),
-                                    CVD_SQL_INTEGER(c->query->threads)};
+    device_list *list = context;
+    const cvd_sql_value values[] = {CVD_SQL_TEXT(CVD_VERSION),
+                                    CVD_SQL_INTEGER(list->query->sm_limit),
+                                    CVD_SQL_INTEGER(list->query->threads)};
     sqlite3_stmt *query = cvd_sql_query(
         sql,
         "SELECT key, name, threads, default_max_batch, precisions, default_precision FROM builds "
         "JOIN devices ON id = device WHERE version = ?1 AND sm_limit = ?2 "
         "AND (?3 = 0 OR threads IN (0, ?3)) ORDER BY key",
         values, CVD_COUNT(values));
-    while (c->device_count < MAX_DEVICES && cvd_sql_next_row(sql, query)) {
-        c->devices[c->device_count] = read_device(query);
+    while (list->device_count < MAX_DEVICES && cvd_sql_next_row(sql, query)) {
+        list->devices[list->device_count] = read_device(query);
         int at = 0;
-        while (strcmp(c->devices[at].key, c->devices[c->device_count].key) != 0)
+        while (strcmp(list->devices[at].key, list->devices[list->device_count].key) != 0)
             at++;
-        c->device_count += at == c->device_count;
+        list->device_count += at == list->device_count;
     }
     sqlite3_finalize(query);
     return true;
 }
 
-/* A whole name beats a part of a key, so that "H100" need not be longer than every such name. */
-static int likeness(const cvd_device *device, const char *name)
+/* An exact name or key beats a substring, so a device whose name is part of another's can be
+ * chosen. */
+static int match_score(const cvd_device *device, const char *name)
 {
     if (strcasecmp(device->name, name) == 0 || strcasecmp(device->key, name) == 0)
         return 2;
     return strcasestr(device->key, name) != NULL;
 }
 
-static cvd_status choose_device(const census *c, cvd_device *out, cvd_error *err)
+static cvd_status choose_device(const device_list *list, cvd_device *out, cvd_error *err)
 {
-    const cvd_offline_query *query = c->query;
+    const cvd_offline_query *query = list->query;
     int best = 1, matches = 0;
     cvd_text keys = {0};
-    for (int i = 0; i < c->device_count; i++) {
-        cvd_text_printf(&keys, "%s\"%s\"", i ? ", " : "", c->devices[i].key);
-        const int score = likeness(&c->devices[i], query->name);
+    for (int i = 0; i < list->device_count; i++) {
+        cvd_text_printf(&keys, "%s\"%s\"", i ? ", " : "", list->devices[i].key);
+        const int score = match_score(&list->devices[i], query->name);
         if (score < best)
             continue;
         matches = score > best ? 1 : matches + 1;
         best = score;
-        *out = c->devices[i];
+        *out = list->devices[i];
     }
     if (matches != 1)
         cvd_error_set(
@@ -163,22 +173,22 @@ static cvd_status choose_device(const census *c, cvd_device *out, cvd_error *err
 
 static bool read_algorithms(cvd_sql *sql, void *context)
 {
-    record *r = context;
-    const cvd_sql_value values[] = {CVD_SQL_TEXT(r->device.key), CVD_SQL_TEXT(CVD_VERSION)};
+    offline_device *d = context;
+    const cvd_sql_value values[] = {CVD_SQL_TEXT(d->device.key), CVD_SQL_TEXT(CVD_VERSION)};
     sqlite3_stmt *query = cvd_sql_query(sql,
                                         "SELECT name, revision FROM algorithms WHERE device = "
                                         "(SELECT id FROM devices WHERE key = ?) AND version = ?",
                                         values, CVD_COUNT(values));
     size_t count = 0;
     for (; count < MAX_ALGORITHMS && cvd_sql_next_row(sql, query); count++) {
-        snprintf(r->names[count], sizeof r->names[count], "%s", cvd_sql_text(query, 0));
-        r->algorithms[count] =
-            (cvd_algorithm){.name = r->names[count], .revision = sqlite3_column_int(query, 1)};
-        r->table[count] = &r->algorithms[count];
+        snprintf(d->names[count], sizeof d->names[count], "%s", cvd_sql_text(query, 0));
+        d->algorithms[count] =
+            (cvd_algorithm){.name = d->names[count], .revision = sqlite3_column_int(query, 1)};
+        d->table[count] = &d->algorithms[count];
     }
     sqlite3_finalize(query);
-    r->table[count] = &unrecorded;
-    r->backend.algorithm_count = count + 1;
+    d->table[count] = &unrecorded;
+    d->backend.algorithm_count = count + 1;
     return count > 0;
 }
 
@@ -196,79 +206,90 @@ static const char *const select_offers[] = {
           "WHERE kind = 'pin' AND device_key = ?1",
 };
 
-static bool add_offer(record *r, const cvd_algorithm *algorithm, sqlite3_stmt *row)
+static bool add_offer(offline_device *d, const cvd_algorithm *algorithm, sqlite3_stmt *row)
 {
-    if (r->offer_count == r->offer_capacity) {
-        const size_t capacity = 2 * r->offer_capacity + 64;
-        offer *grown = reallocarray(r->offers, capacity, sizeof *grown);
-        if (!grown)
-            return false;
-        r->offers = grown;
-        r->offer_capacity = capacity;
-    }
-    offer *o = &r->offers[r->offer_count++];
-    *o = (offer){.problem = cvd_hash_text(CVD_HASH_START, cvd_sql_text(row, 2)),
-                 .algorithm = algorithm,
-                 .config = {.workspace_bytes = (size_t)sqlite3_column_int64(row, 3),
-                            .estimate_s = sqlite3_column_double(row, 4)}};
-    snprintf(o->config.text, sizeof o->config.text, "%s", cvd_sql_text(row, 1));
+    offer *o = calloc(1, sizeof *o);
+    if (!o)
+        return false;
+    o->problem = cvd_hash_text(CVD_HASH_START, cvd_sql_text(row, 2));
+    o->algorithm = algorithm;
+    offer **node = tsearch(o, &d->offers, compare_offers);
+    if (!node || *node != o)
+        free(o);
+    if (!node)
+        return false;
+    o = *node;
+
+    cvd_config config = {.workspace_bytes = (size_t)sqlite3_column_int64(row, 3),
+                         .estimate_s = sqlite3_column_double(row, 4)};
+    snprintf(config.text, sizeof config.text, "%s", cvd_sql_text(row, 1));
+    /* A pin of a whole algorithm names no configuration, and counts only if no other row does. */
+    for (size_t i = 0; i < o->count; i++)
+        if (!config.text[0] || o->count == CVD_MAX_CONFIGS ||
+            strcmp(o->configs[i].text, config.text) == 0)
+            return true;
+    cvd_config *grown = reallocarray(o->configs, o->count + 1, sizeof *grown);
+    if (!grown)
+        return false;
+    o->configs = grown;
+    grown[o->count++] = config;
     return true;
 }
 
 static bool read_offers(cvd_sql *sql, void *context)
 {
-    record *r = context;
-    const cvd_sql_value device[] = {CVD_SQL_TEXT(r->device.key)};
-    sqlite3_stmt *query = cvd_sql_query(sql, r->select, device, 1);
+    offline_device *d = context;
+    const cvd_sql_value device[] = {CVD_SQL_TEXT(d->device.key)};
+    sqlite3_stmt *query = cvd_sql_query(sql, d->select, device, 1);
     while (cvd_sql_next_row(sql, query))
-        for (size_t i = 0; i + 1 < r->backend.algorithm_count; i++)
-            if (strcmp(r->names[i], cvd_sql_text(query, 0)) == 0 &&
-                !add_offer(r, r->table[i], query))
+        for (size_t i = 0; i + 1 < d->backend.algorithm_count; i++)
+            if (strcmp(d->names[i], cvd_sql_text(query, 0)) == 0 &&
+                !add_offer(d, d->table[i], query))
                 cvd_sql_fail(sql, SQLITE_NOMEM, "out of host memory");
     sqlite3_finalize(query);
     return true;
 }
 
-static cvd_status fill(record *r, census *c, cvd_cache **caches, cvd_error *err)
+static cvd_status fill(offline_device *d, device_list *list, cvd_cache **caches, cvd_error *err)
 {
-    const size_t count = c->query->cache_count;
+    const size_t count = list->query->cache_count;
     for (size_t i = 0; i < count; i++)
-        CVD_TRY(cvd_cache_create(&caches[i], c->query->cache_paths[i], i + 1 == count, err));
+        CVD_TRY(cvd_cache_create(&caches[i], list->query->cache_paths[i], i + 1 == count, err));
     for (size_t i = count; i-- > 0;)
-        cvd_cache_read(caches[i], read_devices, c);
-    CVD_TRY(choose_device(c, &r->device, err));
-    r->device.backend = &r->backend;
-    r->backend = (cvd_backend){.algorithms = r->table, .close = close_record};
+        cvd_cache_read(caches[i], read_devices, list);
+    CVD_TRY(choose_device(list, &d->device, err));
+    d->device.backend = &d->backend;
+    d->backend = (cvd_backend){.algorithms = d->table, .close = close_device};
     for (size_t i = count; i-- > 0;)
-        if (cvd_cache_read(caches[i], read_algorithms, r))
+        if (cvd_cache_read(caches[i], read_algorithms, d))
             break;
     for (size_t s = 0; s < CVD_COUNT(select_offers); s++) {
-        r->select = select_offers[s];
+        d->select = select_offers[s];
         for (size_t i = count; i-- > 0;)
-            cvd_cache_read(caches[i], read_offers, r);
+            cvd_cache_read(caches[i], read_offers, d);
     }
     return CVD_OK;
 }
 
 cvd_status cvd_offline_device_open(cvd_device **out, const cvd_offline_query *query, cvd_error *err)
 {
-    record *r = calloc(1, sizeof *r);
-    census *c = calloc(1, sizeof *c);
+    offline_device *d = calloc(1, sizeof *d);
+    device_list *list = calloc(1, sizeof *list);
     cvd_cache **caches = calloc(query->cache_count + 1, sizeof(cvd_cache *));
     cvd_status status;
-    if (r && c && caches) {
-        c->query = query;
-        status = fill(r, c, caches, err);
+    if (d && list && caches) {
+        list->query = query;
+        status = fill(d, list, caches, err);
     } else {
         status = cvd_fail(err, CVD_ENOMEM, "read the cache: out of host memory");
     }
     for (size_t i = 0; caches && i < query->cache_count; i++)
         cvd_cache_destroy(caches[i]);
     free(caches);
-    free(c);
+    free(list);
     if (status == CVD_OK)
-        *out = &r->device;
+        *out = &d->device;
     else
-        free(r); /* it has no offers yet */
+        free(d); /* it has no offers yet */
     return status;
 }

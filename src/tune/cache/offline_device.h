@@ -1,6 +1,6 @@
-/* offline_device.h: a device that is not here, as the caches describe it. It has the algorithms of
- * this version of convd that a tuner recorded, and the candidates that have rows. It runs nothing,
- * so it suits frozen tuning alone, whose answers are then those that the real device would get. */
+/* offline_device.h: a stand-in for a device that this machine lacks, built from what the caches
+ * record about it. It cannot run anything, but frozen tuning gets the same answers from it as from
+ * the real device, which is how `convd cache check --gpu` works. */
 #pragma once
 
 #include "backend/device.h"
@@ -16,6 +16,6 @@ typedef struct {
 cvd_status cvd_offline_device_open(cvd_device **out, const cvd_offline_query *query,
                                    cvd_error *err);
 
-/* Stands in for `configs`, which is NULL in a recorded device's algorithms. */
+/* Stands in for `configs`, which is NULL in an offline device's algorithms. */
 size_t cvd_offline_configs(const cvd_device *device, const cvd_algorithm *algorithm,
                            const char *problem_key, cvd_config out[CVD_MAX_CONFIGS]);

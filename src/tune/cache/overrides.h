@@ -1,5 +1,4 @@
-/* overrides.h: an operator's pins and bans, and what they mean for candidates and for locked plans.
- */
+/* overrides.h: an operator's pins and bans, and their effect on candidates and locked plans. */
 #pragma once
 
 #include "tune/cache/stored_plan.h"

@@ -9,13 +9,13 @@
 #include <string.h>
 
 typedef struct {
-    const cvd_override_edit *ruling;
-    cvd_problem_table *table;
-    cvd_problem **problems; /* those to rule on, each once */
+    const cvd_override_edit *edit;
+    cvd_problem_table table;
+    cvd_problem **problems; /* those that the edit applies to, each once */
     int problem_count;
     uint64_t covered; /* a bit for each of the job's batches that has such a problem */
     int64_t count;
-} session;
+} editor;
 
 /* By the name of one of its layers, or by that of the whole step. */
 static bool is_named(const cvd_graph *graph, const cvd_group *group, const char *name)
@@ -38,18 +38,18 @@ static bool is_offered(const cvd_problem *problem, const cvd_candidate_name *nam
     return false;
 }
 
-static cvd_status consider(session *s, const cvd_group *group, int bucket, cvd_error *err)
+static cvd_status consider(editor *s, const cvd_group *group, int bucket, cvd_error *err)
 {
-    const cvd_override_edit *ruling = s->ruling;
-    const cvd_choice choice = cvd_plan_choice(ruling->job, ruling->job->batches[bucket], group);
+    const cvd_override_edit *edit = s->edit;
+    const cvd_choice choice = cvd_plan_choice(edit->job, edit->job->batches[bucket], group);
     cvd_problem *problem;
     const cvd_step step = cvd_choice_step(&choice);
-    CVD_TRY(cvd_problem_table_find(s->table, &step, &problem, err));
+    CVD_TRY(cvd_problem_table_find(&s->table, &step, &problem, err));
     if (problem->counted)
         return CVD_OK;
     problem->counted = true;
-    CVD_TRY(cvd_problem_list(problem, ruling->device, err));
-    if (ruling->undo || is_offered(problem, &ruling->name)) {
+    CVD_TRY(cvd_problem_list(problem, edit->device, err));
+    if (edit->undo || is_offered(problem, &edit->name)) {
         s->problems[s->problem_count++] = problem;
         s->covered |= UINT64_C(1) << bucket;
     }
@@ -66,9 +66,9 @@ static cvd_status refuse_layer(const cvd_graph *graph, const char *layer, cvd_er
 }
 
 /* Configurations differ between batch sizes, so one that `explain` shows may cover only some. */
-static void warn_of_gaps(const session *s)
+static void warn_of_gaps(const editor *s)
 {
-    const cvd_tuning_job *job = s->ruling->job;
+    const cvd_tuning_job *job = s->edit->job;
     cvd_text gaps = {0};
     for (int b = 0; b < job->batch_count; b++)
         if (!(s->covered & UINT64_C(1) << b))
@@ -78,69 +78,67 @@ static void warn_of_gaps(const session *s)
     cvd_text_free(&gaps);
 }
 
-static cvd_status find_problems(session *s, const cvd_group *groups, int group_count,
-                                cvd_error *err)
+static cvd_status find_problems(editor *s, const cvd_group *groups, int group_count, cvd_error *err)
 {
-    const cvd_override_edit *ruling = s->ruling;
-    const cvd_tuning_job *job = ruling->job;
+    const cvd_override_edit *edit = s->edit;
+    const cvd_tuning_job *job = edit->job;
     s->problems = calloc((size_t)group_count * (size_t)job->batch_count + 1, sizeof(cvd_problem *));
     if (!s->problems)
         return cvd_fail(err, CVD_ENOMEM, "list problems: out of host memory");
-    bool has_layer = !ruling->layer;
+    bool has_layer = !edit->layer;
     for (int g = 0; g < group_count; g++) {
-        if (!is_named(job->graph, &groups[g], ruling->layer))
+        if (!is_named(job->graph, &groups[g], edit->layer))
             continue;
         has_layer = true;
         for (int b = 0; b < job->batch_count; b++)
             CVD_TRY(consider(s, &groups[g], b, err));
     }
     if (!has_layer)
-        return refuse_layer(job->graph, ruling->layer, err);
-    if (s->problem_count > 0 && ruling->is_pin)
+        return refuse_layer(job->graph, edit->layer, err);
+    if (s->problem_count > 0 && edit->is_pin)
         warn_of_gaps(s);
     if (s->problem_count > 0)
         return CVD_OK;
     return cvd_fail(err, CVD_EINVAL,
                     "%s%s%s is no candidate for %s%s of %s on %s; `convd explain` lists them",
-                    ruling->name.algorithm, ruling->name.config[0] ? " " : "", ruling->name.config,
-                    ruling->layer ? "layer " : "any layer", ruling->layer ? ruling->layer : "",
-                    job->name, ruling->device->name);
+                    edit->name.algorithm, edit->name.config[0] ? " " : "", edit->name.config,
+                    edit->layer ? "layer " : "any layer", edit->layer ? edit->layer : "", job->name,
+                    edit->device->name);
 }
 
-static cvd_status list_problems(session *s, cvd_error *err)
+static cvd_status list_problems(editor *s, cvd_error *err)
 {
-    CVD_TRY(cvd_problem_table_create(&s->table, err));
     cvd_group *groups;
     int group_count;
-    CVD_TRY(cvd_groups_list(s->ruling->job->graph, &groups, &group_count, err));
+    CVD_TRY(cvd_groups_list(s->edit->job->graph, &groups, &group_count, err));
     const cvd_status status = find_problems(s, groups, group_count, err);
     free(groups);
     return status;
 }
 
-/* Where undoing leaves a scope or the configuration open, it takes every rule within. */
+/* When undoing, an empty device, problem or configuration matches any. */
 static const char undo_rules[] =
     "DELETE FROM rules WHERE kind = ?1 AND ?2 IN ('', device_key) AND ?3 IN ('', problem_key) "
     "AND algorithm = ?4 AND ?5 IN ('', config)";
 
-static void rule_on(cvd_sql *sql, session *s, const cvd_problem *problem)
+static void edit_rule(cvd_sql *sql, editor *s, const cvd_problem *problem)
 {
-    const cvd_override_edit *ruling = s->ruling;
+    const cvd_override_edit *edit = s->edit;
     const cvd_sql_value values[] = {
-        CVD_SQL_TEXT(ruling->is_pin ? "pin" : "ban"),
-        CVD_SQL_TEXT(ruling->device ? ruling->device->key : ""),
+        CVD_SQL_TEXT(edit->is_pin ? "pin" : "ban"),
+        CVD_SQL_TEXT(edit->device ? edit->device->key : ""),
         CVD_SQL_TEXT(problem ? problem->key : ""),
-        CVD_SQL_TEXT(ruling->name.algorithm),
-        CVD_SQL_TEXT(ruling->name.config),
-        CVD_SQL_TEXT(ruling->note ? ruling->note : ""),
+        CVD_SQL_TEXT(edit->name.algorithm),
+        CVD_SQL_TEXT(edit->name.config),
+        CVD_SQL_TEXT(edit->note ? edit->note : ""),
     };
-    if (ruling->undo) {
+    if (edit->undo) {
         s->count += cvd_sql_change(sql, undo_rules, values, 5);
         return;
     }
     if (problem) /* so that a listing can describe it */
-        cvd_schema_problem(sql, cvd_schema_device(sql, ruling->device), &problem->step);
-    if (ruling->is_pin)
+        cvd_schema_problem(sql, cvd_schema_device(sql, edit->device), &problem->step);
+    if (edit->is_pin)
         cvd_sql_run(sql, "DELETE FROM rules WHERE kind = ? AND device_key = ? AND problem_key = ?",
                     values, 3);
     s->count += cvd_sql_change(sql,
@@ -149,30 +147,30 @@ static void rule_on(cvd_sql *sql, session *s, const cvd_problem *problem)
                                values, CVD_COUNT(values));
 }
 
-static bool rule_on_all(cvd_sql *sql, void *context)
+static bool edit_rules(cvd_sql *sql, void *context)
 {
-    session *s = context;
-    if (!s->ruling->job)
-        rule_on(sql, s, NULL);
+    editor *s = context;
+    if (!s->edit->job)
+        edit_rule(sql, s, NULL);
     for (int i = 0; i < s->problem_count; i++)
-        rule_on(sql, s, s->problems[i]);
+        edit_rule(sql, s, s->problems[i]);
     return true;
 }
 
-cvd_status cvd_override_apply(const cvd_override_edit *ruling, const char *cache_path,
-                              int64_t *count, cvd_error *err)
+cvd_status cvd_override_apply(const cvd_override_edit *edit, const char *cache_path, int64_t *count,
+                              cvd_error *err)
 {
-    session s = {.ruling = ruling};
-    cvd_status status = ruling->job ? list_problems(&s, err) : CVD_OK;
+    editor s = {.edit = edit};
+    cvd_status status = edit->job ? list_problems(&s, err) : CVD_OK;
     if (status == CVD_OK)
-        status = cvd_cache_use(cache_path, ruling->undo ? CVD_CACHE_CHANGE : CVD_CACHE_CREATE,
-                               rule_on_all, &s, err);
+        status = cvd_cache_use(cache_path, edit->undo ? CVD_CACHE_CHANGE : CVD_CACHE_CREATE,
+                               edit_rules, &s, err);
     if (status == CVD_OK && s.count == 0)
         status =
             cvd_fail(err, CVD_ENOENT, "%s holds no such %s; `convd cache list` shows its rules",
-                     cache_path, ruling->is_pin ? "pin" : "ban");
+                     cache_path, edit->is_pin ? "pin" : "ban");
     *count = s.count;
     free(s.problems);
-    cvd_problem_table_destroy(s.table);
+    cvd_problem_table_free(&s.table);
     return status;
 }

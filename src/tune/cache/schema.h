@@ -1,4 +1,5 @@
-/* schema.h: the cache's tables, which docs/cache.md describes. Released caches depend on them. */
+/* schema.h: the cache's tables, which docs/reference/cache.md describes. Released caches depend on
+ * them. */
 #pragma once
 
 #include "tune/cache/sql.h"
@@ -16,6 +17,12 @@ enum {
     "(CASE WHEN " status " IN ('wrong', 'crashed', 'timed_out') THEN 5 WHEN " status               \
     " IN ('ok', 'unchecked') THEN 3 + (" status " = 'ok') - 2 * (" provisional                     \
     " != 0) ELSE 0 END)"
+
+/* Takes a device's key and a problem's. */
+#define CVD_SELECT_RESULTS                                                                         \
+    "SELECT algorithm, revision, config, status, seconds, spread, finalist, error, fault, "        \
+    "provisional FROM results WHERE problem = (SELECT problems.id FROM problems JOIN devices "     \
+    "ON devices.id = problems.device WHERE devices.key = ? AND problems.key = ?)"
 
 #define CVD_DELETE_ORPHAN_STEPS "DELETE FROM plan_steps WHERE plan NOT IN (SELECT id FROM plans);"
 

@@ -18,7 +18,7 @@ typedef struct {
     int candidates;      /* of this algorithm that raced */
 } cvd_step_snapshot;
 
-/* The caller frees *out: for each of the plan's choices in turn, *per_choice standings.
+/* The caller frees *out, which has *per_choice items for each of the plan's choices.
  * CVD_EBUSY while the tuner is at work. */
 cvd_status cvd_tuner_snapshot(cvd_tuner *tuner, const cvd_plan *plan, cvd_step_snapshot **out,
                               size_t *per_choice, cvd_error *err);

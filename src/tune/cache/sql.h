@@ -1,5 +1,5 @@
-/* sql.h: SQLite statements whose values are always bound. The first failure sticks and turns later
- * calls into nothing, so a transaction is checked once, at its end. */
+/* sql.h: SQLite statements whose values are always bound. After the first failure later calls do
+ * nothing, so a transaction is checked once, at its end. */
 #pragma once
 
 #include "base/arith.h"
@@ -20,18 +20,9 @@ typedef struct {
     double real; /* NaN is stored as NULL */
 } cvd_sql_value;
 
-#define CVD_SQL_TEXT(value)                                                                        \
-    {                                                                                              \
-        .type = SQLITE_TEXT, .text = (value)                                                       \
-    }
-#define CVD_SQL_INTEGER(value)                                                                     \
-    {                                                                                              \
-        .type = SQLITE_INTEGER, .integer = (value)                                                 \
-    }
-#define CVD_SQL_REAL(value)                                                                        \
-    {                                                                                              \
-        .type = SQLITE_FLOAT, .real = (value)                                                      \
-    }
+#define CVD_SQL_TEXT(value) ((cvd_sql_value){.type = SQLITE_TEXT, .text = (value)})
+#define CVD_SQL_INTEGER(value) ((cvd_sql_value){.type = SQLITE_INTEGER, .integer = (value)})
+#define CVD_SQL_REAL(value) ((cvd_sql_value){.type = SQLITE_FLOAT, .real = (value)})
 #define CVD_SQL_BYTES(value) CVD_SQL_INTEGER((value) > INT64_MAX ? INT64_MAX : (int64_t)(value))
 
 /* Records a failure, unless there already is one. */
@@ -40,8 +31,7 @@ void cvd_sql_fail(cvd_sql *sql, int code, const char *message);
 /* Statements without values or rows. */
 void cvd_sql_script(cvd_sql *sql, const char *script);
 
-/* NULL after a failure. The caller ends it with sqlite3_finalize, and keeps the values until then.
- */
+/* NULL after a failure. The values must live until the caller's sqlite3_finalize. */
 sqlite3_stmt *cvd_sql_query(cvd_sql *sql, const char *text, const cvd_sql_value *values,
                             size_t count);
 bool cvd_sql_next_row(cvd_sql *sql, sqlite3_stmt *query);

@@ -4,6 +4,15 @@
 #include "base/version.h"
 #include "tune/cache/schema.h"
 
+bool cvd_store_write(cvd_store *store, cvd_transaction *body, void *context)
+{
+    const size_t count = store->cache_count;
+    if (count > 0 && cvd_cache_write(store->caches[count - 1], body, context))
+        return true;
+    store->lost_writes = true;
+    return false;
+}
+
 typedef struct {
     cvd_store *store;
     size_t cache;
@@ -108,12 +117,11 @@ static bool write_build(cvd_sql *sql, void *context)
     return true;
 }
 
-bool cvd_store_record_build(const cvd_store *store, int sm_limit)
+void cvd_store_record_build(cvd_store *store, int sm_limit)
 {
     build ours = {store->device, sm_limit};
     for (size_t i = store->cache_count; i-- > 0;)
         if (cvd_cache_read(store->caches[i], has_build, &ours))
-            return true;
-    return store->cache_count > 0 &&
-           cvd_cache_write(store->caches[store->cache_count - 1], write_build, &ours);
+            return;
+    cvd_store_write(store, write_build, &ours);
 }

@@ -1,5 +1,5 @@
-/* store_plans.c: firm plans are only ever added. One that this build cannot use stays for the
- * build that can, so a rollback gets its old bits back. */
+/* store_plans.c: locked plans in the caches. A firm plan is never deleted here, even if this build
+ * cannot use it, so that a rollback finds its old plan and gives the same output bits. */
 #include "tune/cache/store.h"
 
 #include "base/version.h"
@@ -18,7 +18,8 @@ typedef struct {
     bool renews;
 } plan_job;
 
-/* A plan with options is for a build that knows what they mean. */
+/* The options column is reserved: a plan that has any was stored by a later version, and is
+ * skipped. */
 #define PLANS_OF_KEY                                                                               \
     "FROM plans WHERE device = (SELECT id FROM devices WHERE key = ?1) AND graph = ?2 AND "        \
     "inputs = ?3 AND batch = ?4 AND precision = ?5 AND workspace_limit_bytes = ?6 AND options = "  \
@@ -48,7 +49,7 @@ static const char insert_step[] = "INSERT INTO plan_steps (plan, position, layer
                                   "algorithm, revision, config, seconds) "
                                   "VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
 
-/* "3 4". Anything else gives an empty group. */
+/* Parses a list such as "3 4". Anything else gives an empty group. */
 static cvd_group parse_layers(const char *text)
 {
     cvd_group group = {0};
@@ -204,14 +205,12 @@ static bool adopt_or_write_plan(cvd_sql *sql, void *context)
 bool cvd_store_lock_plan(cvd_store *store, const cvd_plan_key *key, cvd_plan *plan)
 {
     plan_job job = {.key = key, .proposed = plan, .renews = store->renews};
-    const bool flushed = cvd_store_flush(store);
-    const bool locked =
-        store->cache_count > 0 &&
-        cvd_cache_write(store->caches[store->cache_count - 1], adopt_or_write_plan, &job);
+    cvd_store_flush(store);
+    const bool locked = cvd_store_write(store, adopt_or_write_plan, &job);
     if (job.found.choices) {
         job.found.source = plan->source;
         cvd_plan_free(plan);
         *plan = job.found;
     }
-    return locked && flushed;
+    return locked;
 }

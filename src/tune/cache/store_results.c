@@ -8,9 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Commits may take one part in this many of a job's time. They may run ahead of that by the credit,
- * so a job's first problems are committed one by one. A slow commit puts off the next one by no
- * more than the longest pause. */
+/* On a slow disk, results are queued so that commits take about a hundredth of a job's time. The
+ * credit lets a job's first problems be committed one by one regardless, and the longest pause
+ * bounds how much work a crash can lose. */
 enum { TIME_PER_COMMIT_TIME = 100 };
 static const int64_t CREDIT_NS = 5000000000, LONGEST_PAUSE_NS = 10000000000;
 
@@ -22,20 +22,8 @@ typedef struct {
     bool renews;
 } results_job;
 
-enum {
-    STATUS = 3,
-    SECONDS,
-    SPREAD,
-    FINALIST,
-    ERROR,
-    FAULT,
-    PROVISIONAL
-}; /* columns, after the candidate's */
-
-static const char select_results[] =
-    "SELECT algorithm, revision, config, status, seconds, spread, finalist, error, fault, "
-    "provisional FROM results WHERE problem = (SELECT problems.id FROM problems JOIN devices "
-    "ON devices.id = problems.device WHERE devices.key = ? AND problems.key = ?)";
+/* The columns of CVD_SELECT_RESULTS, after the candidate's three. */
+enum { STATUS = 3, SECONDS, SPREAD, FINALIST, ERROR, FAULT, PROVISIONAL };
 
 #define STORED_WORTH CVD_RESULT_WORTH("status", "provisional")
 #define NEW_WORTH CVD_RESULT_WORTH("?5", "?13")
@@ -47,15 +35,7 @@ static const char upsert_result[] =
     "SELECT 1 FROM results WHERE problem = ?1 AND algorithm = ?2 AND revision = ?3 AND config = ?4 "
     "AND " STORED_WORTH " > " NEW_WORTH ")";
 
-static bool parse_outcome(const char *word, cvd_race_outcome *out)
-{
-    for (*out = CVD_OUTCOME_OK; strcmp(word, cvd_outcome_name(*out)) != 0; (*out)++)
-        if (*out == CVD_OUTCOME_NOT_RACED)
-            return false;
-    return true;
-}
-
-/* A row that makes no sense is as good as none. */
+/* A row with an unknown status or an impossible time is ignored. */
 static void read_result(sqlite3_stmt *row, bool renews, cvd_tracked_entry *result)
 {
     cvd_entry entry = {
@@ -68,7 +48,7 @@ static void read_result(sqlite3_stmt *row, bool renews, cvd_tracked_entry *resul
         .pinned = result->entry.pinned,
         .banned = result->entry.banned,
     };
-    if (!parse_outcome(cvd_sql_text(row, STATUS), &entry.outcome))
+    if (!cvd_outcome_parse(cvd_sql_text(row, STATUS), &entry.outcome))
         return;
     if (cvd_outcome_is_timed(entry.outcome) &&
         !(entry.seconds >= 0 && isfinite(entry.seconds) && entry.spread >= 0 &&
@@ -105,7 +85,7 @@ static bool read_results(cvd_sql *sql, void *context)
     results_job *job = context;
     const cvd_sql_value values[] = {CVD_SQL_TEXT(job->device->key),
                                     CVD_SQL_TEXT(job->problem->key)};
-    sqlite3_stmt *query = cvd_sql_query(sql, select_results, values, CVD_COUNT(values));
+    sqlite3_stmt *query = cvd_sql_query(sql, CVD_SELECT_RESULTS, values, CVD_COUNT(values));
     bool found = false;
     for (; cvd_sql_next_row(sql, query); found = true)
         take_row(job, query);
@@ -131,7 +111,7 @@ static void load_from_all(const cvd_store *store, cvd_problem *problem, results_
         if (cvd_cache_read(store->caches[i], read_results, job))
             memcpy(problem->results, job->results, bytes);
     }
-    /* Otherwise a revised algorithm would lose by default to whatever had come second. */
+    /* A revised algorithm must race again, or the runner-up would win by default. */
     for (int i = 0; i < problem->result_count; i++) {
         cvd_tracked_entry *result = &problem->results[i];
         result->owed |= job->retired[i] && result->entry.outcome == CVD_OUTCOME_NOT_RACED &&
@@ -195,14 +175,12 @@ static bool write_queued(cvd_sql *sql, void *context)
     return true;
 }
 
-bool cvd_store_flush(cvd_store *store)
+void cvd_store_flush(cvd_store *store)
 {
     if (!store->queued)
-        return true;
+        return;
     const int64_t start_ns = cvd_now_ns();
-    const bool written =
-        store->cache_count > 0 &&
-        cvd_cache_write(store->caches[store->cache_count - 1], write_queued, store);
+    const bool written = cvd_store_write(store, write_queued, store);
     const int64_t end_ns = cvd_now_ns();
     store->next_commit_ns = cvd_min(cvd_max(store->next_commit_ns, start_ns - CREDIT_NS) +
                                         TIME_PER_COMMIT_TIME * (end_ns - start_ns),
@@ -212,10 +190,9 @@ bool cvd_store_flush(cvd_store *store)
         for (int i = 0; written && i < store->queued->result_count; i++)
             store->queued->results[i].unsaved = false;
     }
-    return written;
 }
 
-bool cvd_store_save_results(cvd_store *store, cvd_problem *problem)
+void cvd_store_save_results(cvd_store *store, cvd_problem *problem)
 {
     bool any = false, failure = false;
     for (int i = 0; i < problem->result_count; i++) {
@@ -228,5 +205,6 @@ bool cvd_store_save_results(cvd_store *store, cvd_problem *problem)
         problem->next_queued = store->queued;
         store->queued = problem;
     }
-    return (!failure && cvd_now_ns() < store->next_commit_ns) || cvd_store_flush(store);
+    if (failure || cvd_now_ns() >= store->next_commit_ns)
+        cvd_store_flush(store);
 }

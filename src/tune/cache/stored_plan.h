@@ -1,4 +1,4 @@
-/* stored_plan.h: a plan as a cache keeps it: its key, and the checks that bring one back. */
+/* stored_plan.h: a plan as a cache keeps it: its key, and the checks made when it is restored. */
 #pragma once
 
 #include "planner/cover.h"

@@ -12,19 +12,15 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { POLL_MS = 20, START_TIMEOUT_S = 120, EXIT_GRACE_MS = 2000, DEFAULT_PATIENCE_S = 20 };
+enum { POLL_MS = 20, START_TIMEOUT_S = 120, EXIT_GRACE_MS = 2000 };
 
-/* A run that a shorter pause has stretched is followed by others, which outvote it. */
+/* Runs shorter than this are repeated often enough for the median to hide a pause. */
 static const double SHORTEST_HARMFUL_PAUSE_S = 0.05;
 
-bool cvd_tuning_is_canceled(const cvd_tuner_options *options)
+cvd_status cvd_tuning_check_cancel(const cvd_tuner_options *options, cvd_error *err)
 {
-    return options->cancel && atomic_load(options->cancel);
-}
-
-double cvd_tuning_patience_s(const cvd_tuner_options *options)
-{
-    return options->patience_s > 0 ? options->patience_s : DEFAULT_PATIENCE_S;
+    const bool canceled = options->cancel && atomic_load(options->cancel);
+    return canceled ? cvd_fail(err, CVD_ECANCELED, "tuning was stopped") : CVD_OK;
 }
 
 /* Returns an errno value. */
@@ -60,33 +56,33 @@ static int spawn(pid_t *pid, const char *const *argv, int socket)
 }
 
 /* Gives it grace_ms to end by itself, kills it otherwise, and returns its wait status. */
-static int reap(cvd_racer_client *child, int grace_ms)
+static int reap(cvd_racer_client *racer, int grace_ms)
 {
-    close(child->socket);
+    close(racer->socket);
     int status = 0;
-    pid_t ended = waitpid(child->pid, &status, WNOHANG);
+    pid_t ended = waitpid(racer->pid, &status, WNOHANG);
     for (int waited_ms = 0; ended == 0 && waited_ms < grace_ms; waited_ms++) {
         poll(NULL, 0, 1);
-        ended = waitpid(child->pid, &status, WNOHANG);
+        ended = waitpid(racer->pid, &status, WNOHANG);
     }
     if (ended == 0) {
-        kill(child->pid, SIGKILL);
-        while (waitpid(child->pid, &status, 0) < 0 && errno == EINTR)
+        kill(racer->pid, SIGKILL);
+        while (waitpid(racer->pid, &status, 0) < 0 && errno == EINTR)
             continue;
     }
-    child->pid = 0;
+    racer->pid = 0;
     return status;
 }
 
-void cvd_racer_stop(cvd_racer_client *child)
+void cvd_racer_stop(cvd_racer_client *racer)
 {
-    if (child->pid)
-        reap(child, EXIT_GRACE_MS);
+    if (racer->pid)
+        reap(racer, EXIT_GRACE_MS);
 }
 
-static cvd_racer_fate find_cause_of_death(cvd_racer_client *child, cvd_error *err)
+static cvd_racer_status find_cause_of_death(cvd_racer_client *racer, cvd_error *err)
 {
-    const int status = reap(child, EXIT_GRACE_MS);
+    const int status = reap(racer, EXIT_GRACE_MS);
     if (!WIFSIGNALED(status)) {
         cvd_error_set(err, CVD_EIO, "the racing process exited with status %d",
                       WEXITSTATUS(status));
@@ -101,36 +97,35 @@ static cvd_racer_fate find_cause_of_death(cvd_racer_client *child, cvd_error *er
     return own_fault ? CVD_RACER_CRASHED : CVD_RACER_KILLED;
 }
 
-static bool is_stopped(const cvd_racer_client *child)
+static bool is_stopped(const cvd_racer_client *racer)
 {
     siginfo_t info = {0};
-    return waitid(P_PID, (id_t)child->pid, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
+    return waitid(P_PID, (id_t)racer->pid, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
            info.si_pid != 0;
 }
 
-/* Counts the polls that ran out while the child was free to run, not the clock, so that a pause of
- * either process is not a timeout. The rest of the time is added to child->paused_s. */
-static cvd_racer_fate receive(cvd_racer_client *child, void *message, size_t bytes,
-                              double timeout_s, cvd_error *err)
+/* Counts the polls that ran out while the racer was free to run, not the clock, so that a pause of
+ * either process is not a timeout. The rest of the time is added to racer->paused_s. */
+static cvd_racer_status receive(cvd_racer_client *racer, void *message, size_t bytes,
+                                double timeout_s, cvd_error *err)
 {
     double waited_s = 0;
     for (size_t done = 0; done < bytes;) {
-        if (cvd_tuning_is_canceled(child->options)) {
-            reap(child, 0);
-            cvd_error_set(err, CVD_ECANCELED, "tuning was stopped");
+        if (cvd_tuning_check_cancel(racer->options, err)) {
+            reap(racer, 0);
             return CVD_RACER_CANCELED;
         }
         const int64_t start_ns = cvd_now_ns();
-        const int ready = poll(&(struct pollfd){.fd = child->socket, .events = POLLIN}, 1, POLL_MS);
-        const bool stopped = ready <= 0 && is_stopped(child);
-        child->paused_s += fmax(cvd_seconds_since(start_ns) - (stopped ? 0 : POLL_MS * 1e-3), 0);
+        const int ready = poll(&(struct pollfd){.fd = racer->socket, .events = POLLIN}, 1, POLL_MS);
+        const bool stopped = ready <= 0 && is_stopped(racer);
+        racer->paused_s += fmax(cvd_seconds_since(start_ns) - (stopped ? 0 : POLL_MS * 1e-3), 0);
         if (ready > 0) {
-            const ssize_t count = read(child->socket, (char *)message + done, bytes - done);
+            const ssize_t count = read(racer->socket, (char *)message + done, bytes - done);
             if (count == 0 || (count < 0 && errno != EINTR))
-                return find_cause_of_death(child, err);
+                return find_cause_of_death(racer, err);
             done += count > 0 ? (size_t)count : 0;
         } else if (waited_s >= timeout_s) {
-            reap(child, 0);
+            reap(racer, 0);
             cvd_error_set(err, CVD_EIO, "no answer within %.1f s", timeout_s);
             return CVD_RACER_TIMED_OUT;
         } else if (ready == 0 && !stopped) {
@@ -140,50 +135,50 @@ static cvd_racer_fate receive(cvd_racer_client *child, void *message, size_t byt
     return CVD_RACER_ANSWERED;
 }
 
-static cvd_racer_fate ask_once(cvd_racer_client *child, const cvd_racer_request *order,
-                               double timeout_s, cvd_racer_reply *answer)
+static cvd_racer_status ask_once(cvd_racer_client *racer, const cvd_racer_request *request,
+                                 double timeout_s, cvd_racer_reply *reply)
 {
-    child->paused_s = 0;
-    const size_t steps_bytes = (size_t)order->network.step_count * sizeof *order->steps;
-    if (cvd_racer_send(child->socket, order, sizeof *order) &&
-        cvd_racer_send(child->socket, order->steps, steps_bytes))
-        return receive(child, answer, sizeof *answer, timeout_s, &answer->error);
-    find_cause_of_death(child, &answer->error);
-    return CVD_RACER_KILLED; /* however it died, that was before this order */
+    racer->paused_s = 0;
+    const size_t steps_bytes = (size_t)request->network.step_count * sizeof *request->steps;
+    if (cvd_racer_send(racer->socket, request, sizeof *request) &&
+        cvd_racer_send(racer->socket, request->steps, steps_bytes))
+        return receive(racer, reply, sizeof *reply, timeout_s, &reply->error);
+    find_cause_of_death(racer, &reply->error);
+    return CVD_RACER_KILLED; /* however it died, that was before this request */
 }
 
 /* A time that a pause may have stretched would be stored for good, so it is taken again. */
-cvd_racer_fate cvd_racer_ask(cvd_racer_client *child, const cvd_racer_request *order,
-                             double timeout_s, cvd_racer_reply *answer)
+cvd_racer_status cvd_racer_ask(cvd_racer_client *racer, const cvd_racer_request *request,
+                               double timeout_s, cvd_racer_reply *reply)
 {
     enum { MOST_TRIES = 3 };
-    const bool timed = order->kind == CVD_RACER_TIME || order->kind == CVD_RACER_TIME_NETWORK;
+    const bool timed = request->kind == CVD_RACER_TIME || request->kind == CVD_RACER_TIME_NETWORK;
     for (int tries = 1;; tries++) {
-        const cvd_racer_fate fate = ask_once(child, order, timeout_s, answer);
-        if (fate != CVD_RACER_ANSWERED || answer->error.status || !timed || tries == MOST_TRIES ||
-            fmin(child->paused_s, answer->timing.seconds) < SHORTEST_HARMFUL_PAUSE_S)
-            return fate;
+        const cvd_racer_status asked = ask_once(racer, request, timeout_s, reply);
+        if (asked != CVD_RACER_ANSWERED || reply->error.status || !timed || tries == MOST_TRIES ||
+            fmin(racer->paused_s, reply->timing.seconds) < SHORTEST_HARMFUL_PAUSE_S)
+            return asked;
     }
 }
 
-static cvd_status greet(cvd_racer_client *child, cvd_error *err)
+static cvd_status greet(cvd_racer_client *racer, cvd_error *err)
 {
     cvd_greeting got;
-    if (receive(child, &got, sizeof got, START_TIMEOUT_S, err) != CVD_RACER_ANSWERED)
+    if (receive(racer, &got, sizeof got, START_TIMEOUT_S, err) != CVD_RACER_ANSWERED)
         return err->status;
-    const cvd_greeting expected = cvd_greeting_make(child->device);
+    const cvd_greeting expected = cvd_greeting_make(racer->device);
     if (memcmp(&got, &expected, sizeof got) == 0)
         return CVD_OK;
-    reap(child, 0);
+    reap(racer, 0);
     if (memcmp(got.build, expected.build, sizeof got.build) != 0)
         return cvd_fail(err, CVD_EIO, "it is not this build of convd");
     return cvd_fail(err, CVD_EIO, "it opened the device \"%.*s\", not \"%s\"",
                     (int)sizeof got.device_key, got.device_key, expected.device_key);
 }
 
-cvd_status cvd_racer_start(cvd_racer_client *child, cvd_error *err)
+cvd_status cvd_racer_start(cvd_racer_client *racer, cvd_error *err)
 {
-    const char *const *argv = child->options->racer_argv;
+    const char *const *argv = racer->options->racer_argv;
     if (!argv || !argv[0])
         return cvd_fail(err, CVD_EINVAL, "start the racing process: no command was given");
     int ends[2];
@@ -197,8 +192,8 @@ cvd_status cvd_racer_start(cvd_racer_client *child, cvd_error *err)
         return cvd_fail(err, CVD_EIO, "start the racing process %s: %s", argv[0],
                         strerror(failure));
     }
-    child->pid = pid;
-    child->socket = ends[0];
-    child->tainted = false;
-    return greet(child, err) ? cvd_wrap(err, "start the racing process %s", argv[0]) : CVD_OK;
+    racer->pid = pid;
+    racer->socket = ends[0];
+    racer->tainted = false;
+    return greet(racer, err) ? cvd_wrap(err, "start the racing process %s", argv[0]) : CVD_OK;
 }

@@ -1,4 +1,4 @@
-/* main_loop.c: the racing process. It decides nothing: it runs one order at a time, so that the
+/* main_loop.c: the racing process. It decides nothing: it runs one request at a time, so that the
  * tuner knows which candidate was running when it died. */
 #include "tune/process/network_timing.h"
 
@@ -17,8 +17,8 @@ typedef struct {
     cvd_device *device;
     cvd_trial *trial;
     cvd_network_timing *network_timing;
-    cvd_placed_step *steps; /* of the last order */
-} racer;
+    cvd_placed_step *steps; /* of the last request */
+} racer_state;
 
 static bool receive_bytes(void *to, size_t bytes)
 {
@@ -32,50 +32,50 @@ static bool receive_bytes(void *to, size_t bytes)
 }
 
 /* False once the tuner has closed its end. */
-static bool receive(racer *r, cvd_racer_request *order)
+static bool receive(racer_state *r, cvd_racer_request *request)
 {
-    if (!receive_bytes(order, sizeof *order))
+    if (!receive_bytes(request, sizeof *request))
         return false;
-    const size_t bytes = (size_t)order->network.step_count * sizeof *r->steps;
+    const size_t bytes = (size_t)request->network.step_count * sizeof *r->steps;
     free(r->steps);
-    order->steps = r->steps = malloc(bytes + 1);
+    request->steps = r->steps = malloc(bytes + 1);
     return r->steps && receive_bytes(r->steps, bytes);
 }
 
-static cvd_status obey(racer *r, const cvd_racer_request *order, cvd_racer_reply *answer,
-                       cvd_error *err)
+static cvd_status handle_request(racer_state *r, const cvd_racer_request *request,
+                                 cvd_racer_reply *reply, cvd_error *err)
 {
-    if (order->kind == CVD_RACER_PREPARE || order->kind == CVD_RACER_TIME_NETWORK) {
+    if (request->kind == CVD_RACER_PREPARE || request->kind == CVD_RACER_TIME_NETWORK) {
         cvd_trial_destroy(r->trial);
         r->trial = NULL;
     }
-    if (order->kind == CVD_RACER_PREPARE)
-        return cvd_trial_create(&r->trial, r->device, &order->step, &trial_options, err);
-    if (order->kind == CVD_RACER_TIME_NETWORK) {
+    if (request->kind == CVD_RACER_PREPARE)
+        return cvd_trial_create(&r->trial, r->device, &request->step, &trial_options, err);
+    if (request->kind == CVD_RACER_TIME_NETWORK) {
         if (!r->network_timing)
             CVD_TRY(cvd_network_timing_create(&r->network_timing, r->device, err));
-        return cvd_network_timing_time(r->network_timing, &order->network, order->steps,
-                                       order->budget_s, &answer->timing, err);
+        return cvd_network_timing_time(r->network_timing, &request->network, request->steps,
+                                       request->budget_s, &reply->timing, err);
     }
     if (!r->trial)
         return cvd_fail(err, CVD_EBUSY, "the racing process has no problem prepared");
     cvd_candidate candidate;
-    CVD_TRY(cvd_racer_candidate(r->device, &order->name, &order->config, &candidate, err));
-    if (order->kind == CVD_RACER_CHECK)
-        return cvd_trial_check(r->trial, &candidate, &answer->verdict, err);
-    return cvd_trial_time(r->trial, &candidate, order->budget_s, order->give_up_s, &answer->timing,
-                          err);
+    CVD_TRY(cvd_racer_candidate(r->device, &request->name, &request->config, &candidate, err));
+    if (request->kind == CVD_RACER_CHECK)
+        return cvd_trial_check(r->trial, &candidate, &reply->verdict, err);
+    return cvd_trial_time(r->trial, &candidate, request->budget_s, request->give_up_s,
+                          &reply->timing, err);
 }
 
 cvd_status cvd_racer_serve(cvd_device *device, cvd_error *err)
 {
-    /* A hung kernel never reads the end of its input. If the tuner died before this call, the
-     * greeting fails instead. */
+    /* A racer stuck in a kernel would not notice that its input has closed, so it is killed with
+     * the tuner. If the tuner has died already, the greeting fails. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0}); /* a crash here is a result, not a disaster */
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0}); /* a crash is an expected outcome here */
     signal(SIGTTOU, SIG_IGN);                    /* it writes to a terminal from the background */
 
-    /* What a kernel or a library prints must not be taken for an answer. */
+    /* What a kernel or a library prints must not be taken for a reply. */
     const int tuner = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     const cvd_greeting greeting = cvd_greeting_make(device);
     if (tuner < 0 || !cvd_racer_send(tuner, &greeting, sizeof greeting)) {
@@ -87,12 +87,12 @@ cvd_status cvd_racer_serve(cvd_device *device, cvd_error *err)
     }
     dup2(STDERR_FILENO, STDOUT_FILENO);
 
-    racer r = {.device = device};
-    cvd_racer_request order;
-    while (receive(&r, &order)) {
-        cvd_racer_reply answer = {0};
-        answer.error.status = obey(&r, &order, &answer, &answer.error);
-        if (!cvd_racer_send(tuner, &answer, sizeof answer))
+    racer_state r = {.device = device};
+    cvd_racer_request request;
+    while (receive(&r, &request)) {
+        cvd_racer_reply reply = {0};
+        reply.error.status = handle_request(&r, &request, &reply, &reply.error);
+        if (!cvd_racer_send(tuner, &reply, sizeof reply))
             break;
     }
     cvd_trial_destroy(r.trial);

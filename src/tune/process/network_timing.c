@@ -13,16 +13,16 @@
 enum { FEWEST_REPLAYS = 3, MOST_REPLAYS = 127, PATTERN_BYTES = 1 << 20, SEED = 1 };
 
 /* Each step has weights of its own, or a repeated layer would find them in the device's cache. */
-typedef struct made_weights {
-    cvd_trial_data problem;
-    struct made_weights *next; /* a layer may start other steps in other buckets */
-} made_weights;
+typedef struct layer_weights {
+    cvd_trial_data data;
+    struct layer_weights *next; /* a layer may start other steps in other buckets */
+} layer_weights;
 
 struct cvd_network_timing {
     cvd_device *device;
     cvd_stream *stream;
     cvd_weight_pool *weights;
-    made_weights **layers;
+    layer_weights **layers;
     int layer_count;
     void *d_arena, *d_workspace;
     size_t arena_bytes, workspace_bytes;
@@ -36,37 +36,37 @@ static cvd_status out_of_memory(cvd_error *err)
 
 cvd_status cvd_network_timing_create(cvd_network_timing **out, cvd_device *device, cvd_error *err)
 {
-    cvd_network_timing *network_timing = calloc(1, sizeof *network_timing);
-    if (!network_timing)
+    cvd_network_timing *timer = calloc(1, sizeof *timer);
+    if (!timer)
         return out_of_memory(err);
-    network_timing->device = device;
-    if (device->backend->stream_create(&network_timing->stream, device, err) ||
-        cvd_weight_pool_create(&network_timing->weights, device, err)) {
-        cvd_network_timing_destroy(network_timing);
+    timer->device = device;
+    if (device->backend->stream_create(&timer->stream, device, err) ||
+        cvd_weight_pool_create(&timer->weights, device, err)) {
+        cvd_network_timing_destroy(timer);
         return err->status;
     }
-    *out = network_timing;
+    *out = timer;
     return CVD_OK;
 }
 
-void cvd_network_timing_destroy(cvd_network_timing *network_timing)
+void cvd_network_timing_destroy(cvd_network_timing *timer)
 {
-    if (!network_timing)
+    if (!timer)
         return;
-    if (network_timing->stream)
-        network_timing->device->backend->stream_destroy(network_timing->stream);
-    cvd_weight_pool_destroy(network_timing->weights);
-    cvd_device_free(network_timing->device, CVD_MEMORY_DEVICE, network_timing->d_arena);
-    cvd_device_free(network_timing->device, CVD_MEMORY_DEVICE, network_timing->d_workspace);
-    for (int layer = 0; layer < network_timing->layer_count; layer++) {
-        for (made_weights *made = network_timing->layers[layer], *next; made; made = next) {
+    if (timer->stream)
+        timer->device->backend->stream_destroy(timer->stream);
+    cvd_weight_pool_destroy(timer->weights);
+    cvd_device_free(timer->device, CVD_MEMORY_DEVICE, timer->d_arena);
+    cvd_device_free(timer->device, CVD_MEMORY_DEVICE, timer->d_workspace);
+    for (int layer = 0; layer < timer->layer_count; layer++) {
+        for (layer_weights *made = timer->layers[layer], *next; made; made = next) {
             next = made->next;
-            cvd_trial_data_free(&made->problem);
+            cvd_trial_data_free(&made->data);
             free(made);
         }
     }
-    free(network_timing->layers);
-    free(network_timing);
+    free(timer->layers);
+    free(timer);
 }
 
 static cvd_status grow(cvd_device *device, void **d_memory, size_t *bytes, size_t wanted_bytes,
@@ -82,7 +82,7 @@ static cvd_status grow(cvd_device *device, void **d_memory, size_t *bytes, size_
 }
 
 /* Zeros would flatter a GPU, which draws less power on them. */
-static cvd_status fill_inputs(cvd_network_timing *network_timing, size_t bytes, cvd_dtype type,
+static cvd_status fill_inputs(cvd_network_timing *timer, size_t bytes, cvd_dtype type,
                               cvd_error *err)
 {
     const size_t pattern_bytes = (size_t)cvd_min((int64_t)bytes, PATTERN_BYTES);
@@ -92,32 +92,34 @@ static cvd_status fill_inputs(cvd_network_timing *network_timing, size_t bytes, 
     uint64_t random = SEED;
     for (size_t i = 0; i < pattern_bytes / cvd_dtype_bytes(type); i++)
         cvd_element_put(pattern, type, i, cvd_random_float(&random));
-    cvd_device *device = network_timing->device;
+    cvd_device *device = timer->device;
     cvd_status status = CVD_OK;
     for (size_t at = 0; status == CVD_OK && at < bytes; at += pattern_bytes)
         status =
-            device->backend->upload(device, (char *)network_timing->d_arena + at, pattern,
+            device->backend->upload(device, (char *)timer->d_arena + at, pattern,
                                     (size_t)cvd_min((int64_t)(bytes - at), PATTERN_BYTES), err);
     free(pattern);
-    network_timing->input_bytes = status == CVD_OK ? bytes : 0;
+    timer->input_bytes = status == CVD_OK ? bytes : 0;
     return status;
 }
 
-static cvd_status reserve(cvd_network_timing *r, const cvd_network_layout *layout, cvd_dtype type,
-                          cvd_error *err)
+static cvd_status reserve(cvd_network_timing *timer, const cvd_network_layout *layout,
+                          cvd_dtype type, cvd_error *err)
 {
-    if (!r->layers) {
-        r->layers = calloc((size_t)layout->layer_count, sizeof(made_weights *));
-        if (!r->layers)
+    if (!timer->layers) {
+        timer->layers = calloc((size_t)layout->layer_count, sizeof(layer_weights *));
+        if (!timer->layers)
             return out_of_memory(err);
-        r->layer_count = layout->layer_count;
+        timer->layer_count = layout->layer_count;
     }
-    if (layout->arena_bytes > r->arena_bytes)
-        r->input_bytes = 0;
-    CVD_TRY(grow(r->device, &r->d_arena, &r->arena_bytes, layout->arena_bytes, err));
-    CVD_TRY(grow(r->device, &r->d_workspace, &r->workspace_bytes, layout->workspace_bytes, err));
-    return r->input_bytes == layout->input_bytes ? CVD_OK
-                                                 : fill_inputs(r, layout->input_bytes, type, err);
+    if (layout->arena_bytes > timer->arena_bytes)
+        timer->input_bytes = 0;
+    CVD_TRY(grow(timer->device, &timer->d_arena, &timer->arena_bytes, layout->arena_bytes, err));
+    CVD_TRY(grow(timer->device, &timer->d_workspace, &timer->workspace_bytes,
+                 layout->workspace_bytes, err));
+    return timer->input_bytes == layout->input_bytes
+               ? CVD_OK
+               : fill_inputs(timer, layout->input_bytes, type, err);
 }
 
 static bool takes_same_weights(const cvd_step *a, const cvd_step *b)
@@ -132,48 +134,46 @@ static bool takes_same_weights(const cvd_step *a, const cvd_step *b)
     return same;
 }
 
-static cvd_status give_weights(cvd_network_timing *network_timing, int layer, cvd_step *step,
-                               cvd_error *err)
+static cvd_status give_weights(cvd_network_timing *timer, int layer, cvd_step *step, cvd_error *err)
 {
-    made_weights *made = network_timing->layers[layer];
-    while (made && !takes_same_weights(&made->problem.step, step))
+    layer_weights *made = timer->layers[layer];
+    while (made && !takes_same_weights(&made->data.step, step))
         made = made->next;
     if (!made) {
         made = calloc(1, sizeof *made);
         if (!made)
             return out_of_memory(err);
-        if (cvd_trial_data_init(&made->problem, step, 0, SEED + (uint64_t)layer, err)) {
-            cvd_trial_data_free(&made->problem);
+        if (cvd_trial_data_init(&made->data, step, 0, SEED + (uint64_t)layer, err)) {
+            cvd_trial_data_free(&made->data);
             free(made);
             return err->status;
         }
-        made->next = network_timing->layers[layer];
-        network_timing->layers[layer] = made;
+        made->next = timer->layers[layer];
+        timer->layers[layer] = made;
     }
     for (int i = 0; i < step->node_count; i++) {
-        step->nodes[i].weights = made->problem.step.nodes[i].weights;
-        step->nodes[i].bias = made->problem.step.nodes[i].bias;
-        step->nodes[i].weight_scales = made->problem.step.nodes[i].weight_scales;
+        step->nodes[i].weights = made->data.step.nodes[i].weights;
+        step->nodes[i].bias = made->data.step.nodes[i].bias;
+        step->nodes[i].weight_scales = made->data.step.nodes[i].weight_scales;
     }
     cvd_trial_choose_scales(step);
     return CVD_OK;
 }
 
-static cvd_status bind_step(cvd_network_timing *network_timing, const cvd_placed_step *placed,
+static cvd_status bind_step(cvd_network_timing *timer, const cvd_placed_step *placed,
                             cvd_launch *out, cvd_error *err)
 {
     cvd_candidate candidate;
-    CVD_TRY(cvd_racer_candidate(network_timing->device, &placed->name, &placed->config, &candidate,
-                                err));
+    CVD_TRY(cvd_racer_candidate(timer->device, &placed->name, &placed->config, &candidate, err));
     cvd_step step = placed->step;
-    CVD_TRY(give_weights(network_timing, placed->first_layer, &step, err));
-    cvd_binding binding = {.stream = network_timing->stream,
-                           .weights = network_timing->weights,
-                           .d_workspace = network_timing->d_workspace,
+    CVD_TRY(give_weights(timer, placed->first_layer, &step, err));
+    cvd_binding binding = {.stream = timer->stream,
+                           .weights = timer->weights,
+                           .d_workspace = timer->d_workspace,
                            .depth = placed->depth};
     for (int v = 0; v < step.value_count; v++)
         if (step.values[v].role != CVD_VALUE_INNER)
-            binding.d_values[v] = (char *)network_timing->d_arena + placed->offsets[v];
+            binding.d_values[v] = (char *)timer->d_arena + placed->offsets[v];
     return cvd_launch_bind(out, &candidate, &step, &binding, err);
 }
 
@@ -189,12 +189,12 @@ static cvd_status replay(cvd_program *program, double budget_s, cvd_timing *out,
     return CVD_OK;
 }
 
-cvd_status cvd_network_timing_time(cvd_network_timing *network_timing,
-                                   const cvd_network_layout *layout, const cvd_placed_step *steps,
-                                   double budget_s, cvd_timing *out, cvd_error *err)
+cvd_status cvd_network_timing_time(cvd_network_timing *timer, const cvd_network_layout *layout,
+                                   const cvd_placed_step *steps, double budget_s, cvd_timing *out,
+                                   cvd_error *err)
 {
-    CVD_TRY(reserve(network_timing, layout, cvd_precision_storage(steps[0].step.precision), err));
-    const cvd_backend *backend = network_timing->device->backend;
+    CVD_TRY(reserve(timer, layout, cvd_precision_storage(steps[0].step.precision), err));
+    const cvd_backend *backend = timer->device->backend;
     const size_t count = (size_t)layout->step_count;
     cvd_launch *launches = calloc(count, sizeof *launches);
     if (!launches)
@@ -203,9 +203,9 @@ cvd_status cvd_network_timing_time(cvd_network_timing *network_timing,
     cvd_program *program = NULL;
     cvd_status status = CVD_OK;
     for (size_t i = 0; status == CVD_OK && i < count; i++)
-        status = bind_step(network_timing, &steps[i], &launches[i], err);
+        status = bind_step(timer, &steps[i], &launches[i], err);
     if (status == CVD_OK)
-        status = backend->program_create(&program, network_timing->stream, launches, count, err);
+        status = backend->program_create(&program, timer->stream, launches, count, err);
     if (status == CVD_OK) {
         status = replay(program, budget_s, out, err);
         backend->program_destroy(program);

@@ -6,11 +6,11 @@
 
 typedef struct cvd_network_timing cvd_network_timing;
 
-/* All networks given to one rehearsal must come from one graph, whose packed weights it keeps. */
+/* All networks given to it must come from one graph, since it keeps their packed weights. */
 cvd_status cvd_network_timing_create(cvd_network_timing **out, cvd_device *device, cvd_error *err);
-void cvd_network_timing_destroy(cvd_network_timing *network_timing); /* accepts NULL */
+void cvd_network_timing_destroy(cvd_network_timing *timer); /* accepts NULL */
 
 /* Replays the network once to warm the caches, and then for about budget_s. */
-cvd_status cvd_network_timing_time(cvd_network_timing *network_timing,
-                                   const cvd_network_layout *layout, const cvd_placed_step *steps,
-                                   double budget_s, cvd_timing *out, cvd_error *err);
+cvd_status cvd_network_timing_time(cvd_network_timing *timer, const cvd_network_layout *layout,
+                                   const cvd_placed_step *steps, double budget_s, cvd_timing *out,
+                                   cvd_error *err);

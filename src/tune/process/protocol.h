@@ -30,7 +30,7 @@ typedef enum {
     CVD_RACER_PREPARE,
     CVD_RACER_CHECK,
     CVD_RACER_TIME,
-    CVD_RACER_TIME_NETWORK /* time a whole network */
+    CVD_RACER_TIME_NETWORK
 } cvd_racer_request_kind;
 
 typedef struct {
@@ -39,12 +39,12 @@ typedef struct {
     cvd_candidate_name name;
     cvd_config config;
     double budget_s, give_up_s;   /* as cvd_trial_time takes them */
-    cvd_network_layout network;   /* to rehearse */
-    const cvd_placed_step *steps; /* the network's; on the wire they follow the order */
+    cvd_network_layout network;   /* for CVD_RACER_TIME_NETWORK */
+    const cvd_placed_step *steps; /* the network's; on the wire they follow the request */
 } cvd_racer_request;
 
 typedef struct {
-    cvd_error error; /* its status is CVD_OK if the order was carried out */
+    cvd_error error; /* its status is CVD_OK if the request was carried out */
     cvd_verdict verdict;
     cvd_timing timing;
 } cvd_racer_reply;

@@ -1,6 +1,5 @@
-/* device_lock.c: a lock here is a name among Linux's abstract sockets, which nobody listens on.
- * Unlike a file it needs no writable folder, works between users, and goes when its process dies.
- */
+/* device_lock.c: the lock is a name bound among Linux's abstract sockets. Unlike a lock file, it
+ * needs no writable folder, works between users, and is released when its process dies. */
 #include "tune/search/device_lock.h"
 
 #include "base/log.h"
@@ -17,53 +16,49 @@ enum { POLL_MS = 2, WAIT_S = 120, NO_SOCKET = -1 };
 
 /* Gives NO_SOCKET if the wait ran out or was canceled, or if the system has no such locks. It
  * counts polls, not the clock, so that a pause uses up none of the wait. */
-static int acquire(cvd_device_lock *turn, const char *role, double *waited_s)
+static int acquire(cvd_device_lock *lock, const char *role, double *waited_s)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "convd/%s/%s", role,
-             turn->device->identity);
-    const double wait_s = turn->options->wait_s > 0 ? turn->options->wait_s : WAIT_S;
-    const double most_s = turn->overdue ? 0 : wait_s;
-    const int lock = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (lock < 0)
+             lock->device->identity);
+    const double most_s = lock->overdue ? 0 : WAIT_S;
+    const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
         return NO_SOCKET;
-    while (bind(lock, (const struct sockaddr *)&address, sizeof address) != 0) {
+    while (bind(fd, (const struct sockaddr *)&address, sizeof address) != 0) {
         const bool taken = errno == EADDRINUSE;
-        turn->overdue = taken && *waited_s >= most_s;
-        if (!taken || turn->overdue || cvd_tuning_is_canceled(turn->options)) {
-            close(lock);
+        lock->overdue = taken && *waited_s >= most_s;
+        if (!taken || lock->overdue || cvd_tuning_check_cancel(lock->options, &(cvd_error){0})) {
+            close(fd);
             return NO_SOCKET;
         }
-        if (!turn->announced)
-            cvd_log_info("another process is tuning on %s; taking turns", turn->device->spec);
-        turn->announced = true;
+        if (!lock->announced)
+            cvd_log_info("another process is tuning on %s; taking turns", lock->device->spec);
+        lock->announced = true;
         poll(NULL, 0, POLL_MS);
         *waited_s += POLL_MS * 1e-3;
     }
-    return lock;
+    return fd;
 }
 
-cvd_status cvd_device_lock_acquire(cvd_device_lock *turn, cvd_error *err)
+cvd_status cvd_device_lock_acquire(cvd_device_lock *lock, cvd_error *err)
 {
-    if (!turn->device->identity[0])
+    if (!lock->device->identity[0])
         return CVD_OK;
-    /* A waiter holds the gate, so a process that has just had its turn cannot get in before it. */
+    /* For fairness a waiter holds the gate, so that the last holder cannot get back in first. */
     double waited_s = 0;
-    const int gate = acquire(turn, "gate", &waited_s);
-    turn->socket = acquire(turn, "turn", &waited_s);
+    const int gate = acquire(lock, "gate", &waited_s);
+    lock->socket = acquire(lock, "turn", &waited_s);
     if (gate != NO_SOCKET)
         close(gate);
-    turn->held = turn->socket != NO_SOCKET;
-    turn->overdue &= !turn->held;
-    if (!cvd_tuning_is_canceled(turn->options))
-        return CVD_OK;
-    cvd_device_lock_release(turn);
-    return cvd_fail(err, CVD_ECANCELED, "tuning was stopped");
+    lock->held = lock->socket != NO_SOCKET;
+    lock->overdue &= !lock->held;
+    return cvd_tuning_check_cancel(lock->options, err);
 }
 
-void cvd_device_lock_release(cvd_device_lock *turn)
+void cvd_device_lock_release(cvd_device_lock *lock)
 {
-    if (turn->held)
-        close(turn->socket);
-    turn->held = false;
+    if (lock->held)
+        close(lock->socket);
+    lock->held = false;
 }

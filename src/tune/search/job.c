@@ -15,9 +15,9 @@ typedef struct {
     cvd_tuner *tuner;
     const cvd_tuning_job *job;
     cvd_lookup lookup;
-    cvd_plan_builder *drafts; /* by bucket; zeroed where a stored plan answered */
-    cvd_racer_client child;
-    cvd_device_lock turn;
+    cvd_plan_builder *builders; /* by bucket; zeroed where a stored plan answered */
+    cvd_racer_client racer;
+    cvd_device_lock device_lock;
     bool wrote; /* it has locked a plan */
     cvd_progress progress;
     int miss_count;
@@ -36,7 +36,7 @@ static cvd_status count_plan_hits(cvd_tuner *tuner, const cvd_plan *plan, cvd_er
     for (int i = 0; i < plan->choice_count; i++) {
         cvd_problem *problem;
         const cvd_step step = cvd_choice_step(&plan->choices[i]);
-        CVD_TRY(cvd_problem_table_find(tuner->problems, &step, &problem, err));
+        CVD_TRY(cvd_problem_table_find(&tuner->problems, &step, &problem, err));
         count_hit(tuner, problem);
     }
     return CVD_OK;
@@ -85,21 +85,18 @@ static cvd_status refuse_misses(const tuning *t, cvd_error *err)
     return CVD_ENOENT;
 }
 
-static cvd_status survey(tuning *t, cvd_plan *out, cvd_error *err)
+static cvd_status find_all_misses(tuning *t, cvd_plan *out, cvd_error *err)
 {
-    CVD_TRY(cvd_lookup_run(&t->lookup, t->tuner, t->job, out, t->drafts, err));
-    const bool frozen = t->job->mode == CVD_TUNING_FROZEN;
+    CVD_TRY(cvd_lookup_run(&t->lookup, t->tuner, t->job, out, t->builders, err));
     for (int i = 0; i < t->job->batch_count; i++) {
-        if (!t->drafts[i].groups)
+        if (!t->builders[i].groups)
             CVD_TRY(count_plan_hits(t->tuner, &out[i], err));
         else if (t->job->reloading && t->lookup.in_doubt)
             return cvd_lookup_refuse(&t->lookup, err);
         else
-            find_misses(t, &t->drafts[i]);
+            find_misses(t, &t->builders[i]);
     }
-    if (!frozen || t->miss_count == 0)
-        return CVD_OK;
-    return refuse_misses(t, err);
+    return t->job->mode == CVD_TUNING_FROZEN && t->miss_count > 0 ? refuse_misses(t, err) : CVD_OK;
 }
 
 /* A layer that nothing could run says more about the machine's state than about the candidates,
@@ -109,16 +106,16 @@ static bool is_worth_storing(const cvd_problem *problem)
     return problem->step.node_count > 1 || cvd_rank_heuristic(problem, SIZE_MAX);
 }
 
-static cvd_status settle(tuning *t, cvd_problem *problem, bool *raced, cvd_error *err)
+static cvd_status race_problem(tuning *t, cvd_problem *problem, bool *raced, cvd_error *err)
 {
     cvd_tuner *tuner = t->tuner;
     const size_t limit_bytes = t->job->workspace_limit_bytes;
     const double work = cvd_race_work(problem, limit_bytes);
     problem->due = false;
 
-    /* Another process may have got there meanwhile. */
+    /* Another process may have raced the problem while this one waited for the device. */
     cvd_progress_clear(&t->progress);
-    CVD_TRY(cvd_device_lock_acquire(&t->turn, err));
+    CVD_TRY(cvd_device_lock_acquire(&t->device_lock, err));
     CVD_TRY(cvd_store_load_results(&tuner->store, problem, err));
     if (cvd_rank_need(problem, limit_bytes) == CVD_NEED_NOTHING) {
         count_hit(tuner, problem);
@@ -128,13 +125,13 @@ static cvd_status settle(tuning *t, cvd_problem *problem, bool *raced, cvd_error
 
     cvd_progress_advance(&t->progress, 0, 0);
     const cvd_status status =
-        cvd_race_run(problem, limit_bytes, &t->child, t->turn.overdue, &t->progress, err);
+        cvd_race_run(problem, limit_bytes, &t->racer, t->device_lock.overdue, &t->progress, err);
     cvd_progress_clear(&t->progress);
-    if (is_worth_storing(problem) && !cvd_store_save_results(&tuner->store, problem))
-        tuner->all_stored = false;
-    /* A process that is waiting for its turn must find these results. */
-    if (t->turn.announced && !cvd_store_flush(&tuner->store))
-        tuner->all_stored = false;
+    if (is_worth_storing(problem))
+        cvd_store_save_results(&tuner->store, problem);
+    /* A process that is waiting for the device must find these results. */
+    if (t->device_lock.announced)
+        cvd_store_flush(&tuner->store);
     if (status != CVD_OK)
         return status;
     tuner->races++;
@@ -143,17 +140,17 @@ static cvd_status settle(tuning *t, cvd_problem *problem, bool *raced, cvd_error
     return CVD_OK;
 }
 
-/* Fused steps go first: they are not misses when frozen, so a job that was cut short must not have
- * left only them undone. */
+/* Fused steps race first. A frozen start does not count them as misses, so if an interrupted job
+ * left only them undone, nobody would notice. */
 static cvd_status race_misses(tuning *t, const cvd_plan_builder *builder, bool *raced,
                               cvd_error *err)
 {
-    for (int turn = 0; turn < builder->group_count; turn++) {
-        const int i = (turn + t->job->graph->layer_count) % builder->group_count;
+    for (int n = 0; n < builder->group_count; n++) {
+        const int i = (n + t->job->graph->layer_count) % builder->group_count;
         if (!builder->problems[i]->due)
             continue;
-        const cvd_status status = settle(t, builder->problems[i], raced, err);
-        cvd_device_lock_release(&t->turn);
+        const cvd_status status = race_problem(t, builder->problems[i], raced, err);
+        cvd_device_lock_release(&t->device_lock);
         if (status == CVD_ECANCELED)
             return status;
         if (status != CVD_OK)
@@ -162,12 +159,13 @@ static cvd_status race_misses(tuning *t, const cvd_plan_builder *builder, bool *
     return CVD_OK;
 }
 
-static cvd_status refine(tuning *t, const cvd_plan_builder *builder, cvd_plan *plan, cvd_error *err)
+static cvd_status search_network(tuning *t, const cvd_plan_builder *builder, cvd_plan *plan,
+                                 cvd_error *err)
 {
     if (!cvd_network_search_suits(plan))
         return CVD_OK;
     cvd_progress_clear(&t->progress);
-    CVD_TRY(cvd_device_lock_acquire(&t->turn, err));
+    CVD_TRY(cvd_device_lock_acquire(&t->device_lock, err));
     cvd_plan locked; /* by another process, meanwhile */
     if (cvd_store_load_plan(&t->tuner->store, &builder->key, &locked)) {
         locked.source = plan->source;
@@ -176,12 +174,12 @@ static cvd_status refine(tuning *t, const cvd_plan_builder *builder, cvd_plan *p
         return CVD_OK;
     }
     plan->source = "race";
-    plan->provisional |= t->turn.overdue;
-    return cvd_network_search_run(builder, &t->child, plan, err);
+    plan->provisional |= t->device_lock.overdue;
+    return cvd_network_search_run(builder, &t->racer, plan, err);
 }
 
-/* A choice that a passing failure forced is used, but not locked. */
-static void lock(tuning *t, const cvd_plan_builder *builder, cvd_plan *plan)
+/* A plan that a transient failure may have affected is used, but not locked. */
+static void lock_plan(tuning *t, const cvd_plan_builder *builder, cvd_plan *plan)
 {
     cvd_progress_clear(&t->progress);
     bool complete = true;
@@ -191,10 +189,10 @@ static void lock(tuning *t, const cvd_plan_builder *builder, cvd_plan *plan)
         cvd_log_warning("the plan for %s at batch %d is not locked, since candidates were put off; "
                         "tune again, with a lower workspace limit if memory was short",
                         t->job->name, plan->batch);
-    if (!complete || !cvd_store_lock_plan(&t->tuner->store, &builder->key, plan))
-        t->tuner->all_stored = false;
+    if (complete)
+        t->wrote |= cvd_store_lock_plan(&t->tuner->store, &builder->key, plan);
     else
-        t->wrote = true;
+        t->tuner->store.lost_writes = true;
 }
 
 static void warn_of_unmet_pins(const cvd_plan_builder *builder)
@@ -215,12 +213,12 @@ static void warn_of_unmet_pins(const cvd_plan_builder *builder)
     }
 }
 
-static void conclude(tuning *t, const cvd_plan *plans)
+static void finish_job(tuning *t, const cvd_plan *plans)
 {
     int provisional = 0, new_provisional = 0;
     for (int i = 0; i < t->job->batch_count; i++) {
         provisional += plans[i].provisional;
-        new_provisional += plans[i].provisional && t->drafts[i].groups;
+        new_provisional += plans[i].provisional && t->builders[i].groups;
     }
     t->tuner->provisional_plans += (uint64_t)provisional;
     if (t->job->mode != CVD_TUNING_RACE)
@@ -230,23 +228,19 @@ static void conclude(tuning *t, const cvd_plan *plans)
                         "tune when it is idle",
                         t->tuner->store.device->name, new_provisional, t->job->name,
                         new_provisional == 1 ? "is" : "are");
-    if ((t->wrote || t->tuner->options.renews) &&
-        !cvd_store_record_build(&t->tuner->store, t->tuner->options.sm_limit))
-        t->tuner->all_stored = false;
+    if (t->wrote || t->tuner->options.renews)
+        cvd_store_record_build(&t->tuner->store, t->tuner->options.sm_limit);
 }
 
 static cvd_status run(tuning *t, cvd_plan *out, cvd_error *err)
 {
-    CVD_TRY(survey(t, out, err));
-    if (t->miss_count > 0) {
-        cvd_progress_begin(&t->progress, t->job->name, t->tuner->store.device->name, t->miss_count,
-                           t->work);
-        cvd_progress_share(&t->progress, &t->tuner->board, t->job->name);
-    }
+    CVD_TRY(find_all_misses(t, out, err));
+    if (t->miss_count > 0)
+        cvd_progress_begin(&t->progress, &t->tuner->board, t->job->name,
+                           t->tuner->store.device->name, t->miss_count, t->work);
     for (int i = 0; i < t->job->batch_count; i++) {
-        const cvd_plan_builder *builder = &t->drafts[i];
-        if (cvd_tuning_is_canceled(&t->tuner->options))
-            return cvd_fail(err, CVD_ECANCELED, "tuning was stopped");
+        const cvd_plan_builder *builder = &t->builders[i];
+        CVD_TRY(cvd_tuning_check_cancel(&t->tuner->options, err));
         if (!builder->groups)
             continue;
         bool raced = false;
@@ -257,12 +251,12 @@ static cvd_status run(tuning *t, cvd_plan *out, cvd_error *err)
             out[i].source = "race";
         if (t->job->mode != CVD_TUNING_RACE)
             continue;
-        CVD_TRY(refine(t, builder, &out[i], err));
-        lock(t, builder, &out[i]);
-        cvd_device_lock_release(&t->turn);
+        CVD_TRY(search_network(t, builder, &out[i], err));
+        lock_plan(t, builder, &out[i]);
+        cvd_device_lock_release(&t->device_lock);
     }
     cvd_progress_clear(&t->progress);
-    conclude(t, out);
+    finish_job(t, out);
     for (int i = 0; i < t->job->batch_count; i++) {
         t->lookup.key.batch = t->job->batches[i];
         CVD_TRY(cvd_memo_keep(&t->tuner->memos, &t->lookup.key, &out[i], err));
@@ -277,34 +271,33 @@ cvd_status cvd_tuner_plan(cvd_tuner *tuner, const cvd_tuning_job *job, cvd_plan 
     named.name = job->name ? job->name : "the model";
     tuning t = {.tuner = tuner,
                 .job = &named,
-                .drafts = calloc((size_t)job->batch_count + 1, sizeof(cvd_plan_builder)),
-                .child = {.device = tuner->store.device, .options = &tuner->options},
-                .turn = {.device = tuner->store.device, .options = &tuner->options}};
-    if (!t.drafts)
+                .builders = calloc((size_t)job->batch_count + 1, sizeof(cvd_plan_builder)),
+                .racer = {.device = tuner->store.device, .options = &tuner->options},
+                .device_lock = {.device = tuner->store.device, .options = &tuner->options}};
+    if (!t.builders)
         return cvd_fail(err, CVD_ENOMEM, "tune: out of host memory");
     for (int i = 0; i < job->batch_count; i++)
         out[i] = (cvd_plan){0};
 
     pthread_mutex_lock(&tuner->at_work);
     const cvd_status status = run(&t, out, err);
-    if (!cvd_store_flush(&tuner->store))
-        tuner->all_stored = false;
-    cvd_racer_stop(&t.child);
-    cvd_device_lock_release(&t.turn);
+    cvd_store_flush(&tuner->store);
+    cvd_racer_stop(&t.racer);
+    cvd_device_lock_release(&t.device_lock);
     cvd_progress_end(&t.progress, status == CVD_OK);
     const cvd_store *store = &tuner->store;
     if (store->cache_count > 0 && cvd_cache_lost_rows(store->caches[store->cache_count - 1]))
-        tuner->all_stored = false;
+        tuner->store.lost_writes = true;
     pthread_mutex_unlock(&tuner->at_work);
 
     for (int i = 0; i < job->batch_count; i++) {
-        for (int j = 0; j < t.drafts[i].group_count; j++)
-            t.drafts[i].problems[j]->due = false;
-        cvd_plan_builder_close(&t.drafts[i]);
+        for (int j = 0; j < t.builders[i].group_count; j++)
+            t.builders[i].problems[j]->due = false;
+        cvd_plan_builder_close(&t.builders[i]);
         if (status != CVD_OK)
             cvd_plan_free(&out[i]);
     }
-    free(t.drafts);
+    free(t.builders);
     cvd_text_free(&t.first_misses);
     return status;
 }

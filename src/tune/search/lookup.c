@@ -45,38 +45,37 @@ static bool find_plan(const cvd_lookup *lookup, const cvd_tuner *tuner, cvd_plan
 {
     const cvd_plan_key *key = &lookup->key;
     const bool reloading = key->job->reloading;
-    return (reloading && lookup->in_doubt && cvd_memo_recall(tuner->memos, key, true, out)) ||
+    return (reloading && lookup->in_doubt && cvd_memo_recall(&tuner->memos, key, true, out)) ||
            cvd_store_load_plan(&tuner->store, key, out) ||
-           (reloading && cvd_memo_recall(tuner->memos, key, false, out));
+           (reloading && cvd_memo_recall(&tuner->memos, key, false, out));
 }
 
 static cvd_status read_buckets(cvd_lookup *lookup, cvd_tuner *tuner, cvd_plan *plans,
-                               cvd_plan_builder *drafts, cvd_error *err)
+                               cvd_plan_builder *builders, cvd_error *err)
 {
     const cvd_tuning_job *job = lookup->key.job;
     /* The caches may have changed since they were last read. */
-    cvd_problem_table_expire(tuner->problems);
+    cvd_problem_table_expire(&tuner->problems);
     for (int i = 0; i < job->batch_count; i++) {
         cvd_plan_free(&plans[i]);
-        cvd_plan_builder_close(&drafts[i]);
+        cvd_plan_builder_close(&builders[i]);
         lookup->key.batch = job->batches[i];
         if (!find_plan(lookup, tuner, &plans[i]))
-            CVD_TRY(cvd_plan_builder_open(&drafts[i], tuner, &lookup->key, err));
+            CVD_TRY(cvd_plan_builder_open(&builders[i], tuner, &lookup->key, err));
     }
     note_trouble(lookup, tuner);
     return CVD_OK;
 }
 
 cvd_status cvd_lookup_run(cvd_lookup *out, cvd_tuner *tuner, const cvd_tuning_job *job,
-                          cvd_plan *plans, cvd_plan_builder *drafts, cvd_error *err)
+                          cvd_plan *plans, cvd_plan_builder *builders, cvd_error *err)
 {
     *out = (cvd_lookup){.key = {.job = job,
                                 .device = tuner->store.device,
-                                .problems = tuner->problems,
+                                .problems = &tuner->problems,
                                 .rules = &tuner->store.rules}};
     CVD_TRY(cvd_plan_key_describe(&out->key, err));
-    const double usual_s = job->reloading ? RELOAD_WAIT_S : START_WAIT_S;
-    const double wait_s = tuner->options.wait_s > 0 ? tuner->options.wait_s : usual_s;
+    const double wait_s = job->reloading ? RELOAD_WAIT_S : START_WAIT_S;
     const int64_t start_ns = cvd_awake_ns(), wait_ns = (int64_t)(wait_s * 1e9);
     /* The models of one start or reload do not each wait for the same lock. */
     const bool just_gave_up = tuner->gave_up_ns && start_ns - tuner->gave_up_ns < wait_ns;
@@ -84,24 +83,24 @@ cvd_status cvd_lookup_run(cvd_lookup *out, cvd_tuner *tuner, const cvd_tuning_jo
         CVD_TRY(read_rules(out, tuner, err));
         const bool last = just_gave_up || cvd_awake_ns() - start_ns >= wait_ns;
         if (out->trouble != CVD_CACHE_LOCKED || last)
-            CVD_TRY(read_buckets(out, tuner, plans, drafts, err));
+            CVD_TRY(read_buckets(out, tuner, plans, builders, err));
         if (out->trouble != CVD_CACHE_LOCKED || last)
             break;
-        if (cvd_tuning_is_canceled(&tuner->options))
-            return cvd_fail(err, CVD_ECANCELED, "tuning was stopped");
+        CVD_TRY(cvd_tuning_check_cancel(&tuner->options, err));
         if (tries == 0)
             cvd_log_info("waiting up to %g s for the lock on %s", wait_s, out->path);
         poll(NULL, 0, POLL_MS);
     }
     const bool locked = out->trouble == CVD_CACHE_LOCKED;
     tuner->gave_up_ns = locked ? cvd_awake_ns() : 0;
-    /* Only a reload can go by rules that were read before, and only if they ever were. */
+    /* A reload can go on with the pins and bans that were read earlier, if any read worked. */
     if (locked && (!job->reloading || tuner->usual_trouble == CVD_CACHE_LOCKED))
         return cvd_fail(err, CVD_EBUSY,
                         "the tuning cache %s is still locked by another process after %g s, so its "
                         "pins, bans and plans cannot be read; try again when it is free",
                         out->path, wait_s);
-    if (!job->reloading) /* damage may show only past the rules, and is no news to a later reload */
+    /* Damage that a start has lived with must not fail a later reload. */
+    if (!job->reloading)
         tuner->usual_trouble = out->trouble;
     return CVD_OK;
 }

@@ -11,10 +11,10 @@ typedef struct {
     bool in_doubt;             /* a cache is locked, or cannot be read and earlier could */
 } cvd_lookup;
 
-/* For each bucket, fills in either its plan or its draft. The caller has zeroed both arrays,
+/* For each bucket, fills in either its plan or its builder. The caller has zeroed both arrays,
  * and frees what they hold, after a failure too. */
 cvd_status cvd_lookup_run(cvd_lookup *out, cvd_tuner *tuner, const cvd_tuning_job *job,
-                          cvd_plan *plans, cvd_plan_builder *drafts, cvd_error *err);
+                          cvd_plan *plans, cvd_plan_builder *builders, cvd_error *err);
 
 /* The error of a job that cannot do without the cache that is in doubt. */
 cvd_status cvd_lookup_refuse(const cvd_lookup *lookup, cvd_error *err);

@@ -2,50 +2,59 @@
 
 #include "tune/cache/overrides.h"
 
+#include <search.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-struct cvd_memo {
-    cvd_memo *next;
-    char graph[sizeof((cvd_plan_key){0}).graph];
-    cvd_precision precision;
-    size_t workspace_limit_bytes;
+typedef struct {
+    char text[80];
+} memo_key;
+
+typedef struct {
+    memo_key key; /* first, so that a key alone can be looked up */
     cvd_text rule_ids;
     cvd_plan outline; /* without its choices, which borrow a graph that will be freed */
     cvd_stored_step steps[];
-};
+} plan_memo;
 
-static cvd_memo **find(cvd_memo **at, const cvd_plan_key *key)
+static memo_key key_of(const cvd_plan_key *key)
 {
-    while (*at && (strcmp((*at)->graph, key->graph) != 0 || (*at)->outline.batch != key->batch ||
-                   (*at)->precision != key->job->precision ||
-                   (*at)->workspace_limit_bytes != key->job->workspace_limit_bytes))
-        at = &(*at)->next;
-    return at;
+    memo_key out;
+    snprintf(out.text, sizeof out.text, "%s %d %d %zu", key->graph, key->batch,
+             (int)key->job->precision, key->job->workspace_limit_bytes);
+    return out;
 }
 
-static void drop(cvd_memo **at)
+static int compare_keys(const void *a, const void *b)
 {
-    cvd_memo *memo = *at;
-    *at = memo->next;
-    cvd_text_free(&memo->rule_ids);
+    return strcmp(a, b);
+}
+
+static void free_memo(void *memo)
+{
+    cvd_text_free(&((plan_memo *)memo)->rule_ids);
     free(memo);
 }
 
-cvd_status cvd_memo_keep(cvd_memo **memos, const cvd_plan_key *key, const cvd_plan *plan,
+cvd_status cvd_memo_keep(cvd_memos *memos, const cvd_plan_key *key, const cvd_plan *plan,
                          cvd_error *err)
 {
     cvd_text rule_ids = {0};
     cvd_overrides_list_ids(key, &rule_ids);
-    const size_t bytes = sizeof(cvd_memo) + (size_t)plan->choice_count * sizeof(cvd_stored_step);
-    cvd_memo *memo = rule_ids.failed ? NULL : calloc(1, bytes);
-    if (!memo) {
+    const size_t bytes = sizeof(plan_memo) + (size_t)plan->choice_count * sizeof(cvd_stored_step);
+    plan_memo *memo = rule_ids.failed ? NULL : calloc(1, bytes);
+    if (memo)
+        memo->key = key_of(key);
+    plan_memo **node = memo ? tsearch(memo, &memos->root, compare_keys) : NULL;
+    if (!node) {
         cvd_text_free(&rule_ids);
+        free(memo);
         return cvd_fail(err, CVD_ENOMEM, "keep a plan: out of host memory");
     }
-    memcpy(memo->graph, key->graph, sizeof memo->graph);
-    memo->precision = key->job->precision;
-    memo->workspace_limit_bytes = key->job->workspace_limit_bytes;
+    if (*node != memo)
+        free_memo(*node);
+    *node = memo;
     memo->rule_ids = rule_ids;
     memo->outline = *plan;
     memo->outline.choices = NULL;
@@ -56,19 +65,17 @@ cvd_status cvd_memo_keep(cvd_memo **memos, const cvd_plan_key *key, const cvd_pl
                                            .seconds = choice->seconds};
         memcpy(memo->steps[i].group.layers, choice->layers, sizeof choice->layers);
     }
-    cvd_memo **earlier = find(memos, key);
-    if (*earlier)
-        drop(earlier);
-    memo->next = *memos;
-    *memos = memo;
     return CVD_OK;
 }
 
-bool cvd_memo_recall(cvd_memo *memos, const cvd_plan_key *key, bool guesses_too, cvd_plan *out)
+bool cvd_memo_recall(const cvd_memos *memos, const cvd_plan_key *key, bool guesses_too,
+                     cvd_plan *out)
 {
-    const cvd_memo *memo = *find(&memos, key);
-    if (!memo)
+    const memo_key wanted = key_of(key);
+    plan_memo *const *node = tfind(&wanted, &memos->root, compare_keys);
+    if (!node)
         return false;
+    const plan_memo *memo = *node;
     const bool guessed = strcmp(memo->outline.source, "heuristic") == 0;
     cvd_plan restored;
     if ((guessed && !guesses_too) || !cvd_plan_restore(key, memo->steps, memo->outline.choice_count,
@@ -84,8 +91,8 @@ bool cvd_memo_recall(cvd_memo *memos, const cvd_plan_key *key, bool guesses_too,
     return true;
 }
 
-void cvd_memos_free(cvd_memo *memos)
+void cvd_memos_free(cvd_memos *memos)
 {
-    while (memos)
-        drop(&memos);
+    tdestroy(memos->root, free_memo);
+    memos->root = NULL;
 }

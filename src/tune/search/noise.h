@@ -1,4 +1,4 @@
-/* noise.h: tells a busy device from one that hiccups. */
+/* noise.h: tells whether so many timings were disturbed that the device must be busy. */
 #pragma once
 
 #include "backend/trial.h"
@@ -10,7 +10,7 @@ typedef struct {
 
 static inline void cvd_noise_add(cvd_noise *tally, const cvd_timing *timing)
 {
-    if (timing->count < 3) /* too few figures to be uneven */
+    if (timing->count < 3) /* too few replays to show a disturbance */
         return;
     tally->timings++;
     tally->disturbed += timing->disturbed;

@@ -1,5 +1,5 @@
-/* plan_builder.h: a bucket that has no stored plan: every step that it could use, and the best plan
- * that can be made of what is known about them. */
+/* plan_builder.h: makes the plan for a bucket that has no stored one. It lists every step that the
+ * plan could use, and chooses the best of them by the results known so far. */
 #pragma once
 
 #include "tune/internal.h"
@@ -18,8 +18,7 @@ void cvd_plan_builder_close(cvd_plan_builder *builder); /* accepts a zeroed or h
 
 /* Takes the winners, or in heuristic mode the cost model's pick where there is no winner to trust.
  * The source is "heuristic" if it took such a pick, else "cache". The caller owns *out, on failure
- * too. The cover is chosen as if each group's time were multiplied by its handicap, if there are
- * any. */
+ * too. If handicaps is not NULL, each group's time is multiplied by its handicap first. */
 cvd_status cvd_plan_builder_choose(const cvd_plan_builder *builder, const double *handicaps,
                                    cvd_plan *out, cvd_error *err);
 

@@ -1,43 +1,40 @@
 #include "tune/search/problem_table.h"
 
-#include "base/hash.h"
 #include "tune/cache/offline_device.h"
 
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { CHAIN_COUNT = 4096 };
-
-struct cvd_problem_table {
-    cvd_problem *chains[CHAIN_COUNT];
-};
-
-cvd_status cvd_problem_table_create(cvd_problem_table **out, cvd_error *err)
+static int compare_problems(const void *a, const void *b)
 {
-    *out = calloc(1, sizeof **out);
-    return *out ? CVD_OK : cvd_fail(err, CVD_ENOMEM, "list problems: out of host memory");
+    return strcmp(((const cvd_problem *)a)->key, ((const cvd_problem *)b)->key);
 }
 
-void cvd_problem_table_destroy(cvd_problem_table *problems)
+static void free_problem(void *node)
 {
-    for (int i = 0; problems && i < CHAIN_COUNT; i++) {
-        while (problems->chains[i]) {
-            cvd_problem *problem = problems->chains[i];
-            problems->chains[i] = problem->next;
-            free(problem->results);
-            free(problem->key);
-            free(problem);
-        }
-    }
-    free(problems);
+    cvd_problem *problem = node;
+    free(problem->results);
+    free(problem->key);
+    free(problem);
+}
+
+void cvd_problem_table_free(cvd_problem_table *problems)
+{
+    tdestroy(problems->root, free_problem);
+    problems->root = NULL;
+}
+
+static void expire_problem(const void *node, VISIT visit, int depth)
+{
+    (void)visit, (void)depth;
+    (*(cvd_problem *const *)node)->loaded = false;
 }
 
 void cvd_problem_table_expire(cvd_problem_table *problems)
 {
-    for (int i = 0; i < CHAIN_COUNT; i++)
-        for (cvd_problem *problem = problems->chains[i]; problem; problem = problem->next)
-            problem->loaded = false;
+    twalk(problems->root, expire_problem);
 }
 
 cvd_status cvd_problem_table_find(cvd_problem_table *problems, const cvd_step *step,
@@ -45,33 +42,24 @@ cvd_status cvd_problem_table_find(cvd_problem_table *problems, const cvd_step *s
 {
     cvd_text key = {0};
     cvd_step_key(step, &key);
-    if (key.failed)
-        goto out_of_memory;
-
-    cvd_problem **link = &problems->chains[cvd_hash_text(CVD_HASH_START, key.data) % CHAIN_COUNT];
-    while (*link && strcmp((*link)->key, key.data) != 0)
-        link = &(*link)->next;
-    if (*link) {
+    cvd_problem *problem = key.failed ? NULL : calloc(1, sizeof *problem);
+    if (!problem) {
         cvd_text_free(&key);
-        *out = *link;
-        return CVD_OK;
+        return cvd_fail(err, CVD_ENOMEM, "add a problem: out of host memory");
     }
-
-    cvd_problem *problem = calloc(1, sizeof *problem);
-    if (!problem)
-        goto out_of_memory;
     problem->key = key.data;
     problem->step = *step;
     for (int i = 0; i < step->node_count; i++) {
         cvd_node *node = &problem->step.nodes[i];
         node->weights = node->bias = node->weight_scales = NULL;
     }
-    *out = *link = problem;
+    cvd_problem **node = tsearch(problem, &problems->root, compare_problems);
+    if (!node || *node != problem)
+        free_problem(problem);
+    if (!node)
+        return cvd_fail(err, CVD_ENOMEM, "add a problem: out of host memory");
+    *out = *node;
     return CVD_OK;
-
-out_of_memory:
-    cvd_text_free(&key);
-    return cvd_fail(err, CVD_ENOMEM, "add a problem: out of host memory");
 }
 
 static size_t configs_for(const cvd_algorithm *algorithm, const cvd_problem *problem,
@@ -206,4 +194,12 @@ const char *cvd_outcome_name(cvd_race_outcome outcome)
         [CVD_OUTCOME_NOT_RACED] = "not_raced",
     };
     return names[outcome];
+}
+
+bool cvd_outcome_parse(const char *word, cvd_race_outcome *out)
+{
+    for (*out = CVD_OUTCOME_OK; strcmp(word, cvd_outcome_name(*out)) != 0; (*out)++)
+        if (*out == CVD_OUTCOME_NOT_RACED)
+            return false;
+    return true;
 }

@@ -5,9 +5,9 @@
 #include "tune/report.h"
 
 typedef struct {
-    /* CVD_OUTCOME_OVER_LIMIT and _BANNED here mean that it was kept out of an earlier race. */
+    /* Here, CVD_OUTCOME_OVER_LIMIT and _BANNED mean that it was kept out of an earlier race. */
     cvd_entry entry;
-    bool owed; /* a passing failure or a new revision left it without the result it should have */
+    bool owed;    /* it must race again, after a transient failure or a new revision */
     bool unsaved; /* changed since it was last stored */
 } cvd_tracked_entry;
 
@@ -21,22 +21,24 @@ typedef struct cvd_problem {
     bool due;              /* a miss that the current job has found and not yet raced */
     bool counted;          /* as a race or as a cache hit */
     bool queued;           /* it is among the problems that wait for the store's next commit */
-    struct cvd_problem *next, *next_queued;
+    struct cvd_problem *next_queued;
 } cvd_problem;
 
-typedef struct cvd_problem_table cvd_problem_table;
+/* Starts zeroed. */
+typedef struct {
+    void *root; /* a tsearch tree, by key */
+} cvd_problem_table;
 
-cvd_status cvd_problem_table_create(cvd_problem_table **out, cvd_error *err);
-void cvd_problem_table_destroy(cvd_problem_table *problems); /* accepts NULL */
+void cvd_problem_table_free(cvd_problem_table *problems);
 
-/* Has every problem ask the caches again when it is next needed. */
+/* Makes every problem read the caches again when it is next needed. */
 void cvd_problem_table_expire(cvd_problem_table *problems);
 
 /* Adds the problem if it is new. The table owns it. */
 cvd_status cvd_problem_table_find(cvd_problem_table *problems, const cvd_step *step,
                                   cvd_problem **out, cvd_error *err);
 
-/* Fills results with every candidate of the device, none of them raced. Does nothing twice. */
+/* Fills results with every candidate of the device, none of them raced, unless it has them. */
 cvd_status cvd_problem_list(cvd_problem *problem, const cvd_device *device, cvd_error *err);
 
 /* How a cache or a message names a candidate. */
@@ -55,8 +57,11 @@ const cvd_algorithm *cvd_named_algorithm(const cvd_device *device, const cvd_can
 bool cvd_problem_offers(cvd_problem *problem, const cvd_device *device,
                         const cvd_candidate_name *name, cvd_candidate *out);
 
-/* Takes the entry back to one that was never raced, but for its outcome. */
+/* Forgets the entry's measurements, and gives it this outcome. */
 void cvd_entry_reset(cvd_entry *entry, cvd_race_outcome outcome);
+
+/* The inverse of cvd_outcome_name. False, and CVD_OUTCOME_NOT_RACED, for an unknown word. */
+bool cvd_outcome_parse(const char *word, cvd_race_outcome *out);
 
 /* Whether a race has given it an outcome, good or bad. */
 bool cvd_outcome_is_settled(cvd_race_outcome outcome);

@@ -12,27 +12,7 @@
 
 static const double REDRAW_S = 0.1, PLAIN_LINE_S = 5;
 
-void cvd_progress_begin(cvd_progress *progress, const char *name, const char *device_name,
-                        int problem_count, double work)
-{
-    const char *terminal = getenv("TERM");
-    *progress = (cvd_progress){
-        .problem_count = problem_count,
-        .work = work,
-        .start_ns = cvd_now_ns(),
-        .shown_ns = cvd_now_ns(),
-        .on_terminal = isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0),
-    };
-    /* Printable ASCII alone cannot drive the terminal, and takes one column a byte. */
-    snprintf(progress->name, sizeof progress->name, "%s", name);
-    for (char *at = progress->name; *at; at++)
-        if (*at < ' ' || *at > '~')
-            *at = '?';
-    cvd_log_info("tuning %s on %s: %d problem%s to race", name, device_name, problem_count,
-                 problem_count == 1 ? "" : "s");
-}
-
-/* NaN until it can be told. */
+/* NaN until enough is done for an estimate. */
 static double seconds_left(const cvd_progress *progress)
 {
     const double share = progress->work_done / progress->work;
@@ -55,9 +35,25 @@ static void post(const cvd_progress *progress, bool racing)
     pthread_mutex_unlock(&board->lock);
 }
 
-void cvd_progress_share(cvd_progress *progress, cvd_progress_board *board, const char *name)
+void cvd_progress_begin(cvd_progress *progress, cvd_progress_board *board, const char *name,
+                        const char *device_name, int problem_count, double work)
 {
-    progress->board = board;
+    const char *terminal = getenv("TERM");
+    *progress = (cvd_progress){
+        .board = board,
+        .problem_count = problem_count,
+        .work = work,
+        .start_ns = cvd_now_ns(),
+        .shown_ns = cvd_now_ns(),
+        .on_terminal = isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0),
+    };
+    /* Printable ASCII alone cannot drive the terminal, and takes one column a byte. */
+    snprintf(progress->name, sizeof progress->name, "%s", name);
+    for (char *at = progress->name; *at; at++)
+        if (*at < ' ' || *at > '~')
+            *at = '?';
+    cvd_log_info("tuning %s on %s: %d problem%s to race", name, device_name, problem_count,
+                 problem_count == 1 ? "" : "s");
     pthread_mutex_lock(&board->lock);
     snprintf(board->now.name, sizeof board->now.name, "%s", name);
     pthread_mutex_unlock(&board->lock);

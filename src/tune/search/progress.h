@@ -10,10 +10,10 @@ typedef struct {
     bool racing;
     char name[256]; /* the job's */
     int problem_count, problems_done;
-    double share_done, seconds_left; /* the latter is NaN until it can be told */
+    double share_done, seconds_left; /* the latter is NaN until it can be estimated */
 } cvd_race_progress;
 
-/* Where other threads can see it. */
+/* A copy of the progress that other threads can read. */
 typedef struct {
     pthread_mutex_t lock;
     cvd_race_progress now;
@@ -28,13 +28,12 @@ typedef struct {
     double work, work_done; /* in any one unit; their ratio gives the time left */
     int64_t start_ns, shown_ns;
     bool on_terminal, line_drawn;
-    cvd_progress_board *board; /* optional */
+    cvd_progress_board *board;
 } cvd_progress;
 
-void cvd_progress_begin(cvd_progress *progress, const char *name, const char *device_name,
-                        int problem_count, double work);
-/* From now until its end, keeps the board up to date. */
-void cvd_progress_share(cvd_progress *progress, cvd_progress_board *board, const char *name);
+/* Keeps the board up to date from now until cvd_progress_end. */
+void cvd_progress_begin(cvd_progress *progress, cvd_progress_board *board, const char *name,
+                        const char *device_name, int problem_count, double work);
 void cvd_progress_advance(cvd_progress *progress, int problems, double work);
 /* Takes the line off the terminal, so that a log line can be written. */
 void cvd_progress_clear(cvd_progress *progress);

@@ -3,8 +3,11 @@
 #include <math.h>
 #include <string.h>
 
+/* The cost models only estimate, so a race takes many of their picks, but not all. */
 enum { SHORTLIST_LENGTH = 32 };
 
+/* How far behind the best a candidate may be and still win inside the network, or in a final. Its
+ * own spread adds to the latter margin. */
 static const double CONTENDER_MARGIN = 0.3, FINALIST_MARGIN = 0.08, MAX_SPREAD = 0.5;
 
 bool cvd_entry_fits(const cvd_entry *entry, size_t limit_bytes)
@@ -23,32 +26,33 @@ bool cvd_entry_is_close(const cvd_entry *entry, double best_s)
     return entry->seconds <= best_s * (1 + FINALIST_MARGIN + fmin(entry->spread, MAX_SPREAD));
 }
 
-cvd_race_budget cvd_rank_pace(const cvd_problem *problem, size_t limit_bytes)
+cvd_best_times cvd_rank_best_times(const cvd_problem *problem, size_t limit_bytes)
 {
-    cvd_race_budget pace = {INFINITY, INFINITY};
+    cvd_best_times best_times = {INFINITY, INFINITY};
     for (int i = 0; i < problem->result_count; i++) {
         const cvd_entry *entry = &problem->results[i].entry;
-        double *best_s = entry->pinned ? &pace.pinned_s : &pace.unpinned_s;
+        double *best_s = entry->pinned ? &best_times.pinned_s : &best_times.unpinned_s;
         if (entry->outcome == CVD_OUTCOME_OK && cvd_entry_is_eligible(entry, limit_bytes))
             *best_s = fmin(*best_s, entry->seconds);
     }
-    return pace;
+    return best_times;
 }
 
-/* A lucky short timing must not beat a long one. But a final may have been held under another
- * limit, other rules or in another cache, so it counts only where luck could explain the gap. */
-static bool is_favoured(const cvd_entry *entry, const cvd_race_budget *pace)
+/* A finalist's long timing is more reliable than another candidate's brief one, so it comes first.
+ * But its final may have been run under another limit or other rules, so that holds only while
+ * noise could explain the gap. */
+static bool is_favoured(const cvd_entry *entry, const cvd_best_times *best_times)
 {
     return entry->finalist &&
-           cvd_entry_is_close(entry, entry->pinned ? pace->pinned_s : pace->unpinned_s);
+           cvd_entry_is_close(entry, entry->pinned ? best_times->pinned_s : best_times->unpinned_s);
 }
 
-int cvd_entry_compare(const cvd_entry *a, const cvd_entry *b, const cvd_race_budget *pace)
+int cvd_entry_compare(const cvd_entry *a, const cvd_entry *b, const cvd_best_times *best_times)
 {
     if (a->pinned != b->pinned)
         return a->pinned ? -1 : 1;
-    if (is_favoured(a, pace) != is_favoured(b, pace))
-        return is_favoured(a, pace) ? -1 : 1;
+    if (is_favoured(a, best_times) != is_favoured(b, best_times))
+        return is_favoured(a, best_times) ? -1 : 1;
     if (a->seconds != b->seconds)
         return a->seconds < b->seconds ? -1 : 1;
     const int order = strcmp(a->candidate.algorithm->name, b->candidate.algorithm->name);
@@ -57,12 +61,12 @@ int cvd_entry_compare(const cvd_entry *a, const cvd_entry *b, const cvd_race_bud
 
 const cvd_entry *cvd_rank_winner(const cvd_problem *problem, size_t limit_bytes)
 {
-    const cvd_race_budget pace = cvd_rank_pace(problem, limit_bytes);
+    const cvd_best_times best_times = cvd_rank_best_times(problem, limit_bytes);
     const cvd_entry *best = NULL;
     for (int i = 0; i < problem->result_count; i++) {
         const cvd_entry *entry = &problem->results[i].entry;
         if (entry->outcome == CVD_OUTCOME_OK && cvd_entry_is_eligible(entry, limit_bytes) &&
-            (!best || cvd_entry_compare(entry, best, &pace) < 0))
+            (!best || cvd_entry_compare(entry, best, &best_times) < 0))
             best = entry;
     }
     return best;
@@ -129,7 +133,7 @@ int cvd_rank_next_check(const cvd_problem *problem, size_t limit_bytes)
 int cvd_rank_contenders(const cvd_problem *problem, size_t limit_bytes,
                         const cvd_entry *out[CVD_MAX_CONTENDERS])
 {
-    const cvd_race_budget pace = cvd_rank_pace(problem, limit_bytes);
+    const cvd_best_times best_times = cvd_rank_best_times(problem, limit_bytes);
     int count = 0;
     const cvd_entry *next = cvd_rank_winner(problem, limit_bytes);
     while (next && count < CVD_MAX_CONTENDERS) {
@@ -140,8 +144,8 @@ int cvd_rank_contenders(const cvd_problem *problem, size_t limit_bytes,
             if (entry->outcome == CVD_OUTCOME_OK && cvd_entry_is_eligible(entry, limit_bytes) &&
                 entry->pinned == out[0]->pinned &&
                 entry->seconds <= out[0]->seconds * (1 + CONTENDER_MARGIN) &&
-                cvd_entry_compare(entry, last, &pace) > 0 &&
-                (!next || cvd_entry_compare(entry, next, &pace) < 0))
+                cvd_entry_compare(entry, last, &best_times) > 0 &&
+                (!next || cvd_entry_compare(entry, next, &best_times) < 0))
                 next = entry;
         }
     }

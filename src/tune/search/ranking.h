@@ -14,13 +14,13 @@ bool cvd_entry_is_close(const cvd_entry *entry, double best_s);
 /* The shortest checked times under a limit, or INFINITY. */
 typedef struct {
     double pinned_s, unpinned_s;
-} cvd_race_budget;
+} cvd_best_times;
 
-cvd_race_budget cvd_rank_pace(const cvd_problem *problem, size_t limit_bytes);
+cvd_best_times cvd_rank_best_times(const cvd_problem *problem, size_t limit_bytes);
 
 /* Negative if a is the better of two timed entries: pinned ones first, then finalists that are
- * close to the pace, then by time, then by name. For one pace it is a strict order. */
-int cvd_entry_compare(const cvd_entry *a, const cvd_entry *b, const cvd_race_budget *pace);
+ * close to the best time, then by time, then by name. For given best times it is a strict order. */
+int cvd_entry_compare(const cvd_entry *a, const cvd_entry *b, const cvd_best_times *best_times);
 
 /* The best checked candidate under the limit, or NULL. */
 const cvd_entry *cvd_rank_winner(const cvd_problem *problem, size_t limit_bytes);
@@ -47,7 +47,7 @@ int cvd_rank_contenders(const cvd_problem *problem, size_t limit_bytes,
 typedef enum {
     CVD_NEED_NOTHING,   /* a race would add nothing that counts */
     CVD_NEED_NEWCOMERS, /* there is a winner, but this limit lets in what a lower one kept out */
-    CVD_NEED_OWED,      /* a contender's result is retired or was put off, or a pin has none */
+    CVD_NEED_OWED,      /* a shortlisted candidate must race again, or a pinned one has no result */
     CVD_NEED_WINNER     /* no checked candidate fits */
 } cvd_need;
 

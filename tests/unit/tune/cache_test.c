@@ -308,7 +308,7 @@ START_TEST(a_cache_that_stays_locked_fails_a_start_in_every_mode)
     ck_assert_int_eq(sqlite3_exec(holder, "BEGIN EXCLUSIVE", NULL, NULL, NULL), SQLITE_OK);
     const cvd_tuning_mode modes[] = {CVD_TUNING_RACE, CVD_TUNING_HEURISTIC, CVD_TUNING_FROZEN};
     setup how = small;
-    how.wait_s = 0.05;
+    how.time.skips_sleeps = true;
     for (size_t i = 0; i < sizeof modes / sizeof *modes; i++) {
         how.mode = modes[i];
         const outcome run = tune(&how);
@@ -326,7 +326,7 @@ START_TEST(a_write_lock_costs_a_warning)
     ck_assert_int_eq(sqlite3_open(CACHE, &holder), SQLITE_OK);
     ck_assert_int_eq(sqlite3_exec(holder, "BEGIN IMMEDIATE", NULL, NULL, NULL), SQLITE_OK);
     setup how = large;
-    how.wait_s = 0.05;
+    how.time.skips_sleeps = true;
     assert_serves_with_one_warning(&how, "locked");
     sqlite3_close(holder);
     ck_assert_uint_eq(tune_to(&small, "quick").counts.races, 0);

@@ -1,4 +1,4 @@
-/* Merging, exporting and pruning, and what a recorded device makes of the outcome. */
+/* Merging, exporting and pruning, and what an offline device makes of the outcome. */
 #include "rig.h"
 
 #include "base/arith.h"
@@ -194,5 +194,5 @@ static void add_tests(TCase *tests)
 
 int main(int argc, char **argv)
 {
-    return rig_main(argc, argv, "upkeep", add_tests);
+    return rig_main(argc, argv, "maintenance", add_tests);
 }

@@ -123,7 +123,7 @@ static const struct {
 START_TEST(the_network_decides_and_its_plan_is_locked)
 {
     const bool hangs = cases[_i].script.algorithms[2].habit == FAKE_HANGS_IN_NETWORK;
-    setup how = {cases[_i].script, cases[_i].layers, .patience_s = hangs ? 2 : 0};
+    setup how = {cases[_i].script, cases[_i].layers, .time.poll_speedup = hangs ? 10 : 1};
     for (int start = 0; start < 2; start++) {
         const outcome run = tune_to(&how, cases[_i].plan);
         ck_assert_msg(run.warnings == (start ? 0 : cases[_i].warnings), "%s: %s", cases[_i].why,

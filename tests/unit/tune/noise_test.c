@@ -1,4 +1,4 @@
-/* A busy device: provisional results, and tuners that take turns. */
+/* A busy device: provisional results, and tuners that share its lock. */
 #include "rig.h"
 
 #include "base/arith.h"
@@ -81,16 +81,16 @@ static setup on_own_gpu(void)
     return how;
 }
 
-/* A process that has the turn until it is killed. */
+/* A process that holds the device's lock until it is killed. */
 static pid_t start_holder(const setup *how)
 {
     int ready[2];
     ck_assert_int_eq(pipe(ready), 0);
     const pid_t holder = fork();
     if (holder == 0) {
-        cvd_device_lock turn = {fake_device(&how->script), &(cvd_tuner_options){0}};
+        cvd_device_lock lock = {fake_device(&how->script), &(cvd_tuner_options){0}};
         cvd_error err;
-        if (cvd_device_lock_acquire(&turn, &err) == CVD_OK && turn.held &&
+        if (cvd_device_lock_acquire(&lock, &err) == CVD_OK && lock.held &&
             write(ready[1], "", 1) == 1)
             pause();
         _exit(1);
@@ -101,7 +101,7 @@ static pid_t start_holder(const setup *how)
     return holder;
 }
 
-START_TEST(a_tuner_waits_for_its_turn_which_a_dead_process_gives_up)
+START_TEST(a_tuner_waits_for_the_lock_which_a_dead_process_gives_up)
 {
     const setup how = on_own_gpu();
     const pid_t holder = start_holder(&how);
@@ -111,7 +111,7 @@ START_TEST(a_tuner_waits_for_its_turn_which_a_dead_process_gives_up)
         _exit(run.status != CVD_OK || run.provisional);
     }
     usleep(300000);
-    ck_assert_msg(access(CACHE, F_OK) != 0, "it raced out of turn");
+    ck_assert_msg(access(CACHE, F_OK) != 0, "it raced without the lock");
     kill(holder, SIGKILL);
     int status;
     ck_assert_int_eq(waitpid(tuner, &status, 0), tuner);
@@ -119,11 +119,11 @@ START_TEST(a_tuner_waits_for_its_turn_which_a_dead_process_gives_up)
 }
 END_TEST
 
-START_TEST(a_turn_that_never_comes_makes_results_provisional)
+START_TEST(a_lock_that_is_never_free_makes_results_provisional)
 {
     setup how = on_own_gpu();
     const pid_t holder = start_holder(&how);
-    how.wait_s = 0.05;
+    how.time.skips_sleeps = true;
     const outcome run = tune_to(&how, "quick quick");
     ck_assert(run.provisional);
     assert_contains(run.log, "taking turns");
@@ -138,7 +138,7 @@ START_TEST(a_stopped_racer_neither_times_out_nor_slows_its_candidate)
 {
     const setup how = {.script = {{{"plain", FAKE_ANY_LAYER, .us = 100, .estimate_us = 1},
                                    {"quick", FAKE_CONV, FAKE_IS_STOPPED_ONCE, .us = 20}}},
-                       .patience_s = 1};
+                       .time.poll_speedup = 20};
     const outcome run = tune_to(&how, "quick");
     ck_assert_double_eq_tol(entry_of(&run, "quick")->seconds, 20e-6, 1e-6);
 }
@@ -150,8 +150,8 @@ static void add_tests(TCase *tests)
     tcase_add_test(tests, a_plan_made_of_provisional_results_is_provisional);
     tcase_add_loop_test(tests, one_pause_is_not_a_candidates_time, 0, CVD_COUNT(pauses));
     tcase_add_test(tests, a_stopped_racer_neither_times_out_nor_slows_its_candidate);
-    tcase_add_test(tests, a_tuner_waits_for_its_turn_which_a_dead_process_gives_up);
-    tcase_add_test(tests, a_turn_that_never_comes_makes_results_provisional);
+    tcase_add_test(tests, a_tuner_waits_for_the_lock_which_a_dead_process_gives_up);
+    tcase_add_test(tests, a_lock_that_is_never_free_makes_results_provisional);
 }
 
 int main(int argc, char **argv)

@@ -165,5 +165,5 @@ static void add_tests(TCase *tests)
 
 int main(int argc, char **argv)
 {
-    return rig_main(argc, argv, "rules", add_tests);
+    return rig_main(argc, argv, "overrides", add_tests);
 }

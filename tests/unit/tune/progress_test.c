@@ -29,7 +29,8 @@ START_TEST(the_line_fits_the_screen_and_names_cannot_drive_it)
     dup2(terminal, STDERR_FILENO);
 
     cvd_progress progress;
-    cvd_progress_begin(&progress, "net\033[2J", "Fake", 4, 100);
+    cvd_progress_board board = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    cvd_progress_begin(&progress, &board, "net\033[2J", "Fake", 4, 100);
     progress.shown_ns = progress.start_ns -= INT64_C(55000000000);
     cvd_progress_advance(&progress, 1, 25);
     cvd_progress_end(&progress, true);

@@ -25,7 +25,7 @@ static const struct {
      "c",
      "plain",
      1},
-    {"the final undoes a lucky heat",
+    {"the final undoes a lucky screening",
      {{PLAIN, {"lucky", FAKE_CONV, .us = 60, .lucky_us = 19}, QUICK}},
      "c",
      "quick",
@@ -117,7 +117,7 @@ static const struct {
 START_TEST(only_the_culprit_is_excluded)
 {
     const setup how = {{{PLAIN, {"bad", FAKE_CONV, culprits[_i].habit, .us = 19}, QUICK}},
-                       .patience_s = culprits[_i].habit == FAKE_HANGS ? 2 : 0};
+                       .time.poll_speedup = culprits[_i].habit == FAKE_HANGS ? 10 : 1};
     for (int start = 0; start < 2; start++) { /* the second reads it all from the cache */
         const outcome run = tune_to(&how, "quick");
         ck_assert_int_eq(entry_of(&run, "bad")->outcome, culprits[_i].outcome);
@@ -289,7 +289,7 @@ END_TEST
 START_TEST(a_killed_tuner_takes_its_racer_along_and_keeps_finished_problems)
 {
     ck_assert_int_eq(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
-    setup how = {{{PLAIN, {"stuck", FAKE_CONV, FAKE_HANGS, .us = 5}}}, "pc", .patience_s = 1000};
+    setup how = {{{PLAIN, {"stuck", FAKE_CONV, FAKE_HANGS, .us = 5}}}, "pc"};
     const pid_t tuner = fork();
     if (tuner == 0)
         _exit(tune(&how).status);

@@ -73,8 +73,6 @@ static void start(const setup *how, outcome *run)
         .cache_count = 1 + !!how->caches[1] + !!how->caches[2],
         .racer_argv = how->racer_argv ? how->racer_argv : own_argv,
         .cancel = how->cancel,
-        .patience_s = how->patience_s,
-        .wait_s = how->wait_s,
         .renews = how->renews,
     };
     const char *name = how->name ? how->name : "net";
@@ -115,7 +113,9 @@ outcome tune(const setup *how)
     ck_assert(log >= 0 && saved >= 0);
     fcntl(log, F_SETFL, O_APPEND);
     dup2(log, STDERR_FILENO);
+    set_fast_forward(how->time);
     start(how, &run);
+    set_fast_forward((fast_forward){0});
     dup2(saved, STDERR_FILENO);
     ck_assert_int_ge(pread(log, run.log, sizeof run.log - 1, 0), 0);
     close(log);
@@ -139,16 +139,16 @@ cvd_status rule(const setup *how, const char *text, const char *layer)
     cvd_graph *graph = chain_graph(how->layers ? how->layers : "c", "net");
     const cvd_tuning_job job = {"net", graph, .batches = (const int[]){1}, .batch_count = 1};
     const bool undo = *text == '!';
-    cvd_override_edit ruling = {.is_pin = text[undo] == '+',
-                                .undo = undo,
-                                .device = layer ? fake_device(&how->script) : NULL,
-                                .job = layer ? &job : NULL,
-                                .layer = layer && *layer != '*' ? layer : NULL};
-    sscanf(text + undo + 1, "%15s %15s", ruling.name.algorithm, ruling.name.config);
+    cvd_override_edit edit = {.is_pin = text[undo] == '+',
+                              .undo = undo,
+                              .device = layer ? fake_device(&how->script) : NULL,
+                              .job = layer ? &job : NULL,
+                              .layer = layer && *layer != '*' ? layer : NULL};
+    sscanf(text + undo + 1, "%15s %15s", edit.name.algorithm, edit.name.config);
     const char *path = how->caches[1] ? how->caches[1] : how->caches[0] ? how->caches[0] : CACHE;
     int64_t count;
     cvd_error err;
-    const cvd_status status = cvd_override_apply(&ruling, path, &count, &err);
+    const cvd_status status = cvd_override_apply(&edit, path, &count, &err);
     cvd_graph_destroy(graph);
     return status;
 }

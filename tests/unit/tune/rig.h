@@ -3,6 +3,7 @@
 #pragma once
 
 #include "fake.h"
+#include "fast_forward.h"
 #include "runner.h"
 #include "tune/report.h"
 
@@ -38,7 +39,7 @@ typedef struct {
     int batches[3]; /* 1 alone by default */
     const char *const *racer_argv;
     const atomic_bool *cancel;
-    double patience_s, wait_s;
+    fast_forward time;
     bool renews;
     bool recorded; /* the device is the one that the caches describe */
 } setup;
