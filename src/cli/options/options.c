@@ -130,7 +130,7 @@ const cvd_option cvd_options[] = {
     {"preprocess", "PRESET", "imagenet, unit, signed, raw, caffe, yolo or yolox", NULL,
      cvd_parse_preprocessing, MODEL(preprocessing.preset), .commands = LOADERS,
      .choices = "imagenet unit signed raw caffe yolo yolox"},
-    {"resize", "PIN_OR_BAN", "fits a photograph by stretch (the default), crop, pad or none", NULL,
+    {"resize", "RULE", "fits a photograph by stretch (the default), crop, pad or none", NULL,
      cvd_parse_preprocessing, MODEL(preprocessing.resize), .commands = LOADERS,
      .choices = "stretch crop pad none"},
     {"crop-fraction", "F", "the part of a photograph that crop keeps (default: 0.875)", NULL,
