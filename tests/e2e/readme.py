@@ -1,4 +1,4 @@
-"""Follows the README's shell commands as a reader would."""
+"""Follows the shell commands of the README or another page as a reader would."""
 
 import json
 import re
@@ -7,12 +7,13 @@ from contextlib import ExitStack
 
 from harness import ROOT, Server
 
-SERVES = re.compile(r"^deploy/quickstart\.sh|^build/convd serve ")
+SERVES = re.compile(r"^deploy/quickstart\.sh|^(\w+=\S+ |build/)?convd serve ")
 BUILD_PATIENCE_S = 3600
 
 
-def commands():
-    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
+def commands(page=ROOT / "README.md", mentioning=""):
+    blocks = re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.M | re.S)
+    blocks = [block for block in blocks if mentioning in block]
     return [re.sub(r" +#.*", "", line) for block in blocks for line in block.splitlines() if line]
 
 
@@ -38,7 +39,7 @@ def follow(lines, shell, environment=None):
             if not line.startswith("curl "):
                 serving.close()
             if SERVES.match(line):
-                server = start(shell(f"exec {line} --listen 127.0.0.1:0"), environment)
+                server = start(shell(f"exec env {line} --listen 127.0.0.1:0"), environment)
                 address = serving.enter_context(server).address
                 continue
             adapted = re.sub(r"^curl ", "curl --fail-with-body ", line)

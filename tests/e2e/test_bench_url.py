@@ -20,7 +20,7 @@ def test_a_closed_loop_reports_each_batch_and_concurrency(convd, digits_server, 
     rows = json.loads(bench(convd, digits_server, *options, "--datatype", datatype).stdout)
     assert [(row["batch"], row["concurrency"]) for row in rows] == [(1, 1), (1, 5), (3, 1), (3, 5)]
     assert 0 < sum(row["answered"] for row in rows) <= served() - before
-    manual = (ROOT / "docs" / "commands.md").read_text()
+    manual = (ROOT / "docs/reference/commands.md").read_text()
     for row in (row for row in rows if row["answered"]):
         assert 0 < row["p50_ms"] <= row["p95_ms"] <= row["p99_ms"] <= row["max_ms"]
         assert row["images_per_s"] == pytest.approx(row["batch"] * row["requests_per_s"], rel=1e-4)

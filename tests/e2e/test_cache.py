@@ -10,7 +10,7 @@ from harness import DIGITS, ROOT, confirm, query
 from networks import Network, assert_close, conv, layer, port
 from wire import infer
 
-MANUAL = (ROOT / "docs" / "cache.md").read_text()
+MANUAL = (ROOT / "docs/reference/cache.md").read_text()
 LAYERS = [conv("first", 8, pad=1), layer("relu"), layer("global_avg_pool", "mean")]
 SUBCOMMANDS = ["list", "export", "merge", "check", "prune", "pin", "ban"]
 
@@ -254,7 +254,7 @@ def test_each_subcommand_has_help_and_a_manual(convd, name):
     text = convd.run("cache", name, "--help").stdout
     assert text == convd.run("help", "cache", name).stdout
     assert text.startswith(f"Usage: convd cache {name} ")
-    manuals = MANUAL + (ROOT / "docs" / "commands.md").read_text()
+    manuals = MANUAL + (ROOT / "docs/reference/options.md").read_text()
     assert f"convd cache {name}" in MANUAL
     assert [
         f for f in re.findall(r"^  (--\S+)", text, re.MULTILINE) if f"`{f}" not in manuals

@@ -13,7 +13,8 @@ from networks import Network, conv, layer, port
 from onnx_models import Sketch
 
 COMMANDS = ["serve", "tune", "explain", "bench", "run"]
-MANUAL = (ROOT / "docs" / "commands.md").read_text()
+MANUAL = (ROOT / "docs/reference/commands.md").read_text()
+OPTIONS = (ROOT / "docs/reference/options.md").read_text()
 HEADER = "layer\tc\th\tw\tk\tr\tstride\tpad\tdilation\tgroups\n"
 
 
@@ -46,7 +47,7 @@ def test_version_and_overview(convd):
 def test_the_manual_has_the_real_options(convd, command):
     text = convd.run(command, "--help").stdout
     real = {line[:30].strip(): line for line in text.splitlines() if line.startswith("  --")}
-    rows = re.findall(r"^\| `(--[^`]+)` \| ([^|]+) \|([^|]*)\|", MANUAL, re.MULTILINE)
+    rows = re.findall(r"^\| `(--[^`]+)` \| ([^|]+) \|([^|]*)\|", OPTIONS, re.MULTILINE)
     documented = {
         usage: default for usage, used, default in rows if used == "all" or command in used
     }

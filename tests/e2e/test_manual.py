@@ -1,6 +1,7 @@
 """What the documents, the schemas and the monitoring files say, against the program."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ from harness import DIGITS, QUICK, ROOT
 from jsonschema import Draft202012Validator
 from onnx_models import Sketch
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def manual(*names):
@@ -20,6 +21,12 @@ def manual(*names):
 
 def json_examples(page):
     return [json.loads(text) for text in re.findall(r"```json\n(.*?)```", manual(page), re.S)]
+
+
+def first_column(page, heading):
+    """The quoted words in the first column of the page's tables that have this heading."""
+    rows = "".join(re.findall(rf"^\| {heading} \|(.*?\n)\n", manual(page), re.M | re.S))
+    return re.findall(r"`([^`]+)`", "".join(re.findall(r"^\| ([^|]*)", rows, re.M)))
 
 
 def validator(name):
@@ -54,6 +61,29 @@ def test_the_readmes_commands_work(convd, tmp_path):
     assert "conv3" in next(text for line, text in printed.items() if " explain " in line)
 
 
+@pytest.mark.parametrize(
+    "page",
+    ["serving", "tuning", "rollout", "performance"]
+    + [f"reference/{name}" for name in ("options", "commands", "cache", "algorithms")],
+)
+def test_a_pages_examples_on_the_built_in_model_work(convd, tmp_path, page):
+    (tmp_path / "config").symlink_to(ROOT / "config")
+    (tmp_path / "convd").symlink_to(convd.binary)
+    environment = convd.environment() | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    lines = readme.commands(ROOT / "docs" / f"{page}.md", mentioning="config/digits")
+    assert lines
+    readme.follow(lines, lambda line: ["bash", "-c", f'cd "$0" && {line}', tmp_path], environment)
+
+
+def test_the_documented_routes_are_the_described_ones():
+    paths = json.loads((ROOT / "proto" / "openapi.json").read_text())["paths"]
+    described = {re.sub(r"^/v2/models/{model}(/versions/{version})?", "MODEL", p) for p in paths}
+    described = {path.replace("{model}", "NAME") for path in described}
+    documented = {re.sub(r"^\w+ |\?.*", "", r) for r in first_column("reference/api", "Route")}
+    elsewhere = re.compile(r"sharedmemory|^/page\.")
+    assert {r for r in documented ^ described if not elsewhere.search(r)} == set()
+
+
 def test_links_lead_somewhere_and_every_page_is_listed():
     for page in PAGES:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -68,13 +98,14 @@ def test_links_lead_somewhere_and_every_page_is_listed():
 
 def test_the_documented_options_are_the_real_ones(convd, completion):
     real = set(re.findall(r"--[\w-]+", "".join(re.findall(r"\) flags='(.*)'", completion))))
-    assert set(re.findall(r"^\| `(--[\w-]+)", manual("commands", "cache"), re.M)) == real
+    tables = manual("reference/options", "reference/cache")
+    assert set(re.findall(r"^\| `(--[\w-]+)", tables, re.M)) == real
     roff = convd.run("--describe", "manual").stdout.replace("\\-", "-")
     assert set(re.findall(r"^\\fB(--[\w-]+)", roff, re.M)) == real
 
 
 def test_the_documented_metrics_are_the_real_ones(metric_names):
-    cells = "".join(re.findall(r"^\| ([^|]*)", manual("metrics"), re.M))
+    cells = "".join(re.findall(r"^\| ([^|]*)", manual("reference/metrics"), re.M))
     assert set(re.findall(r"`((?:convd|process)_\w+)`", cells)) == metric_names
 
 
@@ -133,7 +164,8 @@ def test_the_configuration_schema_is_current_and_fits_the_examples(convd):
     assert stored == convd.run("--describe", "schema").stdout, "write it again: see its $comment"
     schema = validator("config")
     files = [*(ROOT / "config" / "examples").glob("*.json"), ROOT / "deploy/debian/convd.json"]
-    for example in [json.loads(path.read_text()) for path in files] + json_examples("commands"):
+    (documented,) = json_examples("reference/options")
+    for example in [documented, *(json.loads(path.read_text()) for path in files)]:
         schema.validate(example)
     for path in files:  # a mistake in the file would come first, with status 2
         assert "absent.json" in convd.run("tune", "absent.json", "--config", path, status=1).stderr
@@ -158,17 +190,23 @@ def test_schema_and_program_refuse_the_same_configurations(convd, tmp_path, mist
     assert "c.json" in convd.run("tune", DIGITS, "--config", tmp_path / "c.json", status=2).stderr
 
 
-def test_the_layer_list_schema_fits_the_examples_and_the_readers_keys():
+def test_the_layer_list_schema_fits_the_examples():
     schema = validator("layer-list")
     for path in [DIGITS, *(ROOT / "config").glob("*.json")]:
         schema.validate(json.loads(path.read_text()))
-    schema.validate(json_examples("layer-list")[0])
-    layer = schema.schema["$defs"]["layer"]["properties"]
-    source = (ROOT / "src/formats/layer_list/layers.c").read_text()
-    assert layer["op"]["enum"] == re.findall(r'\{"(\w+)",\s+\{\.op', source)
-    cells = re.search(r"\| `function` \|(.*?)\n\n", manual("layer-list"), re.S)[1]
-    documented = re.findall(r"`(\w+)`", "".join(re.findall(r"^\| ([^|]*)", cells, re.M)))
-    assert layer["function"]["enum"] == documented
+    schema.validate(json_examples("reference/layer-list")[0])
+
+
+def test_program_schema_and_manual_have_the_same_layer_types(convd, tmp_path):
+    listed = json.loads(DIGITS.read_text())
+    listed["layers"][0]["op"] = "absent"
+    (tmp_path / "m.json").write_text(json.dumps(listed))
+    error = convd.run("bench", tmp_path / "m.json", *QUICK, status=1).stderr
+    real = set(re.search("The ops are (.*)", error)[1].split(", "))
+    layer = validator("layer-list").schema["$defs"]["layer"]["properties"]
+    assert set(layer["op"]["enum"]) == real
+    assert set(first_column("reference/layer-list", "`op`")) == real
+    assert layer["function"]["enum"] == first_column("reference/layer-list", "`function`")
 
 
 def test_a_converted_model_fits_the_layer_list_schema(convd, tmp_path):

@@ -57,7 +57,7 @@ def test_names_and_labels_are_the_documented_ones(scrapes):
     _, used = scrapes
     for name, labels in LABELS.items():
         assert {frozenset(found) for found, _ in used.series(name)} == {frozenset(labels)}, name
-    manual = (ROOT / "docs" / "metrics.md").read_text()
+    manual = (ROOT / "docs/reference/metrics.md").read_text()
     for family in re.findall(r"^# TYPE (\w+)", used.text, re.MULTILINE):
         assert f"`{family}`" in manual
     identities = [(name, *labels.items()) for name, labels, _ in used.samples]
