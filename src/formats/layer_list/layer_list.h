@@ -1,5 +1,5 @@
 /* layer_list.h: a layer list, checked and with every shape known, but still without weights.
- * docs/layer-list.md describes the file. */
+ * docs/reference/layer-list.md describes the file. */
 #pragma once
 
 #include "formats/layer_list/layers.h"
