@@ -213,7 +213,7 @@ cvd_status cvd_parse_datatype(void *field, const char *text, const cvd_option *o
                               cvd_error *err)
 {
     static const cvd_dtype types[] = {CVD_F32, CVD_F16, CVD_U8};
-    int index;
+    int index = 0;
     CVD_TRY(cvd_parse_choice(&index, text, option, err));
     *(cvd_dtype *)field = types[index];
     return CVD_OK;
