@@ -1,5 +1,4 @@
-/* arith.h: integer helpers. Sizes that come from a file or a request go through the checked ones.
- */
+/* arith.h: integer helpers. Sizes from a file or a request are multiplied with cvd_checked_mul. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,11 +10,6 @@
 static inline bool cvd_checked_mul(int64_t a, int64_t b, int64_t *out)
 {
     return !__builtin_mul_overflow(a, b, out);
-}
-
-static inline bool cvd_checked_add(int64_t a, int64_t b, int64_t *out)
-{
-    return !__builtin_add_overflow(a, b, out);
 }
 
 static inline int64_t cvd_min(int64_t a, int64_t b)

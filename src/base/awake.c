@@ -4,8 +4,9 @@
 #include "base/clock.h"
 #include "base/wait.h"
 
-/* The horizon holds the clock back for a thread that wakes from a pause before the ticking one
- * does. It is written last and read first, so a new horizon never meets an old total of pauses. */
+/* The clock never passes the horizon, so a thread that wakes from a pause before the next tick does
+ * not see it jump. The horizon is written last and read first, so that a reader never combines a
+ * new one with an old total of pauses. */
 static _Atomic int64_t paused_ns, horizon_ns = CVD_NEVER;
 
 int64_t cvd_awake_ns(void)

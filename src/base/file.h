@@ -33,8 +33,7 @@ uint64_t cvd_file_version(const char *path);
 /* Sets the error for a file that changed under its reader, and gives CVD_EBUSY. */
 cvd_status cvd_file_changed(cvd_error *err);
 
-/* Waits until the disk has the names in the file's folder, so that a rename survives a power cut.
- */
+/* Calls fsync on the file's folder, so that a rename survives a power cut. */
 cvd_status cvd_file_sync_folder(const char *path, cvd_error *err);
 
 /* Whether the path ends in the extension, such as ".json", in either case. */

@@ -25,7 +25,7 @@ static struct {
     bool writing;
 } backlog = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-/* Not through stdio, whose lock a blocked writer would keep from exit. */
+/* It avoids stdio, since exit would wait for the lock that a blocked writer holds. */
 static void write_all(const char *bytes, size_t count)
 {
     while (count > 0) {
@@ -118,36 +118,14 @@ static void write_line(const char *level, const char *message, const cvd_log_fie
     cvd_text_free(&line);
 }
 
-__attribute__((format(printf, 2, 0))) static void format_line(const char *level, const char *format,
-                                                              va_list args)
+void cvd_log(const char *level, const char *format, ...)
 {
     char message[MESSAGE_BYTES];
+    va_list args;
+    va_start(args, format);
     vsnprintf(message, sizeof message, format, args);
+    va_end(args);
     write_line(level, message, NULL, 0);
-}
-
-void cvd_log_info(const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    format_line("info", format, args);
-    va_end(args);
-}
-
-void cvd_log_warning(const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    format_line("warning", format, args);
-    va_end(args);
-}
-
-void cvd_log_error(const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    format_line("error", format, args);
-    va_end(args);
 }
 
 void cvd_log_long_error(const char *message)

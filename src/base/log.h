@@ -7,10 +7,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
-void cvd_log_info(const char *format, ...) CVD_PRINTF(1);
-void cvd_log_warning(const char *format, ...) CVD_PRINTF(1);
-void cvd_log_error(const char *format, ...) CVD_PRINTF(1);
-void cvd_log_long_error(const char *message); /* the three above cut one short at 2 KiB */
+/* A message is cut short at 2 KiB. */
+void cvd_log(const char *level, const char *format, ...) CVD_PRINTF(2);
+#define cvd_log_info(...) cvd_log("info", __VA_ARGS__)
+#define cvd_log_warning(...) cvd_log("warning", __VA_ARGS__)
+#define cvd_log_error(...) cvd_log("error", __VA_ARGS__)
+void cvd_log_long_error(const char *message); /* of any length */
 
 typedef struct {
     const char *key;
@@ -24,8 +26,8 @@ void cvd_log_fields(const char *message, const cvd_log_field *fields, size_t cou
 /* From now on each line is a JSON object. */
 void cvd_log_use_json(void);
 
-/* From now on a thread writes the lines, so that no caller waits for a reader. Once that one is
- * 1 MiB behind, lines are dropped and counted. Call it once. */
+/* From now on a thread writes the lines, so that no caller waits for whoever reads stderr. Once
+ * that reader is 1 MiB behind, lines are dropped and counted. Call it once. */
 void cvd_log_detach(void);
 /* Waits, for a second at most, until all is written. A normal exit does so too. */
 void cvd_log_flush(void);

@@ -62,8 +62,8 @@ void cvd_text_free(cvd_text *text)
     *text = (cvd_text){0};
 }
 
-/* Levenshtein distance between the first COMPARED_BYTES of each. */
-/* An edit adds, drops or changes a byte, or exchanges two neighbours. */
+/* Compares the first COMPARED_BYTES of each. An edit adds, drops or changes a byte, or exchanges
+ * two neighbours. */
 static int64_t edit_distance(const char *a, const char *b)
 {
     enum { COMPARED_BYTES = 64 };

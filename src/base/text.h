@@ -1,5 +1,5 @@
 /* text.h: a growing byte string. It starts zeroed and its owner ends it with cvd_text_free.
- * Appending never fails aloud: check `failed` once, at the end. */
+ * Appending returns no error: check `failed` once, at the end. */
 #pragma once
 
 #include "base/error.h"
@@ -19,5 +19,6 @@ void cvd_text_free(cvd_text *text);
 
 /* The word that is the fewest edits away from typo, for "did you mean". count is at least 1. */
 const char *cvd_nearest_word(const char *typo, const char *const *words, size_t count);
-/* The same, but NULL unless a slip could explain it: one edit, or one for every four bytes. */
+/* The same, but NULL unless it is close enough for a typing mistake: one edit, or one for every
+ * four bytes. */
 const char *cvd_near_word(const char *typo, const char *const *words, size_t count);

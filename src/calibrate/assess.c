@@ -1,6 +1,7 @@
-/* assess.c: simulates 8 bits on the held-out samples. First each layer alone, to rank them. Then it
- * ties each projection to its sum where that costs next to nothing. Last, all layers together, less
- * as few of the most sensitive as bring the error within its limit. */
+/* assess.c: simulates 8 bits on the held-out samples. It first quantises each layer alone, to rank
+ * the layers by sensitivity. It then ties the scales of each residual block's projection and last
+ * convolution, so that they can be fused, where that adds little error. Last it quantises all
+ * layers, and keeps as few of the most sensitive in fp16 as bring the error within the limit. */
 #include "calibrate/calibrate.h"
 
 #include "base/arith.h"
@@ -15,7 +16,7 @@
 
 enum { RANKING_SAMPLES = 8 }; /* ranking costs a whole run for each layer, type and sample */
 
-static const double tie_share = 0.1; /* of the error limit: the most noise that one tie may add */
+static const double TIE_SHARE = 0.1; /* of the error limit: the most noise that one tie may add */
 
 typedef struct {
     const cvd_calibration *job;
@@ -48,8 +49,7 @@ static double spread_of(const float *values, int64_t count)
     return isfinite(variance) ? fmax(sqrt(variance), fmax(0.01 * fabs(mean), 1e-30)) : NAN;
 }
 
-/* The distance between two indices means nothing, so they count only where there is nothing else.
- */
+/* Integer outputs are indices, whose distance means nothing, so they count only if all are. */
 static cvd_status find_spreads(assessor *a, cvd_error *err)
 {
     const cvd_graph *graph = a->job->graph;
@@ -104,8 +104,8 @@ static cvd_status compare(const assessor *a, cvd_runner *runner, int count, doub
 {
     const int outputs = a->job->graph->output_count;
     double squares[CVD_MAX_PORTS] = {0};
-    for (int64_t turn = 0; turn < count; turn++) {
-        const int h = (int)(turn * a->held_out_count / count);
+    for (int64_t n = 0; n < count; n++) {
+        const int h = (int)(n * a->held_out_count / count);
         CVD_TRY(cvd_runner_run(runner, &a->job->samples, cvd_held_out_sample(h), err));
         for (int i = 0; i < outputs; i++)
             squares[i] +=
@@ -163,7 +163,7 @@ static cvd_status rank_layers(const assessor *a, cvd_quant_type type, cvd_assess
     return CVD_OK;
 }
 
-/* The error without the first `kept` layers, and those that have a reason for fp16. */
+/* The error when the first `kept` layers stay in fp16, beside those that have a reason to. */
 static cvd_status measure_rest(const assessor *a, cvd_quant_type type, const cvd_assessment *ranked,
                                int kept, double *error, cvd_error *err)
 {
@@ -174,8 +174,8 @@ static cvd_status measure_rest(const assessor *a, cvd_quant_type type, const cvd
     return measure(a, type, a->held_out_count, error, err);
 }
 
-/* By bisection, for an error that is over the limit. With every layer kept it is 0, so there is an
- * answer, and that keeps at least one more layer. */
+/* Finds by bisection how many layers must stay in fp16, when the error is over the limit. With all
+ * of them kept the error is 0, so there is always an answer. */
 static cvd_status keep_sensitive_layers(const assessor *a, cvd_quant_type type, cvd_assessment *out,
                                         cvd_error *err)
 {
@@ -204,22 +204,22 @@ static cvd_status keep_sensitive_layers(const assessor *a, cvd_quant_type type, 
     return CVD_OK;
 }
 
-/* Layers that are kept may cut off others, which then no longer pay, and that moves the error. */
+/* Keeping a layer in fp16 may make 8 bits slower for its neighbours. Those then go back to fp16
+ * too, which changes the error, so this repeats. */
 static cvd_status meet_limit(const assessor *a, cvd_quant_type type, cvd_assessment *out,
                              cvd_error *err)
 {
     CVD_TRY(measure_rest(a, type, out, 0, &out->error_all_8_bit, err));
     out->error = out->error_all_8_bit;
-    for (int turn = 0; out->error > a->job->error_limit && turn < out->layer_count; turn++) {
+    for (int n = 0; out->error > a->job->error_limit && n < out->layer_count; n++) {
         CVD_TRY(keep_sensitive_layers(a, type, out, err));
-        CVD_TRY(cvd_spare_slower_layers(a->job->graph, a->scales, type, err));
+        CVD_TRY(cvd_keep_slower_layers_in_fp16(a->job->graph, a->scales, type, err));
         CVD_TRY(measure_rest(a, type, out, 0, &out->error, err));
     }
     return CVD_OK;
 }
 
-/* Gives the layer and its projection, if both run in this type and their inputs' codes are alike.
- */
+/* Gives the layer and its projection, if both run in this type with inputs of the same kind. */
 static bool find_pair(const assessor *a, cvd_quant_type type, int layer, int pair[2])
 {
     const cvd_graph *graph = a->job->graph;
@@ -234,7 +234,7 @@ static bool find_pair(const assessor *a, cvd_quant_type type, int layer, int pai
            cvd_tensor_quantiser(&tensors[graph->layers[pair[1]].inputs[0]], type).kind;
 }
 
-/* Ties every pair, or else unties those that are too much the worse for it. */
+/* With `tying`, ties every pair's scales. Without, unties those whose error grew too much. */
 static cvd_status revise_ties(const assessor *a, bool tying, cvd_error *err)
 {
     const cvd_graph *graph = a->job->graph;
@@ -251,7 +251,7 @@ static cvd_status revise_ties(const assessor *a, bool tying, cvd_error *err)
             *untied = error;
             cvd_tie_weights(a->scales, type, graph, pair);
             changed = true;
-        } else if (error > hypot(*untied, tie_share * a->job->error_limit)) {
+        } else if (error > hypot(*untied, TIE_SHARE * a->job->error_limit)) {
             cvd_fit_weights(a->scales, type, graph, pair[0]);
             cvd_fit_weights(a->scales, type, graph, pair[1]);
             changed = true;
@@ -265,7 +265,7 @@ static cvd_status assess(assessor *a, cvd_assessment out[CVD_QUANT_TYPES], cvd_e
     CVD_TRY(run_in_fp32(a, err));
     for (cvd_quant_type type = 0; type < CVD_QUANT_TYPES; type++) {
         CVD_TRY(rank_layers(a, type, &out[type], err));
-        CVD_TRY(cvd_spare_slower_layers(a->job->graph, a->scales, type, err));
+        CVD_TRY(cvd_keep_slower_layers_in_fp16(a->job->graph, a->scales, type, err));
     }
     CVD_TRY(revise_ties(a, true, err));
     CVD_TRY(revise_ties(a, false, err));

@@ -1,5 +1,6 @@
-/* bias.c: rounding errors do not average out where a channel is far from 0 and nearly constant, as
- * many are after a ReLU: each pixel then errs the same way. The bias can take that part back. */
+/* bias.c: bias correction. Rounding errors do not average out where a channel is far from 0 and
+ * nearly constant, as many are after a ReLU: each pixel then errs the same way. Shifting the bias
+ * cancels that mean error. */
 #include "calibrate/calibrate.h"
 
 #include "base/arith.h"
@@ -20,7 +21,7 @@ typedef struct {
 typedef struct {
     const cvd_scales *scales;
     channel_sums **tensors; /* NULL for those that no dense convolution reads */
-} tally;
+} bias_sums;
 
 static void add_plane(channel_sums *sums, const cvd_tensor_scales *tensor, const float *values,
                       int64_t count)
@@ -28,8 +29,8 @@ static void add_plane(channel_sums *sums, const cvd_tensor_scales *tensor, const
     sums->count += (double)count;
     for (cvd_quant_type type = 0; type < CVD_QUANT_TYPES; type++) {
         const cvd_function rounding = cvd_tensor_quantiser(tensor, type);
-        const cvd_quant_range quants = cvd_function_range(rounding.kind);
-        const float least = quants.least * rounding.alpha, most = quants.most * rounding.alpha;
+        const cvd_quant_range range = cvd_function_range(rounding.kind);
+        const float least = range.least * rounding.alpha, most = range.most * rounding.alpha;
         for (int64_t i = 0; i < count; i++) {
             if (values[i] == 0 || isnan(values[i]))
                 continue;
@@ -41,7 +42,7 @@ static void add_plane(channel_sums *sums, const cvd_tensor_scales *tensor, const
 
 static void add_tensor(void *context, int tensor, const cvd_shape *shape, const float *values)
 {
-    const tally *all = context;
+    const bias_sums *all = context;
     const int64_t channels = shape->dims[1], planes = cvd_max(shape->dims[0], 1) * channels;
     const int64_t pixels = cvd_shape_elements(shape) / planes;
     for (int64_t plane = 0; all->tensors[tensor] && plane < planes; plane++)
@@ -74,7 +75,7 @@ static double tap_loss(const channel_sums *inputs, int64_t channels, cvd_quant_t
 }
 
 static void shift_biases(cvd_layer_scales *scales, cvd_quant_type type, const cvd_graph *graph,
-                         const cvd_layer *conv, const tally *all)
+                         const cvd_layer *conv, const bias_sums *all)
 {
     const cvd_window *window = &conv->operation.window;
     const cvd_shape *input = &graph->tensors[conv->inputs[0]].shape;
@@ -96,20 +97,21 @@ static void shift_biases(cvd_layer_scales *scales, cvd_quant_type type, const cv
     }
 }
 
-static cvd_status make_room(const tally *all, const cvd_graph *graph, cvd_error *err)
+static cvd_status allocate_sums(const bias_sums *all, const cvd_graph *graph, cvd_error *err)
 {
-    bool sound = all->tensors != NULL;
+    bool allocated = all->tensors != NULL;
     for (int l = 0; l < graph->layer_count; l++) {
         const cvd_layer *layer = &graph->layers[l];
-        for (int i = 0; sound && cvd_layer_is_dense_conv(layer) && i < layer->input_count; i++) {
+        for (int i = 0; allocated && cvd_layer_is_dense_conv(layer) && i < layer->input_count;
+             i++) {
             channel_sums **sums = &all->tensors[layer->inputs[i]];
             if (!*sums)
                 *sums =
                     calloc((size_t)graph->tensors[layer->inputs[i]].shape.dims[1], sizeof **sums);
-            sound = *sums != NULL;
+            allocated = *sums != NULL;
         }
     }
-    if (!sound)
+    if (!allocated)
         return cvd_fail(err, CVD_ENOMEM, "out of memory for the channels' means");
     return CVD_OK;
 }
@@ -117,8 +119,8 @@ static cvd_status make_room(const tally *all, const cvd_graph *graph, cvd_error 
 cvd_status cvd_fit_bias_shifts(const cvd_calibration *job, cvd_scales *scales, cvd_error *err)
 {
     const cvd_graph *graph = job->graph;
-    tally all = {scales, calloc((size_t)graph->tensor_count, sizeof(channel_sums *))};
-    cvd_status status = make_room(&all, graph, err);
+    bias_sums all = {scales, calloc((size_t)graph->tensor_count, sizeof(channel_sums *))};
+    cvd_status status = allocate_sums(&all, graph, err);
     if (status == CVD_OK)
         status = cvd_observe(job, MOST_SAMPLES, add_tensor, &all, err);
     for (int l = 0; status == CVD_OK && l < graph->layer_count; l++) {

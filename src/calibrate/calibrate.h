@@ -36,8 +36,8 @@ cvd_status cvd_fit_bias_shifts(const cvd_calibration *job, cvd_scales *scales, c
 
 /* Gives a reason for fp16 to each dense convolution that has none, and cannot run in the type or
  * would gain nothing by it. */
-cvd_status cvd_spare_slower_layers(const cvd_graph *graph, cvd_scales *scales, cvd_quant_type type,
-                                   cvd_error *err);
+cvd_status cvd_keep_slower_layers_in_fp16(const cvd_graph *graph, cvd_scales *scales,
+                                          cvd_quant_type type, cvd_error *err);
 
 /* An error is the RMS of an output's difference from fp32 over that output's standard deviation,
  * on held-out samples and for the worst output. It is infinite if the simulation overflows. */

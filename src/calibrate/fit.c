@@ -1,4 +1,5 @@
-/* fit.c: the scales that suit the weights, and the tensors that the samples give. */
+/* fit.c: chooses each tensor's scale from its values on the samples, and each filter's from its
+ * weights. */
 #include "calibrate/calibrate.h"
 
 #include "calibrate/histogram.h"
@@ -23,8 +24,9 @@ static void fit_tensor(cvd_tensor_scales *tensor, const cvd_histogram *histogram
             cvd_histogram_scale(histogram, cvd_tensor_quantiser(tensor, type).kind);
 }
 
-/* Whether the layer only picks or moves numbers, so that it can work on codes as they are. */
-static bool passes_quants_on(const cvd_layer *layer, const cvd_scales *scales)
+/* Whether the layer only picks or moves numbers, so that it can work on quantised values as they
+ * are. */
+static bool stays_quantised(const cvd_layer *layer, const cvd_scales *scales)
 {
     return (layer->operation.op == CVD_OP_MAX_POOL || layer->operation.op == CVD_OP_FLATTEN) &&
            scales->tensors[layer->inputs[0]].never_negative ==
@@ -38,13 +40,13 @@ static void share_scales(cvd_scales *scales, const cvd_graph *graph)
     cvd_tensor_scales *tensors = scales->tensors;
     for (int l = graph->layer_count - 1; l >= 0; l--) {
         const cvd_layer *layer = &graph->layers[l];
-        if (passes_quants_on(layer, scales) && graph->tensors[layer->inputs[0]].readers == 1)
+        if (stays_quantised(layer, scales) && graph->tensors[layer->inputs[0]].readers == 1)
             memcpy(tensors[layer->inputs[0]].scale, tensors[layer->outputs[0]].scale,
                    sizeof tensors->scale);
     }
     for (const cvd_layer *layer = graph->layers; layer < graph->layers + graph->layer_count;
          layer++)
-        if (passes_quants_on(layer, scales))
+        if (stays_quantised(layer, scales))
             memcpy(tensors[layer->outputs[0]].scale, tensors[layer->inputs[0]].scale,
                    sizeof tensors->scale);
 }

@@ -9,7 +9,8 @@
 /* The clips that are tried go down from 2^HEADROOM_OCTAVES times the largest number. */
 enum { HEADROOM_OCTAVES = 2, CLIPS_PER_OCTAVE = 16, CLIPS = 32 * CLIPS_PER_OCTAVE };
 
-/* A share of the rounding error alone, since a lost outlier's error would make it far too much. */
+/* How much error a larger scale may add. It is a share of the rounding error alone, since one
+ * clipped outlier can dominate the total. */
 static const double SLACK = 0.05;
 
 static double middle_of(int bin)

@@ -1,4 +1,5 @@
-/* histogram.h: the sizes of a tensor's numbers over many samples, and the scale that suits them. */
+/* histogram.h: the magnitudes of a tensor's values over many samples, and the scale that suits
+ * them. */
 #pragma once
 
 #include "graph/function.h"
@@ -20,8 +21,10 @@ typedef struct {
 void cvd_histogram_add(cvd_histogram *histogram, const float *sample, size_t count);
 
 /* The scale for a quantising function at which rounding and saturation together make nearly the
- * least squared error. Of those it takes the largest, for the numbers that no sample had. */
+ * least squared error. Of those it takes the largest, to leave headroom for values that no sample
+ * had. */
 float cvd_histogram_scale(const cvd_histogram *histogram, cvd_function_kind kind);
 
-/* The scale at which the function's largest code stands for `largest`, to four digits. */
+/* The scale at which the function's largest quantised value stands for `largest`, to four
+ * digits. */
 float cvd_scale_reaching(double largest, cvd_function_kind kind);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 /* It borrows all from the graph but its tensors and outputs, of which there may be any number. */
-static bool watch_every_layer(cvd_graph *watched, const cvd_graph *graph)
+static bool expose_every_layer(cvd_graph *watched, const cvd_graph *graph)
 {
     *watched = *graph;
     watched->tensors = calloc((size_t)graph->tensor_count, sizeof(cvd_tensor));
@@ -56,7 +56,7 @@ cvd_status cvd_observe(const cvd_calibration *job, int most_samples, cvd_observe
 {
     cvd_graph watched;
     cvd_status status;
-    if (watch_every_layer(&watched, job->graph))
+    if (expose_every_layer(&watched, job->graph))
         status = run_samples(job, &watched, most_samples, observer, context, err);
     else
         status = cvd_fail(err, CVD_ENOMEM, "out of memory for watching the tensors");

@@ -1,5 +1,5 @@
-/* significant_digits.h: a number is cut short before it is judged, so the file is both small and
- * exact. */
+/* significant_digits.h: scales are rounded to a few digits before their error is measured, so the
+ * scales file is small and holds exactly the values that were assessed. */
 #pragma once
 
 #include <math.h>

@@ -215,22 +215,22 @@ uint64_t cvd_handle_progress(const cvd_handle *handle)
     return backend->progress ? backend->progress(handle->stream) : 0;
 }
 
-cvd_ingest_target cvd_handle_input(const cvd_handle *handle, int memory_plan, int input)
+cvd_ingest_target cvd_handle_input(const cvd_handle *handle, int plan, int input)
 {
     const cvd_plan_set *set = &handle->network->plans;
     const cvd_port *port = &set->graph->inputs[input];
     return (cvd_ingest_target){
-        .view = port_view(handle, port, set->plans[memory_plan].plan->batch),
-        .d_data = tensor_memory(handle, &set->plans[memory_plan], port->tensor),
+        .view = port_view(handle, port, set->plans[plan].plan->batch),
+        .d_data = tensor_memory(handle, &set->plans[plan], port->tensor),
         .d_pixel_gain = handle->inputs[input].d_pixel_gain,
         .d_pixel_bias = handle->inputs[input].d_pixel_bias,
         .d_staging = handle->inputs[input].d_staging,
     };
 }
 
-cvd_program *cvd_handle_program(const cvd_handle *handle, int memory_plan)
+cvd_program *cvd_handle_program(const cvd_handle *handle, int plan)
 {
-    return handle->bound[memory_plan].program;
+    return handle->bound[plan].program;
 }
 
 static float *output_memory(const cvd_handle *handle, int output)
@@ -243,7 +243,7 @@ const float *cvd_handle_output(const cvd_handle *handle, int output)
     return output_memory(handle, output);
 }
 
-static cvd_status enqueue_inputs(cvd_handle *handle, int memory_plan, const cvd_staged_row *rows,
+static cvd_status enqueue_inputs(cvd_handle *handle, int plan, const cvd_staged_row *rows,
                                  int count, cvd_error *err)
 {
     const cvd_network *network = handle->network;
@@ -255,7 +255,7 @@ static cvd_status enqueue_inputs(cvd_handle *handle, int memory_plan, const cvd_
                 *image++ = (cvd_row){.data = rows[r].slot + cvd_row_image_offset(part, n),
                                      .type = rows[r].forms[i].type,
                                      .channels_last = rows[r].forms[i].channels_last};
-        const cvd_ingest_target target = cvd_handle_input(handle, memory_plan, i);
+        const cvd_ingest_target target = cvd_handle_input(handle, plan, i);
         CVD_TRY(network->device->backend->ingest(handle->stream, &target, handle->images,
                                                  count * part->images, err));
     }
@@ -285,34 +285,33 @@ static cvd_status finish(cvd_handle *handle, cvd_status enqueued, cvd_error *err
     return enqueued == CVD_OK ? waited : enqueued;
 }
 
-cvd_status cvd_handle_run(cvd_handle *handle, int memory_plan, const cvd_staged_row *rows,
-                          int count, cvd_error *err)
+cvd_status cvd_handle_run(cvd_handle *handle, int plan, const cvd_staged_row *rows, int count,
+                          cvd_error *err)
 {
     const cvd_network *network = handle->network;
-    assert(count >= 1 && count <= network->plans.plans[memory_plan].plan->batch);
-    cvd_status status = enqueue_inputs(handle, memory_plan, rows, count, err);
+    assert(count >= 1 && count <= network->plans.plans[plan].plan->batch);
+    cvd_status status = enqueue_inputs(handle, plan, rows, count, err);
     if (status == CVD_OK)
-        status = network->device->backend->program_run(handle->bound[memory_plan].program, err);
+        status = network->device->backend->program_run(handle->bound[plan].program, err);
     if (status == CVD_OK)
-        status = enqueue_outputs(handle, &network->plans.plans[memory_plan], count, err);
+        status = enqueue_outputs(handle, &network->plans.plans[plan], count, err);
     return finish(handle, status, err);
 }
 
-/* On a device with uploads the first run also loads the kernels, so it says little of the next. */
-static cvd_status run_first(cvd_handle *handle, int memory_plan, const cvd_staged_row *rows,
-                            int count, int64_t *cost_ns, cvd_error *err)
+/* On a GPU the first run also loads the kernels, so the cost is measured by further runs. */
+static cvd_status run_first(cvd_handle *handle, int plan, const cvd_staged_row *rows, int count,
+                            int64_t *cost_ns, cvd_error *err)
 {
     const cvd_backend *backend = handle->network->device->backend;
     const int64_t start_ns = cvd_now_ns();
-    CVD_TRY(cvd_handle_run(handle, memory_plan, rows, count, err));
+    CVD_TRY(cvd_handle_run(handle, plan, rows, count, err));
     if (!cost_ns)
         return CVD_OK;
     *cost_ns = cvd_now_ns() - start_ns;
     if (!backend->stages_rows)
         return CVD_OK;
     double seconds[3];
-    CVD_TRY(backend->program_time(handle->bound[memory_plan].program, seconds, CVD_COUNT(seconds),
-                                  err));
+    CVD_TRY(backend->program_time(handle->bound[plan].program, seconds, CVD_COUNT(seconds), err));
     for (size_t i = 0; i < CVD_COUNT(seconds); i++)
         *cost_ns = cvd_min(*cost_ns, (int64_t)(seconds[i] * 1e9));
     return CVD_OK;

@@ -25,16 +25,16 @@ void cvd_network_free(cvd_network *network); /* accepts a zeroed one */
 cvd_status cvd_handle_create(cvd_handle **out, const cvd_network *network, cvd_error *err);
 void cvd_handle_destroy(cvd_handle *handle); /* accepts NULL */
 
-/* Goes once through all that cvd_handle_run can do, so that nothing is left to load lazily.
+/* Runs every plan and input form once, so that nothing is left to load lazily.
  * The network's last plan must be its largest. costs_ns is optional, and gets each plan's time. */
 cvd_status cvd_handle_warm(cvd_handle *handle, int64_t *costs_ns, cvd_error *err);
 
-/* Runs a plan on up to its batch of rows. On return, failed or not, the device is done with them.
- */
+/* Runs a plan on up to its batch of rows. The device has finished with them on any return. */
 cvd_status cvd_handle_run(cvd_handle *handle, int plan, const cvd_staged_row *rows, int count,
                           cvd_error *err);
 
-/* The backend's sign of life for its stream, or always 0 if it has none. Any thread may ask. */
+/* A counter that rises while the stream makes progress, or 0 if the backend has none. Any thread
+ * may ask. */
 uint64_t cvd_handle_progress(const cvd_handle *handle);
 
 /* The last run's rows of one output, dense. */

@@ -4,7 +4,7 @@
 #include "base/awake.h"
 #include "engine/internal.h"
 
-enum { SLOWDOWN_BORNE = 20 };
+enum { TOLERATED_SLOWDOWN = 20 };
 
 void cvd_hang_weigh(cvd_hang_round *round, const cvd_instance *instance)
 {
@@ -23,14 +23,15 @@ static cvd_status check_worker(const cvd_hang_round *round, cvd_instance *instan
     const int device = index % instance->info.device_count;
     const cvd_activity activity = cvd_worker_activity(instance->workers[index]);
     cvd_stall *stall = &instance->stalls[index];
-    /* The clock counts up to one long tick of a pause, so a shorter stall proves nothing. */
+    /* Up to one tick of a pause counts as awake time, so a shorter stall proves nothing. */
     if (!activity.busy_since_ns || activity.busy_since_ns != stall->activity.busy_since_ns ||
         activity.progress != stall->activity.progress)
         *stall =
             (cvd_stall){activity, round->now_ns, cvd_max(round->patience_ns, CVD_LONGEST_TICK_NS)};
-    /* The limit never falls, since time lost behind a batch stays lost when that one has ended. */
-    stall->limit_ns = cvd_max(
-        stall->limit_ns, SLOWDOWN_BORNE * cvd_max(round->running_ns[device], round->slowest_ns));
+    /* The limit never falls: a batch that waited behind another is still late once that ends. */
+    stall->limit_ns =
+        cvd_max(stall->limit_ns,
+                TOLERATED_SLOWDOWN * cvd_max(round->running_ns[device], round->slowest_ns));
     const int64_t stalled_ns = round->now_ns - stall->seen_ns;
     if (stalled_ns <= stall->limit_ns)
         return CVD_OK;

@@ -1,5 +1,6 @@
-/* hang_detector.h: tells a device that is broken or hung from one that is slow or busy. One thread
- * makes rounds. Each round weighs every instance on the devices, and then checks each of them. */
+/* hang_detector.h: tells a device that is broken or hung from one that is slow or busy. The
+ * watchdog's thread works in rounds. A round first adds up the load of every instance with
+ * cvd_hang_weigh, and then checks each one against that load. */
 #pragma once
 
 #include "engine/instance.h"
@@ -7,7 +8,7 @@
 /* The owner sets the first two fields and zeroes the rest. */
 typedef struct {
     int64_t now_ns;      /* from cvd_awake_ns */
-    int64_t patience_ns; /* 0 is endless */
+    int64_t patience_ns; /* --watchdog; 0 for no limit */
     /* What a batch may have to wait behind, going by each model's largest batch at warm-up: all
      * that runs on its device, or the slowest model's warm-up in a reload. */
     int64_t running_ns[CVD_MAX_DEVICES], slowest_ns;

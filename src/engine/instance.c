@@ -60,7 +60,7 @@ static cvd_status check_options(const cvd_instance_options *options, cvd_error *
     return CVD_OK;
 }
 
-static cvd_status plan(cvd_instance *instance, cvd_tuner *tuner, cvd_error *err)
+static cvd_status plan_buckets(cvd_instance *instance, cvd_tuner *tuner, cvd_error *err)
 {
     cvd_instance_info *info = &instance->info;
     int *batches = instance->buckets.rows;
@@ -81,13 +81,16 @@ static cvd_status make_networks(cvd_instance *instance, cvd_error *err)
     return CVD_OK;
 }
 
-static void *keep_time(void *queue)
+static void *expire_requests(void *queue)
 {
     cvd_tickets expired;
     while (cvd_queue_take_expired(queue, &expired)) {
-        for (cvd_ticket *ticket = TAILQ_FIRST(&expired); ticket; ticket = TAILQ_NEXT(ticket, link))
-            cvd_request_expire((cvd_request *)ticket);
-        cvd_requests_deliver(&expired);
+        for (cvd_ticket *next = TAILQ_FIRST(&expired); next;) {
+            cvd_request *request = (cvd_request *)next;
+            next = TAILQ_NEXT(next, link); /* now, as the request may be gone once done is called */
+            cvd_request_expire(request);
+            request->submission.done(request->submission.context);
+        }
     }
     return NULL;
 }
@@ -103,8 +106,9 @@ static cvd_status create_queue(cvd_instance *instance, cvd_error *err)
                                              .max_delay_ns = options->max_batch_delay_ns,
                                              .buckets = &instance->buckets};
     CVD_TRY(cvd_queue_create(&instance->queue, instance->networks[0].device, &queue_options, err));
-    const int code = pthread_create(&instance->timekeeper, NULL, keep_time, instance->queue);
-    instance->has_timekeeper = code == 0;
+    const int code =
+        pthread_create(&instance->expiry_thread, NULL, expire_requests, instance->queue);
+    instance->has_expiry_thread = code == 0;
     return code ? cvd_fail(err, CVD_ENOMEM, "start a thread: %s", strerror(code)) : CVD_OK;
 }
 
@@ -188,7 +192,7 @@ static cvd_status plan_shapes(cvd_instance *first, cvd_tuner *tuner, cvd_error *
 {
     cvd_plan_summary summary = {0};
     for (cvd_instance *at = first; at; at = at->next_shape) {
-        if (check_options(&at->info.options, err) || plan(at, tuner, err))
+        if (check_options(&at->info.options, err) || plan_buckets(at, tuner, err))
             return cvd_model_wrap(at->model, err);
         cvd_plan_summary_add(&summary, at->plans, at->info.bucket_count);
     }
@@ -253,8 +257,8 @@ static void destroy(cvd_instance *instance)
 {
     if (instance->queue)
         cvd_queue_close(instance->queue);
-    if (instance->has_timekeeper)
-        pthread_join(instance->timekeeper, NULL);
+    if (instance->has_expiry_thread)
+        pthread_join(instance->expiry_thread, NULL);
     for (int i = 0; i < instance->worker_count; i++)
         cvd_worker_join(instance->workers[i]);
     cvd_queue_destroy(instance->queue);

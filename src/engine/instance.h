@@ -18,7 +18,7 @@ typedef struct {
     int64_t max_batch_delay_ns; /* for which a request may wait for its batch to fill */
     int64_t timeout_ns;         /* for requests that name none; 0 for no limit */
     bool reloading;             /* as in cvd_tuning_job */
-    /* Optional, and read only until it has started: the instance that this one replaces. If their
+    /* Optional: the instance that this one replaces, which is read only during the start. If their
      * plans are the same its costs are kept, since those measured on a busy device would be too
      * high. */
     const cvd_instance *predecessor;
@@ -42,8 +42,8 @@ cvd_instance *cvd_instance_retain(cvd_instance *instance);
 /* Accepts NULL. The last release joins the workers, so it must not come from a done callback. */
 void cvd_instance_release(cvd_instance *instance);
 
-/* These give no new reference: the instance of the model's next shape, or NULL, and that of one of
- * its shapes. */
+/* The instance for the model's next shape (or NULL), and for a given shape. Neither adds a
+ * reference. */
 cvd_instance *cvd_instance_next_shape(const cvd_instance *instance);
 cvd_instance *cvd_instance_for_shape(const cvd_instance *instance, const cvd_model *shape);
 

@@ -9,7 +9,7 @@
 
 typedef struct cvd_worker cvd_worker;
 
-/* What a worker is doing. It is getting nowhere for as long as both stay the same. */
+/* What a worker is doing. It is stalled for as long as both stay the same. */
 typedef struct {
     int64_t busy_since_ns; /* when its present batch started; 0 if it has none */
     uint64_t progress;
@@ -18,7 +18,7 @@ typedef struct {
 /* The watchdog's notes on one worker. */
 typedef struct {
     cvd_activity activity;
-    int64_t seen_ns, limit_ns; /* when it first saw that, and for how long it will bear it */
+    int64_t seen_ns, limit_ns; /* when that was first seen, and how long it may last */
 } cvd_stall;
 
 struct cvd_instance {
@@ -34,9 +34,9 @@ struct cvd_instance {
     cvd_queue *queue;
     cvd_worker *workers[CVD_MAX_DEVICES * CVD_MAX_WORKERS];
     int worker_count;
-    cvd_stall *stalls;    /* by worker; only the watchdog's thread uses them */
-    pthread_t timekeeper; /* fails the requests whose deadline passes while every worker is busy */
-    bool has_timekeeper;
+    cvd_stall *stalls;       /* by worker; only the watchdog's thread uses them */
+    pthread_t expiry_thread; /* fails requests that time out while every worker is busy */
+    bool has_expiry_thread;
     pthread_mutex_t lock; /* guards the two below; nothing else is locked under it */
     cvd_bucket_use use[CVD_MAX_BUCKETS];
     cvd_error fault; /* its status is CVD_OK until a device is found broken */
@@ -54,10 +54,9 @@ struct cvd_request {
     cvd_error error;
 };
 
-/* These two set the result, and the third calls each request's done. */
+/* These set the result. The caller then calls the request's done. */
 void cvd_request_fail(cvd_request *request, const cvd_error *err);
 void cvd_request_expire(cvd_request *request);
-void cvd_requests_deliver(cvd_tickets *tickets);
 
 /* A worker's life: start, await, release, and once the queue is closed, join. */
 

@@ -2,7 +2,7 @@
 
 #include "base/arith.h"
 
-/* An upload's time is guessed on the long side, since starting early costs less than a gap. */
+/* These overestimate an upload's time, since starting early costs less than an idle device. */
 enum { WAKE_NS = 50000, COPY_CALL_NS = 4000, BUS_BYTES_PER_NS = 25 };
 
 int cvd_bucket_for(const cvd_buckets *buckets, int rows)
@@ -24,7 +24,7 @@ int cvd_batch_limit(const cvd_buckets *buckets, int waiting_rows, int first_rows
     return padding_pays ? rows : buckets->rows[smaller];
 }
 
-/* A bucket whose rows cost over twice the largest one's leaves room for another beside it. */
+/* If a row costs over twice what it does in the largest bucket, the device is partly idle. */
 static bool fills_device(const cvd_buckets *buckets, int bucket)
 {
     const int last = buckets->count - 1;
@@ -48,7 +48,7 @@ int64_t cvd_pace_start(cvd_pace *pace, const cvd_buckets *buckets, int rows, siz
     return cost_ns;
 }
 
-/* Counting afresh from each end keeps the errors of the costs from adding up. */
+/* The next start is computed again after every batch, so errors in the costs do not add up. */
 void cvd_pace_finish(cvd_pace *pace, int64_t booking_ns, int64_t now_ns)
 {
     pace->batches--;

@@ -21,9 +21,9 @@ int cvd_batch_limit(const cvd_buckets *buckets, int waiting_rows, int first_rows
 
 /* What one device has in flight. It starts zeroed.
  *
- * A batch that starts while another fills the device finishes no sooner for it, and it would be a
- * small one, as few requests have come since. So the next batch starts only when there is just time
- * for its upload before the device falls free. */
+ * While one batch fills the device, starting another early would not finish it sooner, and would
+ * leave it small. So the next batch gathers requests until there is just time to upload it before
+ * the device becomes free. */
 typedef struct {
     int batches;
     int64_t booked_ns;     /* the cost of those that fill the device */
@@ -31,7 +31,7 @@ typedef struct {
     int64_t next_start_ns; /* on the monotonic clock */
 } cvd_pace;
 
-/* Returns the booking, to be handed to cvd_pace_finish. */
+/* Returns the time booked for the batch, to be passed to cvd_pace_finish. */
 int64_t cvd_pace_start(cvd_pace *pace, const cvd_buckets *buckets, int rows, size_t upload_bytes,
                        int64_t now_ns);
 void cvd_pace_finish(cvd_pace *pace, int64_t booking_ns, int64_t now_ns);

@@ -10,37 +10,35 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-/* A caller who sends one request after another is back within this time, and waking a thread would
- * be a good part of its latency. */
-enum { LINGER_NS = 500000 };
+/* An idle worker spins for this long before it sleeps. A client that sends one request after
+ * another is back by then, and waking a thread would be much of its latency. */
+enum { SPIN_NS = 500000 };
 
 enum { CACHED_SLOT_BYTES = 2 << 20 }; /* about a core's L2 cache */
 
-typedef struct sleeper {
-    SLIST_ENTRY(sleeper) link;
+typedef struct worker_state {
+    SLIST_ENTRY(worker_state) link;
     pthread_cond_t wake;
     bool called;
     cvd_pace *pace; /* its device's */
-} sleeper;
+} worker_state;
 
 struct cvd_queue {
     cvd_device *device;
     cvd_queue_options options;
     void *block;
     size_t block_bytes;
-    /* The device works apart from the host, so a waiting worker takes no time from a running one.
-     */
-    bool offloads;
+    bool offloads; /* the device is not the host, so a spinning worker slows no running one */
     atomic_int waiting_rows; /* changed under the lock */
 
     pthread_mutex_t lock; /* guards all below; no other is taken while it is held */
     /* Slots and idle workers are both stacks: the one used last has the warmest caches. */
     char **free_slots;
     int free_count;
-    SLIST_HEAD(, sleeper) idle;
-    sleeper *sleepers; /* by worker */
-    bool one_called;   /* a worker is waking up or lingering, and will see what has come by then */
-    cvd_pace *paces;   /* by device */
+    SLIST_HEAD(, worker_state) idle;
+    worker_state *workers;
+    bool one_called; /* a worker is waking up or spinning, and will see what has come by then */
+    cvd_pace *paces; /* by device */
     pthread_cond_t due_sooner, expires_sooner;
     int64_t next_expiry_ns; /* no waiting ticket's deadline is earlier */
     cvd_tickets waiting;    /* by rank */
@@ -52,18 +50,18 @@ static cvd_status build(cvd_queue *queue, cvd_error *err)
 {
     const cvd_queue_options *options = &queue->options;
     const int count = 2 * options->max_queue + options->workers * options->max_batch;
-    queue->sleepers = calloc((size_t)options->workers, sizeof *queue->sleepers);
-    for (int i = 0; queue->sleepers && i < options->workers; i++)
-        pthread_cond_init(&queue->sleepers[i].wake, NULL);
+    queue->workers = calloc((size_t)options->workers, sizeof *queue->workers);
+    for (int i = 0; queue->workers && i < options->workers; i++)
+        pthread_cond_init(&queue->workers[i].wake, NULL);
     queue->paces = calloc((size_t)options->devices, sizeof *queue->paces);
     queue->free_slots = calloc((size_t)count, sizeof(char *));
     int64_t bytes;
-    if (!queue->sleepers || !queue->paces || !queue->free_slots ||
+    if (!queue->workers || !queue->paces || !queue->free_slots ||
         !cvd_checked_mul(count, (int64_t)options->slot_bytes, &bytes))
         return cvd_fail(err, CVD_ENOMEM, "no memory for %d rows of requests; lower --max-queue",
                         count);
     for (int i = 0; i < options->workers; i++)
-        queue->sleepers[i].pace = &queue->paces[i % options->devices];
+        queue->workers[i].pace = &queue->paces[i % options->devices];
 
     queue->block_bytes = (size_t)bytes;
     CVD_TRY(cvd_reserve(queue->device, CVD_MEMORY_PINNED, (size_t)bytes, "the requests' inputs",
@@ -100,13 +98,13 @@ void cvd_queue_destroy(cvd_queue *queue)
 {
     if (!queue)
         return;
-    for (int i = 0; queue->sleepers && i < queue->options.workers; i++)
-        pthread_cond_destroy(&queue->sleepers[i].wake);
+    for (int i = 0; queue->workers && i < queue->options.workers; i++)
+        pthread_cond_destroy(&queue->workers[i].wake);
     pthread_cond_destroy(&queue->due_sooner);
     pthread_cond_destroy(&queue->expires_sooner);
     pthread_mutex_destroy(&queue->lock);
     cvd_device_free(queue->device, CVD_MEMORY_PINNED, queue->block);
-    free(queue->sleepers);
+    free(queue->workers);
     free(queue->paces);
     free(queue->free_slots);
     free(queue);
@@ -119,7 +117,7 @@ static void take_slots(cvd_queue *queue, cvd_ticket *ticket)
         ticket->slots[r] = queue->free_slots[--queue->free_count];
     ticket->holds_slots = true;
     const size_t free_bytes = (size_t)queue->free_count * queue->options.slot_bytes;
-    ticket->streams = queue->offloads && queue->block_bytes - free_bytes > CACHED_SLOT_BYTES;
+    ticket->bypasses_cache = queue->offloads && queue->block_bytes - free_bytes > CACHED_SLOT_BYTES;
 }
 
 /* Backwards, so that slots which were neighbours are handed out as neighbours again. */
@@ -169,13 +167,13 @@ bool cvd_queue_admit(cvd_queue *queue, cvd_ticket *ticket)
  * behind. */
 static void call_worker_if_needed(cvd_queue *queue)
 {
-    sleeper *chosen = SLIST_FIRST(&queue->idle);
+    worker_state *chosen = SLIST_FIRST(&queue->idle);
     if (!chosen || queue->one_called || (TAILQ_EMPTY(&queue->waiting) && !queue->closed))
         return;
-    for (sleeper *other = chosen; other; other = SLIST_NEXT(other, link))
+    for (worker_state *other = chosen; other; other = SLIST_NEXT(other, link))
         if (other->pace->batches < chosen->pace->batches)
             chosen = other;
-    SLIST_REMOVE(&queue->idle, chosen, sleeper, link);
+    SLIST_REMOVE(&queue->idle, chosen, worker_state, link);
     chosen->called = queue->one_called = true;
     pthread_cond_signal(&chosen->wake);
 }
@@ -209,11 +207,11 @@ static void move_out(cvd_queue *queue, cvd_ticket *ticket, cvd_tickets *to)
     queue->admitted_rows -= ticket->rows;
 }
 
-static void linger(cvd_queue *queue)
+static void spin_for_work(cvd_queue *queue)
 {
     queue->one_called = true;
     pthread_mutex_unlock(&queue->lock);
-    const int64_t end_ns = cvd_now_ns() + LINGER_NS;
+    const int64_t end_ns = cvd_now_ns() + SPIN_NS;
     while (queue->waiting_rows == 0 && cvd_now_ns() < end_ns)
         sched_yield();
     /* The pusher still has the lock, and sleeping on it would undo the gain. */
@@ -222,7 +220,7 @@ static void linger(cvd_queue *queue)
     queue->one_called = false;
 }
 
-static void sleep_until_called(cvd_queue *queue, sleeper *worker)
+static void sleep_until_called(cvd_queue *queue, worker_state *worker)
 {
     SLIST_INSERT_HEAD(&queue->idle, worker, link);
     while (!worker->called)
@@ -231,7 +229,7 @@ static void sleep_until_called(cvd_queue *queue, sleeper *worker)
 }
 
 /* When the wait for a full batch ends. */
-static int64_t filled_or_overdue_ns(const cvd_queue *queue)
+static int64_t batch_due_ns(const cvd_queue *queue)
 {
     if (queue->options.max_delay_ns == 0 || queue->flushing ||
         queue->waiting_rows >= queue->options.max_batch)
@@ -243,17 +241,17 @@ static int64_t filled_or_overdue_ns(const cvd_queue *queue)
     return oldest_ns + queue->options.max_delay_ns;
 }
 
-static bool wait_until_due(cvd_queue *queue, sleeper *worker)
+static bool wait_until_due(cvd_queue *queue, worker_state *worker)
 {
     if (queue->offloads && TAILQ_EMPTY(&queue->waiting) && !queue->one_called && !queue->closed)
-        linger(queue);
+        spin_for_work(queue);
     for (;;) {
         while (TAILQ_EMPTY(&queue->waiting) && !queue->closed)
             sleep_until_called(queue, worker);
         if (queue->closed)
             return !TAILQ_EMPTY(&queue->waiting);
         const int64_t due_ns =
-            cvd_max(filled_or_overdue_ns(queue), queue->offloads ? worker->pace->next_start_ns : 0);
+            cvd_max(batch_due_ns(queue), queue->offloads ? worker->pace->next_start_ns : 0);
         if (due_ns <= cvd_now_ns())
             return true;
         call_worker_if_needed(queue); /* another device may be free sooner */
@@ -285,9 +283,9 @@ static void gather(cvd_queue *queue, cvd_pace *pace, cvd_batch *batch)
 bool cvd_queue_take(cvd_queue *queue, int worker, cvd_batch *out)
 {
     pthread_mutex_lock(&queue->lock);
-    const bool found = wait_until_due(queue, &queue->sleepers[worker]);
+    const bool found = wait_until_due(queue, &queue->workers[worker]);
     if (found)
-        gather(queue, queue->sleepers[worker].pace, out);
+        gather(queue, queue->workers[worker].pace, out);
     call_worker_if_needed(queue);
     pthread_mutex_unlock(&queue->lock);
     return found;
@@ -299,12 +297,12 @@ void cvd_queue_finish(cvd_queue *queue, int worker, cvd_batch *batch)
     for (cvd_ticket *ticket = TAILQ_LAST(&batch->tickets, cvd_tickets); ticket;
          ticket = TAILQ_PREV(ticket, cvd_tickets, link))
         return_slots(queue, ticket);
-    cvd_pace_finish(queue->sleepers[worker].pace, batch->booking_ns, cvd_now_ns());
+    cvd_pace_finish(queue->workers[worker].pace, batch->booking_ns, cvd_now_ns());
     pthread_cond_broadcast(&queue->due_sooner);
     pthread_mutex_unlock(&queue->lock);
 }
 
-static void sweep(cvd_queue *queue, cvd_tickets *expired)
+static void remove_expired(cvd_queue *queue, cvd_tickets *expired)
 {
     const int64_t now_ns = cvd_now_ns();
     queue->next_expiry_ns = CVD_NEVER;
@@ -326,7 +324,7 @@ bool cvd_queue_take_expired(cvd_queue *queue, cvd_tickets *out)
     pthread_mutex_lock(&queue->lock);
     while (TAILQ_EMPTY(out) && !queue->closed)
         if (!cvd_cond_wait_until(&queue->expires_sooner, &queue->lock, queue->next_expiry_ns))
-            sweep(queue, out);
+            remove_expired(queue, out);
     pthread_mutex_unlock(&queue->lock);
     return !TAILQ_EMPTY(out);
 }

@@ -1,9 +1,8 @@
 /* queue.h: the pinned slots, the requests waiting in them, and the workers waiting for requests.
  * Safe to use from any thread; one lock inside guards it all.
  *
- * There is a slot for every row that the queue, the workers' batches and the uploads' share can
- * hold together, so whoever is within one of those three bounds always finds one. The uploads'
- * share is as large as the queue. */
+ * A slot holds one row. There are enough for max_queue rows being uploaded, max_queue rows
+ * waiting, and a full batch on every worker, so a row within its own limit always finds one. */
 #pragma once
 
 #include "engine/policy.h"
@@ -18,8 +17,7 @@ typedef struct cvd_ticket {
     int rows;
     char **slots; /* room for one per row */
     bool holds_slots;
-    bool streams; /* so many slots are in use that its own are in no cache, and a GPU will read them
-                   */
+    bool bypasses_cache; /* too many slots are in use to stay cached, and only a GPU reads them */
     /* Set before it is pushed. */
     size_t upload_bytes;
     uint64_t rank;                     /* the lower, the sooner; equals keep their order */
@@ -40,7 +38,7 @@ cvd_status cvd_queue_create(cvd_queue **out, cvd_device *device, const cvd_queue
                             cvd_error *err);
 void cvd_queue_destroy(cvd_queue *queue); /* accepts NULL */
 
-/* Gives the ticket slots if the uploads' share has room. */
+/* Gives the ticket slots unless max_queue rows are being uploaded already. */
 void cvd_queue_begin_upload(cvd_queue *queue, cvd_ticket *ticket);
 /* For a ticket that was never admitted. */
 void cvd_queue_abandon_upload(cvd_queue *queue, cvd_ticket *ticket);

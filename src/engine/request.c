@@ -36,7 +36,7 @@ static char *image_memory(const cvd_request *request, int input, size_t image, b
 
 static void copy_in(const cvd_request *request, char *to, const void *from, size_t bytes)
 {
-    if (request->ticket.streams)
+    if (request->ticket.bypasses_cache)
         cvd_stream_copy(to, from, bytes);
     else
         memcpy(to, from, bytes);
@@ -144,7 +144,7 @@ void cvd_request_reverse_colours(cvd_request *request, int input, size_t step)
     }
 }
 
-/* A slot still holds its last user's rows, so an unwritten part would compute on those. */
+/* A slot still holds its last user's rows, which an unwritten part would leak into this result. */
 static cvd_status check_complete(const cvd_request *request, cvd_error *err)
 {
     for (int i = 0; i < layout_of(request)->input_count; i++) {
@@ -201,15 +201,6 @@ void cvd_request_expire(cvd_request *request)
     cvd_error_set(&err, CVD_EBUSY, "the timeout expired after %.1f ms in the queue",
                   cvd_seconds_since(request->ticket.submitted_ns) * 1e3);
     cvd_request_fail(request, &err);
-}
-
-void cvd_requests_deliver(cvd_tickets *tickets)
-{
-    for (cvd_ticket *next = TAILQ_FIRST(tickets); next;) {
-        const cvd_request *request = (cvd_request *)next;
-        next = TAILQ_NEXT(next, link); /* now, as the request may be gone once done is called */
-        request->submission.done(request->submission.context);
-    }
 }
 
 const cvd_result *cvd_request_result(const cvd_request *request)

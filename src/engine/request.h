@@ -13,7 +13,7 @@ typedef struct cvd_request cvd_request;
 cvd_status cvd_request_create(cvd_request **out, cvd_instance *instance, int rows, cvd_error *err);
 void cvd_request_destroy(cvd_request *request); /* accepts NULL; not from the done callback */
 
-/* Says how an input's elements will come: dense, CHW unless channels_last. */
+/* Declares an input's type and layout: dense, CHW unless channels_last. */
 void cvd_request_set_input(cvd_request *request, int input, cvd_dtype type, bool channels_last);
 
 /* Says that an output will not be read, which spares its copy. It is NULL in the result. */
@@ -28,8 +28,8 @@ void cvd_request_write(cvd_request *request, int input, size_t offset_bytes, con
 void cvd_request_reverse_colours(cvd_request *request, int input, size_t step);
 
 typedef struct {
-    /* Called once, on one of the instance's threads, maybe before submit returns. Until it returns,
-     * that thread delivers and computes nothing, so it may wait only to hold the model back. */
+    /* Called once, on one of the instance's threads, maybe before submit returns. That thread does
+     * nothing else meanwhile, so it should block only to apply backpressure. */
     void (*done)(void *context);
     /* Optional. Asked, on such a thread, before a request that has waited a while is run. */
     bool (*has_left)(void *context);

@@ -1,4 +1,4 @@
-/* stream_copy.h: a copy that passes the caches by. */
+/* stream_copy.h: a copy with non-temporal stores, which bypass the CPU's caches. */
 #pragma once
 
 #include <stddef.h>

@@ -12,9 +12,9 @@
 
 enum { FEWEST_REPLAYS = 3, USUAL_REPLAYS = 25, MOST_REPLAYS = 255, TRIAL_SAMPLES = 64, SEED = 1 };
 
-static const double warm_up_s = 0.05; /* for the clocks to rise and the caches to fill */
-static const double sampling_s = 0.1; /* quick replays go on for this long */
-static const double patience_s = 2;   /* slow ones are cut short at about this */
+static const double WARM_UP_S = 0.05; /* for the clocks to rise and the caches to fill */
+static const double SAMPLING_S = 0.1; /* quick replays go on for this long */
+static const double LONGEST_S = 2;    /* slow ones are cut short at about this */
 
 /* Bell-shaped with variance 1, like a normalised image. Zeros would flatter a GPU, which draws less
  * power on them and so clocks higher. */
@@ -45,12 +45,6 @@ static int replays_within(double budget_s, double replay_s)
     return replay_s * MOST_REPLAYS <= budget_s ? MOST_REPLAYS : (int)(budget_s / replay_s);
 }
 
-static int compare_doubles(const void *left, const void *right)
-{
-    const double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 static cvd_status time_program(cvd_program *program, double *median_s, cvd_error *err)
 {
     const cvd_backend *backend = program->stream->device->backend;
@@ -60,17 +54,16 @@ static cvd_status time_program(cvd_program *program, double *median_s, cvd_error
     double replay_s = seconds[0];
     const int64_t start_ns = cvd_now_ns();
     do {
-        const int count = (int)cvd_max(1, replays_within(warm_up_s / 4, replay_s));
+        const int count = (int)cvd_max(1, replays_within(WARM_UP_S / 4, replay_s));
         CVD_TRY(backend->program_time(program, seconds, count, err));
         replay_s = seconds[count - 1];
-    } while (cvd_seconds_since(start_ns) < warm_up_s);
+    } while (cvd_seconds_since(start_ns) < WARM_UP_S);
 
-    const int64_t wanted = cvd_max(USUAL_REPLAYS, replays_within(sampling_s, replay_s));
-    const int64_t affordable = cvd_max(FEWEST_REPLAYS, replays_within(patience_s, replay_s));
+    const int64_t wanted = cvd_max(USUAL_REPLAYS, replays_within(SAMPLING_S, replay_s));
+    const int64_t affordable = cvd_max(FEWEST_REPLAYS, replays_within(LONGEST_S, replay_s));
     const int count = (int)cvd_min(wanted, affordable) | 1; /* odd, so that one is in the middle */
     CVD_TRY(backend->program_time(program, seconds, count, err));
-    qsort(seconds, (size_t)count, sizeof seconds[0], compare_doubles);
-    *median_s = seconds[count / 2];
+    *median_s = cvd_timing_summarise(seconds, count).seconds;
     return CVD_OK;
 }
 
@@ -112,9 +105,9 @@ cvd_status cvd_time_choice(cvd_device *device, const cvd_choice *choice, double 
     CVD_TRY(cvd_trial_create(&trial, device, &step, &options, err));
     cvd_timing timing;
     cvd_status status =
-        cvd_trial_time(trial, &choice->candidate, warm_up_s, patience_s, &timing, err);
+        cvd_trial_time(trial, &choice->candidate, WARM_UP_S, LONGEST_S, &timing, err);
     if (status == CVD_OK)
-        status = cvd_trial_time(trial, &choice->candidate, sampling_s, patience_s, &timing, err);
+        status = cvd_trial_time(trial, &choice->candidate, SAMPLING_S, LONGEST_S, &timing, err);
     if (status == CVD_OK)
         *seconds = timing.seconds;
     cvd_trial_destroy(trial);

@@ -1,24 +1,26 @@
-/* A worker thread: builds its own handle, so that whatever a driver keeps per thread is warm too,
- * and then turns batches of requests into results. */
+/* worker.c: a worker thread builds its own handle, so that whatever a driver keeps per thread is
+ * warm too, and then turns batches of requests into results. */
 #include "engine/internal.h"
 
 #include "base/clock.h"
 #include "base/half.h"
 #include "base/log.h"
 
+#include <errno.h>
+#include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <uv.h>
+#include <unistd.h>
 
-/* Asking whether a caller has left takes a system call, which a short wait does not repay. */
-enum { DOUBT_AFTER_NS = 10000000 };
+/* Asking whether a caller has left costs a system call, so it is done only after this wait. */
+enum { CHECK_CALLER_AFTER_NS = 10000000 };
 
 struct cvd_worker {
     cvd_instance *instance;
     int index;
-    uv_thread_t thread;
-    uv_sem_t prepared, may_go_on;
+    pthread_t thread;
+    sem_t prepared, may_go_on;
     bool released;
     cvd_error preparation; /* its status is CVD_OK if the handle is ready */
     cvd_handle *handle;
@@ -36,7 +38,8 @@ static void fail_if_unwanted(cvd_request *request, int64_t now_ns)
     const cvd_submission *submission = &request->submission;
     if (now_ns >= request->ticket.deadline_ns)
         cvd_request_expire(request);
-    else if (submission->has_left && now_ns - request->ticket.submitted_ns >= DOUBT_AFTER_NS &&
+    else if (submission->has_left &&
+             now_ns - request->ticket.submitted_ns >= CHECK_CALLER_AFTER_NS &&
              submission->has_left(submission->context))
         cvd_request_fail(request,
                          &(cvd_error){.status = CVD_ECANCELED, .text = "the caller has left"});
@@ -85,7 +88,7 @@ static void copy_outputs(const cvd_worker *worker, cvd_request *request, int fir
     request->result.outputs = (const float *const *)request->outputs;
 }
 
-/* Some errors spoil one launch and others the whole context. A second try tells which. */
+/* Some device errors affect one launch, and others the whole context. A second run tells which. */
 static void examine_failure(cvd_worker *worker, int rows, const cvd_error *err)
 {
     cvd_instance *instance = worker->instance;
@@ -145,24 +148,25 @@ static void run_batch(cvd_worker *worker, cvd_batch *batch)
     }
 }
 
-static void work(void *argument)
+static void *work(void *argument)
 {
     cvd_worker *worker = argument;
     cvd_error *err = &worker->preparation;
     cvd_instance *instance = worker->instance;
     pthread_setname_np(pthread_self(), "convd-worker");
-    /* The first prepares alone, so its times are undisturbed. */
+    /* The first worker warms up alone on its device, so it measures the buckets' costs. */
     int64_t *costs_ns = worker->index == 0 ? instance->buckets.cost_ns : NULL;
     if (cvd_handle_create(&worker->handle, network_of(worker), err) == CVD_OK)
         err->status = cvd_handle_warm(worker->handle, costs_ns, err);
     prctl(PR_SET_TIMERSLACK, 1000UL); /* the usual 50 us would be a good part of a batch's delay */
-    uv_sem_post(&worker->prepared);
-    uv_sem_wait(&worker->may_go_on);
+    sem_post(&worker->prepared);
+    TEMP_FAILURE_RETRY(sem_wait(&worker->may_go_on));
 
     cvd_batch batch;
     while (worker->released && cvd_queue_take(instance->queue, worker->index, &batch))
         run_batch(worker, &batch);
     cvd_handle_destroy(worker->handle);
+    return NULL;
 }
 
 cvd_status cvd_worker_start(cvd_worker **out, cvd_instance *instance, int index, cvd_error *err)
@@ -173,28 +177,21 @@ cvd_status cvd_worker_start(cvd_worker **out, cvd_instance *instance, int index,
         return cvd_fail(err, CVD_ENOMEM, "start a worker: out of host memory");
     worker->instance = instance;
     worker->index = index;
-
-    int result = uv_sem_init(&worker->prepared, 0);
-    if (result != 0)
-        goto no_semaphores;
-    if ((result = uv_sem_init(&worker->may_go_on, 0)) != 0)
-        goto one_semaphore;
-    if ((result = uv_thread_create(&worker->thread, work, worker)) == 0) {
-        *out = worker;
-        return CVD_OK;
+    sem_init(&worker->prepared, 0, 0);
+    sem_init(&worker->may_go_on, 0, 0);
+    const int code = pthread_create(&worker->thread, NULL, work, worker);
+    if (code != 0) {
+        free(worker);
+        return cvd_fail(err, CVD_ENOMEM, "start a worker thread: %s; lower --workers",
+                        strerror(code));
     }
-    uv_sem_destroy(&worker->may_go_on);
-one_semaphore:
-    uv_sem_destroy(&worker->prepared);
-no_semaphores:
-    free(worker);
-    return cvd_fail(err, CVD_ENOMEM, "start a worker thread: %s; lower --workers",
-                    uv_strerror(result));
+    *out = worker;
+    return CVD_OK;
 }
 
 cvd_status cvd_worker_await(cvd_worker *worker, cvd_error *err)
 {
-    uv_sem_wait(&worker->prepared);
+    TEMP_FAILURE_RETRY(sem_wait(&worker->prepared));
     if (worker->preparation.status != CVD_OK)
         *err = worker->preparation;
     return worker->preparation.status;
@@ -203,7 +200,7 @@ cvd_status cvd_worker_await(cvd_worker *worker, cvd_error *err)
 void cvd_worker_release(cvd_worker *worker)
 {
     worker->released = true;
-    uv_sem_post(&worker->may_go_on);
+    sem_post(&worker->may_go_on);
 }
 
 cvd_handle_memory cvd_worker_memory(const cvd_worker *worker)
@@ -221,9 +218,9 @@ void cvd_worker_join(cvd_worker *worker)
     if (!worker)
         return;
     if (!worker->released)
-        uv_sem_post(&worker->may_go_on);
-    uv_thread_join(&worker->thread);
-    uv_sem_destroy(&worker->prepared);
-    uv_sem_destroy(&worker->may_go_on);
+        sem_post(&worker->may_go_on);
+    pthread_join(worker->thread, NULL);
+    sem_destroy(&worker->prepared);
+    sem_destroy(&worker->may_go_on);
     free(worker);
 }

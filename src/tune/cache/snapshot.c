@@ -18,7 +18,10 @@ typedef struct {
 
 cvd_race_progress cvd_tuner_progress(cvd_tuner *tuner)
 {
-    return cvd_progress_read(&tuner->board);
+    pthread_mutex_lock(&tuner->board.lock);
+    const cvd_race_progress now = tuner->board.now;
+    pthread_mutex_unlock(&tuner->board.lock);
+    return now;
 }
 
 static void take_row(const cvd_device *device, sqlite3_stmt *row, cvd_step_snapshot *snapshots)

@@ -25,10 +25,15 @@ typedef struct {
     "inputs = ?3 AND batch = ?4 AND precision = ?5 AND workspace_limit_bytes = ?6 AND options = "  \
     "'' "
 
+/* The values that follow the device in PLANS_OF_KEY and insert_plan. */
+#define KEY_VALUES(key)                                                                            \
+    CVD_SQL_TEXT((key)->graph), CVD_SQL_TEXT((key)->inputs), CVD_SQL_INTEGER((key)->batch),        \
+        CVD_SQL_TEXT(cvd_precision_name((key)->job->precision)),                                   \
+        CVD_SQL_BYTES((key)->job->workspace_limit_bytes)
+
 enum { ID, HASH, SECONDS, FIRST_SECONDS, PROVISIONAL, RULES }; /* columns */
 
-/* A merge or another model's race may since have shown that one of a plan's candidates is faulty.
- */
+/* Skips a plan if a merge or another race has since shown one of its candidates to be faulty. */
 static const char select_plans[] =
     "SELECT id, hash, seconds, first_seconds, provisional, rules " PLANS_OF_KEY
     "AND NOT EXISTS (SELECT 1 FROM plan_steps JOIN results USING (problem, algorithm, revision, "
@@ -105,14 +110,7 @@ static bool take_plan(cvd_sql *sql, plan_job *job, sqlite3_stmt *row)
 static bool visit_plans(cvd_sql *sql, plan_job *job, const char *statement)
 {
     const cvd_plan_key *key = job->key;
-    const cvd_sql_value values[] = {
-        CVD_SQL_TEXT(key->device->key),
-        CVD_SQL_TEXT(key->graph),
-        CVD_SQL_TEXT(key->inputs),
-        CVD_SQL_INTEGER(key->batch),
-        CVD_SQL_TEXT(cvd_precision_name(key->job->precision)),
-        CVD_SQL_BYTES(key->job->workspace_limit_bytes),
-    };
+    const cvd_sql_value values[] = {CVD_SQL_TEXT(key->device->key), KEY_VALUES(key)};
     cvd_plan_free(&job->found);
     sqlite3_stmt *query = cvd_sql_query(sql, statement, values, CVD_COUNT(values));
     bool found = false;
@@ -181,11 +179,7 @@ static bool adopt_or_write_plan(cvd_sql *sql, void *context)
     snprintf(hash, sizeof hash, "%016" PRIx64, job->proposed->hash);
     const cvd_sql_value values[] = {
         CVD_SQL_INTEGER(device_id),
-        CVD_SQL_TEXT(key->graph),
-        CVD_SQL_TEXT(key->inputs),
-        CVD_SQL_INTEGER(key->batch),
-        CVD_SQL_TEXT(cvd_precision_name(key->job->precision)),
-        CVD_SQL_BYTES(key->job->workspace_limit_bytes),
+        KEY_VALUES(key),
         CVD_SQL_TEXT(hash),
         CVD_SQL_TEXT(CVD_VERSION),
         CVD_SQL_TEXT(key->device->driver),

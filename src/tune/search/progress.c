@@ -60,14 +60,6 @@ void cvd_progress_begin(cvd_progress *progress, cvd_progress_board *board, const
     post(progress, true);
 }
 
-cvd_race_progress cvd_progress_read(cvd_progress_board *board)
-{
-    pthread_mutex_lock(&board->lock);
-    const cvd_race_progress now = board->now;
-    pthread_mutex_unlock(&board->lock);
-    return now;
-}
-
 static void describe(const cvd_progress *progress, char *line, size_t capacity)
 {
     char left[40] = "";

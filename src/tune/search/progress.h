@@ -19,8 +19,6 @@ typedef struct {
     cvd_race_progress now;
 } cvd_progress_board;
 
-cvd_race_progress cvd_progress_read(cvd_progress_board *board);
-
 /* Starts zeroed, and says nothing until it has begun. */
 typedef struct {
     char name[48];

@@ -11,8 +11,6 @@ START_TEST(overflow_is_reported)
     ck_assert_int_eq(result, INT64_C(1) << 62);
     ck_assert(!cvd_checked_mul(INT64_C(1) << 32, INT64_C(1) << 31, &result));
     ck_assert(!cvd_checked_mul(INT64_MIN, -1, &result));
-    ck_assert(cvd_checked_add(INT64_MAX - 1, 1, &result));
-    ck_assert(!cvd_checked_add(INT64_MAX, 1, &result));
 }
 END_TEST
 
