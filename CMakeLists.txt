@@ -81,18 +81,18 @@ function(add_room name)
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
 
-add_room(base m Threads::Threads)
+add_room(base m Threads::Threads PkgConfig::CJSON)
 add_room(graph base)
-add_room(formats graph onnx_messages PkgConfig::CJSON PkgConfig::IMAGES PkgConfig::ZLIB)
+add_room(formats graph onnx_messages PkgConfig::IMAGES PkgConfig::ZLIB)
 add_room(backend graph ${CMAKE_DL_LIBS})
 add_room(cpu backend)
 add_room(planner backend)
 add_room(tune planner PkgConfig::SQLITE)
-add_room(engine tune PkgConfig::UV)
+add_room(engine tune)
 add_room(tasks graph)
-add_room(server engine formats tasks PkgConfig::MHD PkgConfig::CJSON PkgConfig::ZLIB)
+add_room(server engine formats tasks PkgConfig::MHD PkgConfig::ZLIB)
 add_room(calibrate engine)
-add_room(cli server calibrate formats cpu)
+add_room(cli server calibrate formats cpu cuda_host PkgConfig::UV)
 
 # One file of kernels per instruction set; the program chooses among them when it starts. Sanitizers
 # cannot see masked accesses, so they watch the portable build of the same source instead.
