@@ -8,8 +8,8 @@ extern "C" {
 }
 
 template <cvd_fast_kind KIND, bool PRECISE>
-__device__ __forceinline__ void cvd_apply_activation_as(const cvd_fast_activation &activation,
-                                                        float *values, int count)
+CVD_DEVICE void cvd_apply_activation_as(const cvd_fast_activation &activation, float *values,
+                                        int count)
 {
 #pragma unroll
     for (int i = 0; i < count; i++)
@@ -18,8 +18,7 @@ __device__ __forceinline__ void cvd_apply_activation_as(const cvd_fast_activatio
 
 /* Works in place on COUNT registers. PRECISE is for fp32, which cannot use tanh.approx. */
 template <int COUNT, bool PRECISE = false>
-__device__ __forceinline__ void cvd_apply_activation(const cvd_fast_activation &activation,
-                                                     float *values)
+CVD_DEVICE void cvd_apply_activation(const cvd_fast_activation &activation, float *values)
 {
     if (activation.kind == CVD_FAST_NONE)
         return;

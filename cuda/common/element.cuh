@@ -1,4 +1,4 @@
-/* element.cuh: kernels compute in fp32 whatever the storage type; this is the way in and out. */
+/* element.cuh: loads and stores. Kernels compute in fp32, whatever the storage type. */
 #pragma once
 
 #include "runtime/runtime.h"
@@ -6,16 +6,30 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#define CVD_DEVICE __device__ __forceinline__
+
 using bfloat = __nv_bfloat16;
 
-/* N neighbouring channels, moved in one access. */
+/* The 32-bit address that PTX instructions take for shared memory. */
+CVD_DEVICE uint32_t cvd_shared_address(const void *pointer)
+{
+    return uint32_t(__cvta_generic_to_shared(pointer));
+}
+
+/* The shuffle tells the compiler that all lanes agree, and so branch together. */
+CVD_DEVICE int cvd_warp_index()
+{
+    return __shfl_sync(~0U, threadIdx.x / 32, 0);
+}
+
+/* A pack is N neighbouring channels, moved by one vector access. */
 template <class T, int N>
 struct alignas(sizeof(T) * N) cvd_pack {
     T values[N];
 };
 
 template <class T, int N>
-__device__ __forceinline__ void cvd_load(float (&to)[N], const void *d_base, int64_t index)
+CVD_DEVICE void cvd_load(float (&to)[N], const void *d_base, int64_t index)
 {
     const auto pack =
         *reinterpret_cast<const cvd_pack<T, N> *>(static_cast<const T *>(d_base) + index);
@@ -24,15 +38,44 @@ __device__ __forceinline__ void cvd_load(float (&to)[N], const void *d_base, int
         to[i] = float(pack.values[i]);
 }
 
+/* Loads without converting, so that several loads can be in flight before the first is used. */
+template <class T, int N>
+CVD_DEVICE cvd_pack<T, N> cvd_load_pack(const void *d_base, int64_t index)
+{
+    const T *d_from = static_cast<const T *>(d_base) + index;
+    if constexpr (sizeof(T) * N == sizeof(uint4)) { /* a copy of the struct may be split up */
+        const uint4 bits = *reinterpret_cast<const uint4 *>(d_from);
+        cvd_pack<T, N> pack;
+        memcpy(&pack, &bits, sizeof bits);
+        return pack;
+    } else {
+        return *reinterpret_cast<const cvd_pack<T, N> *>(d_from);
+    }
+}
+
+/* N floats from an index that is a multiple of N. */
+template <int N>
+CVD_DEVICE void cvd_load_floats(float (&to)[N], const float *d_base, int index)
+{
+    constexpr int PIECE = N < 4 ? N : 4;
+#pragma unroll
+    for (int first = 0; first < N; first += PIECE) {
+        const auto piece = cvd_load_pack<float, PIECE>(d_base, index + first);
+#pragma unroll
+        for (int i = 0; i < PIECE; i++)
+            to[first + i] = piece.values[i];
+    }
+}
+
 /* Keeps NaN, which fmaxf would drop. */
-__device__ __forceinline__ float cvd_activate(float value, cvd_activation activation)
+CVD_DEVICE float cvd_activate(float value, cvd_activation activation)
 {
     return activation == CVD_ACTIVATION_RELU && value < 0 ? 0 : value;
 }
 
 template <class T, int N>
-__device__ __forceinline__ void cvd_store(void *d_base, int64_t index, const float (&from)[N],
-                                          cvd_activation activation)
+CVD_DEVICE void cvd_store(void *d_base, int64_t index, const float (&from)[N],
+                          cvd_activation activation = CVD_ACTIVATION_NONE)
 {
     cvd_pack<T, N> pack;
 #pragma unroll

@@ -33,19 +33,18 @@ inline cvd_status cvd_relu_epilogue_bind(cvd_relu_epilogue *out, const cvd_step 
 }
 
 /* The value of an fp16 or bf16 element. */
-__device__ __forceinline__ float cvd_widen(uint16_t bits, cvd_dtype type)
+CVD_DEVICE float cvd_widen(uint16_t bits, cvd_dtype type)
 {
     return type == CVD_F16 ? float(__ushort_as_half(bits)) : float(__ushort_as_bfloat16(bits));
 }
 
-__device__ __forceinline__ float cvd_load_any(const void *d_base, int64_t index, cvd_dtype type)
+CVD_DEVICE float cvd_load_any(const void *d_base, int64_t index, cvd_dtype type)
 {
     return type == CVD_F32 ? static_cast<const float *>(d_base)[index]
                            : cvd_widen(static_cast<const uint16_t *>(d_base)[index], type);
 }
 
-__device__ __forceinline__ void cvd_finish_one(const cvd_relu_epilogue &out, int64_t pixel, int k,
-                                               float sum)
+CVD_DEVICE void cvd_finish_one(const cvd_relu_epilogue &out, int64_t pixel, int k, float sum)
 {
     if (out.d_bias)
         sum += out.d_bias[k];
@@ -70,8 +69,8 @@ struct cvd_pixel_run {
 /* Every residual is read before any result is written, as the compiler must assume that they
  * overlap and would otherwise wait for each in turn. */
 template <class T, int N>
-__device__ __forceinline__ void cvd_finish_packs(const cvd_relu_epilogue &out, cvd_pixel_run pixels,
-                                                 int k, const float (&sums)[N][4])
+CVD_DEVICE void cvd_finish_packs(const cvd_relu_epilogue &out, cvd_pixel_run pixels, int k,
+                                 const float (&sums)[N][4])
 {
     using pack = cvd_pack<T, 4>;
     pack residuals[N] = {};
@@ -101,8 +100,8 @@ __device__ __forceinline__ void cvd_finish_packs(const cvd_relu_epilogue &out, c
 
 /* Finishes filters k to k + 3, as far as they lie below k_end, of N pixels. */
 template <int N>
-__device__ __forceinline__ void cvd_finish_fours(const cvd_relu_epilogue &out, cvd_pixel_run pixels,
-                                                 int k, int k_end, const float (&sums)[N][4])
+CVD_DEVICE void cvd_finish_fours(const cvd_relu_epilogue &out, cvd_pixel_run pixels, int k,
+                                 int k_end, const float (&sums)[N][4])
 {
     if (k + 4 <= k_end && (k | out.y_pitch | out.residual_pitch) % 4 == 0) {
         if (out.type == CVD_F32)
@@ -115,7 +114,7 @@ __device__ __forceinline__ void cvd_finish_fours(const cvd_relu_epilogue &out, c
     }
 #pragma unroll 1
     for (int e = 0; e < 4 * min(N, pixels.count); e++) {
-        float sum = 0; /* picked by comparison, since an index would move sums out of registers */
+        float sum = 0; /* selected by comparisons, since indexing would spill the sums */
 #pragma unroll
         for (int i = 0; i < 4 * N; i++)
             sum = i == e ? sums[i / 4][i % 4] : sum;

@@ -4,19 +4,21 @@
 namespace
 {
 
-using concat_call = cvd_call<cvd_bound_concat>;
+using concat_call = cvd_kernel_call<cvd_bound_concat>;
 
-/* One thread per N channels of an output pixel, channel fastest. */
+/* Reads    d_inputs, each [pixel][pitch].
+ * Writes   d_output [pixel][pitch].
+ * Threads  one per N channels of an output pixel, channel fastest. */
 template <class T, int N>
 __global__ void cvd_concat(const __grid_constant__ cvd_bound_concat a)
 {
-    cvd_admit_next_kernel();
+    cvd_launch_dependents();
     CVD_FOR_EACH (pack, a.pixels * (a.channels / N)) {
         int64_t pixel = pack, offset;
-        const int channel = cvd_peel(&pixel, a.channels / N) * N;
+        const int channel = cvd_divmod(&pixel, a.channels / N) * N;
         const int input = cvd_concat_source(&a, pixel, channel, &offset);
         const void *d_input = a.d_inputs[input];
-        cvd_await_earlier_kernels();
+        cvd_grid_dependency_wait();
         float values[N];
         cvd_load<T>(values, d_input, offset);
         cvd_store<T>(a.d_output, pixel * a.pitch + channel, values, a.activation);

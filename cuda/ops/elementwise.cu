@@ -1,5 +1,5 @@
-/* Sums, per-channel scales and activations that no convolution could take in. */
-#include "ops/packs.cuh"
+/* Additions, per-channel scales and ReLUs that were not fused into a convolution. */
+#include "common/element.cuh"
 #include "runtime/algorithms.h"
 #include "runtime/launch.cuh"
 
@@ -14,18 +14,20 @@ struct elementwise_args {
     int channels, x_pitch, addend_pitch, y_pitch;
     cvd_activation activation;
 };
-using elementwise_call = cvd_call<elementwise_args>;
+using elementwise_call = cvd_kernel_call<elementwise_args>;
 
-/* y = activation(x + addend, x * gain + bias, or x), all [pixel][pitch]; one thread per N channels.
- */
+/* y = relu(x + addend), relu(x * gain + bias) or relu(x), where the ReLU is optional.
+ * Reads    d_x and d_addend [pixel][pitch], d_gain and d_bias [C].
+ * Writes   d_y [pixel][pitch].
+ * Threads  one per N channels. */
 template <class T, int N>
 __global__ void cvd_elementwise(const elementwise_args a)
 {
-    cvd_admit_next_kernel();
+    cvd_launch_dependents();
     CVD_FOR_EACH (i, a.packs) {
         int64_t pixel = i;
-        const int c = cvd_peel(&pixel, a.channels / N) * N;
-        cvd_await_earlier_kernels();
+        const int c = cvd_divmod(&pixel, a.channels / N) * N;
+        cvd_grid_dependency_wait();
         const cvd_pack<T, N> x = cvd_load_pack<T, N>(a.d_x, pixel * a.x_pitch + c);
         float values[N], others[N];
         if (a.d_addend) {

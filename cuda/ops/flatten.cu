@@ -13,16 +13,18 @@ struct flatten_args {
     int channels, pixels, x_pitch, y_pitch;
     cvd_activation activation;
 };
-using flatten_call = cvd_call<flatten_args>;
+using flatten_call = cvd_kernel_call<flatten_args>;
 
-/* d_y [N][channel * pixels + pixel] = d_x [N][pixel][channel]; one thread per output. */
+/* Reads    d_x [N][pixel][pitch].
+ * Writes   d_y [N][channel * pixels + pixel].
+ * Threads  one per output. */
 template <class T>
 __global__ void cvd_flatten(const flatten_args a)
 {
     cvd_await_inputs();
     CVD_FOR_EACH (i, a.elements) {
         int64_t n = i;
-        const int pixel = cvd_peel(&n, a.pixels), c = cvd_peel(&n, a.channels);
+        const int pixel = cvd_divmod(&n, a.pixels), c = cvd_divmod(&n, a.channels);
         float value[1];
         cvd_load<T>(value, a.d_x, (n * a.pixels + pixel) * a.x_pitch + c);
         cvd_store<T>(a.d_y, n * a.y_pitch + c * a.pixels + pixel, value, a.activation);

@@ -1,5 +1,5 @@
 /* The global average pool. */
-#include "ops/packs.cuh"
+#include "common/element.cuh"
 #include "runtime/algorithms.h"
 #include "runtime/launch.cuh"
 
@@ -10,7 +10,7 @@ namespace
 {
 
 enum { WARP_SHIFT = 5, BLOCK_WARP_SHIFT = 3, LOADS_IN_FLIGHT = 8 };
-/* Left to aim for more, the compiler saves registers by waiting for each load in turn. */
+/* At a higher occupancy, the compiler saves registers by waiting for each load in turn. */
 enum { RESIDENT_BLOCKS = 3 };
 static_assert(1 << (WARP_SHIFT + BLOCK_WARP_SHIFT) == CVD_BLOCK_THREADS);
 
@@ -25,11 +25,11 @@ struct global_pool_args {
     float pixel_weight;
     cvd_activation activation;
 };
-using global_pool_call = cvd_call<global_pool_args>;
+using global_pool_call = cvd_kernel_call<global_pool_args>;
 
 /* Adds the other warps' sums to the first one's. The whole block must call it. */
 template <int N>
-__device__ __forceinline__ void join_warps(float (&sum)[N])
+CVD_DEVICE void join_warps(float (&sum)[N])
 {
     __shared__ float of_threads[N][CVD_BLOCK_THREADS];
     __syncthreads(); /* the last call's readers are done */
@@ -52,15 +52,15 @@ __global__ void __launch_bounds__(CVD_BLOCK_THREADS, RESIDENT_BLOCKS)
 {
     const int pack_shift = WARP_SHIFT - a.lane_shift, team = 1 << (a.lane_shift + a.warp_shift);
     const int member = (threadIdx.x >> pack_shift) & (team - 1);
-    cvd_admit_next_kernel();
+    cvd_launch_dependents();
     CVD_FOR_EACH (i, a.threads) {
         int64_t n =
             (i >> (WARP_SHIFT + a.warp_shift) << pack_shift) + (i & ((1 << pack_shift) - 1));
         const int pixels = n < a.packs ? a.pixels : 0;
-        const int c = cvd_peel(&n, a.channels / N) * N;
+        const int c = cvd_divmod(&n, a.channels / N) * N;
         const T *d_x = static_cast<const T *>(a.d_x) + (n * a.pixels + member) * a.x_pitch + c;
         const int64_t step = int64_t(team) * a.x_pitch;
-        cvd_await_earlier_kernels();
+        cvd_grid_dependency_wait();
         float sum[N] = {};
 #pragma unroll 1
         for (int left = pixels - member; left > 0; left -= LOADS_IN_FLIGHT * team) {

@@ -1,5 +1,5 @@
 /* Layer normalisation over the channels, with its scale: see ops/layer_norm_tiling.h. */
-#include "ops/packs.cuh"
+#include "common/element.cuh"
 #include "runtime/algorithms.h"
 #include "runtime/launch.cuh"
 
@@ -19,10 +19,10 @@ struct norm_args {
     cvd_activation activation;
     bool backwards;
 };
-using norm_call = cvd_call<norm_args>;
+using norm_call = cvd_kernel_call<norm_args>;
 
-/* The whole warp must call it. */
-__device__ __forceinline__ float team_sum(float value, int lanes)
+/* Sums over a team's lanes. The whole warp must call it. */
+CVD_DEVICE float team_sum(float value, int lanes)
 {
 #pragma unroll
     for (int distance = 1; distance < 32; distance *= 2)
@@ -34,7 +34,7 @@ __device__ __forceinline__ float team_sum(float value, int lanes)
 /* Takes the mean off a team's values and gives the reciprocal of their deviation. The lane has
  * `own` packs. All is relative to the first channel, so that a large mean costs no digits. */
 template <int PACKS, int N>
-__device__ __forceinline__ float centre(float (&values)[PACKS][N], int own, const norm_args &a)
+CVD_DEVICE float centre(float (&values)[PACKS][N], int own, const norm_args &a)
 {
     const int lanes = 1 << a.tiling.team_shift;
     const float first = __shfl_sync(~0U, values[0][0], 0, lanes);
@@ -59,7 +59,8 @@ __device__ __forceinline__ float centre(float (&values)[PACKS][N], int own, cons
     return rsqrtf(fmaf(team_sum(squares, lanes), a.channel_weight, a.epsilon));
 }
 
-/* Reads    d_x [pixel][pitch], once.
+/* y = (x - mean) / deviation * gain + bias, over the channels of each pixel.
+ * Reads    d_x [pixel][pitch], once.
  * Writes   d_y [pixel][pitch].
  * Threads  a team per pixel, which loads its next pixel while it works on one. Lanes past the last
  *          pack or pixel read the last one again and store nothing, so that all join the shuffles.
@@ -74,7 +75,7 @@ __global__ void __launch_bounds__(CVD_NORM_THREADS) cvd_layer_norm(const norm_ar
     const int own = (tiling.packs - lane + (1 << shift) - 1) >> shift;
     const int block = a.backwards ? tiling.blocks - 1 - blockIdx.x : blockIdx.x;
     const auto channel = [&](int p) { return min(lane + (p << shift), tiling.packs - 1) * N; };
-    cvd_admit_next_kernel();
+    cvd_launch_dependents();
 
     float gains[PACKS][N], biases[PACKS][N];
 #pragma unroll
@@ -94,7 +95,7 @@ __global__ void __launch_bounds__(CVD_NORM_THREADS) cvd_layer_norm(const norm_ar
             next[p] = cvd_load_pack<T, N>(a.d_x, start + channel(p));
     };
     int pixel = block * teams * tiling.turns + (threadIdx.x >> shift);
-    cvd_await_earlier_kernels();
+    cvd_grid_dependency_wait();
     fetch(pixel);
 #pragma unroll 1
     for (int left = tiling.turns; left > 0; left--, pixel += teams) {

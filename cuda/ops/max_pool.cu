@@ -1,17 +1,16 @@
-/* Max pools with the usual square windows, whose loads are all on their way at once. */
+/* Max pools with the usual square windows, unrolled so that all loads are in flight at once. */
 #include "common/divisor.h"
-#include "common/element.cuh"
+#include "common/word.cuh"
 #include "runtime/algorithms.h"
 #include "runtime/launch.cuh"
 
 #include <cstdio>
-#include <type_traits>
 
 namespace
 {
 
 enum { THREADS = 128, MOST_PACKS = 1 << 30 };
-/* Left to aim for more, the compiler saves registers by having fewer loads on their way. */
+/* At a higher occupancy, the compiler saves registers by having fewer loads in flight. */
 enum { RESIDENT_BLOCKS = 4 };
 
 struct max_pool_args {
@@ -21,36 +20,7 @@ struct max_pool_args {
     int items, h, w, p, pad_top, pad_left, x_pitch, y_pitch; /* pitches count packs */
     bool relu;
 };
-using max_pool_call = cvd_call<max_pool_args>;
-
-/* Of each element in 32 bits. Keeps NaN. */
-template <class T>
-__device__ __forceinline__ uint32_t larger(uint32_t a, uint32_t b)
-{
-#if __CUDA_ARCH__ >= 800
-    if constexpr (std::is_same_v<T, half>)
-        asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-    else if constexpr (std::is_same_v<T, bfloat>)
-        asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-    else
-        asm("max.NaN.f32 %0, %0, %1;" : "+r"(a) : "r"(b));
-#else
-    cvd_pack<T, sizeof a / sizeof(T)> x, y;
-    memcpy(&x, &a, sizeof a);
-    memcpy(&y, &b, sizeof b);
-    for (size_t i = 0; i < sizeof a / sizeof(T); i++)
-        if (float(y.values[i]) > float(x.values[i]) || isnan(float(y.values[i])))
-            x.values[i] = y.values[i];
-    memcpy(&a, &x, sizeof a);
-#endif
-    return a;
-}
-
-template <class T>
-__device__ __forceinline__ uint4 larger(uint4 a, uint4 b)
-{
-    return {larger<T>(a.x, b.x), larger<T>(a.y, b.y), larger<T>(a.z, b.z), larger<T>(a.w, b.w)};
-}
+using max_pool_call = cvd_kernel_call<max_pool_args>;
 
 /* Reads    d_x [N][H][W][pitch]. A tap in the padding reads the nearest pixel instead, which lies
  *          in the same window.
@@ -62,7 +32,7 @@ template <class T, int SIZE, int STRIDE, int ROWS>
 __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) cvd_max_pool(const max_pool_args a)
 {
     constexpr int INPUT_ROWS = (ROWS - 1) * STRIDE + SIZE;
-    cvd_admit_next_kernel();
+    cvd_launch_dependents();
     int n = blockIdx.x * THREADS + threadIdx.x;
     const bool inside = n < a.items;
     const int pack = cvd_divide_off(&n, a.packs), q = cvd_divide_off(&n, a.columns);
@@ -71,7 +41,7 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) cvd_max_pool(const m
 #pragma unroll
     for (int s = 0; s < SIZE; s++)
         columns[s] = min(max(q * STRIDE - a.pad_left + s, 0), a.w - 1) * a.x_pitch + pack;
-    cvd_await_earlier_kernels();
+    cvd_grid_dependency_wait();
     if (!inside)
         return;
 
@@ -83,16 +53,16 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) cvd_max_pool(const m
         of_rows[r] = a.d_x[row + columns[0]];
 #pragma unroll
         for (int s = 1; s < SIZE; s++)
-            of_rows[r] = larger<T>(of_rows[r], a.d_x[row + columns[s]]);
+            of_rows[r] = cvd_word<T>::max(of_rows[r], a.d_x[row + columns[s]]);
     }
 #pragma unroll
     for (int i = 0; i < ROWS; i++) {
         uint4 result = of_rows[i * STRIDE];
 #pragma unroll
         for (int r = 1; r < SIZE; r++)
-            result = larger<T>(result, of_rows[i * STRIDE + r]);
+            result = cvd_word<T>::max(result, of_rows[i * STRIDE + r]);
         if (a.relu)
-            result = larger<T>(result, uint4{});
+            result = cvd_word<T>::max(result, uint4{});
         if (i == 0 || p + i < a.p)
             a.d_y[((n * a.p + p + i) * a.columns.value + q) * a.y_pitch + pack] = result;
     }

@@ -4,8 +4,10 @@
 namespace
 {
 
-/* One team per group, which it reads three times: for the mean, the variance and the result. All
- * is relative to the group's first element, so that a large mean costs no digits. */
+/* y = (x - mean) / sqrt(variance + epsilon) over the inner loops.
+ * Reads    x three times: for the mean, the variance and the result. Sums are relative to a group's
+ *          first element, so that a large mean costs no precision.
+ * Threads  one team per group. */
 template <class T>
 __global__ void cvd_normalise(const __grid_constant__ cvd_team_args args)
 {
@@ -15,7 +17,7 @@ __global__ void cvd_normalise(const __grid_constant__ cvd_team_args args)
     cvd_await_inputs();
     CVD_FOR_EACH (thread, a.coalesced.outer.items * args.team) {
         int64_t item = thread;
-        const int member = cvd_peel(&item, args.team);
+        const int member = cvd_divmod(&item, args.team);
         const cvd_offsets origin = cvd_coalesced_seek(&a.coalesced, item);
         const float first = float(d_x[origin.of[CVD_X]]), count = float(inner.items);
 

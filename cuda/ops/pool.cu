@@ -13,7 +13,7 @@ struct pool_args {
     cvd_conv pool;
     bool average, count_padding;
 };
-using pool_call = cvd_call<pool_args>;
+using pool_call = cvd_kernel_call<pool_args>;
 
 /* Reads    d_x [N][H][W][pitch].
  * Writes   d_y [N][P][Q][pitch].
@@ -25,9 +25,9 @@ __global__ void cvd_pool(const pool_args a)
     cvd_await_inputs();
     CVD_FOR_EACH (i, a.packs) {
         int64_t pixel = i;
-        const int c = cvd_peel(&pixel, pool.c / N) * N;
+        const int c = cvd_divmod(&pixel, pool.c / N) * N;
         int64_t n = pixel;
-        const int q = cvd_peel(&n, pool.q), p = cvd_peel(&n, pool.p);
+        const int q = cvd_divmod(&n, pool.q), p = cvd_divmod(&n, pool.p);
         float result[N], values[N];
         for (float &value : result)
             value = a.average ? 0 : -INFINITY;

@@ -1,10 +1,11 @@
-/* Reductions, and products of two matrices that are both computed. */
+/* Reductions, and matrix multiplications in which neither operand is a weight. */
 #include "ops/team.cuh"
 
 namespace
 {
 
-/* One team per output; its members take turns along the terms. */
+/* output = the fold of x, or of x * y, over the inner loops.
+ * Threads  one team per output, whose members stride over the terms. */
 template <class T>
 __global__ void cvd_reduce(const __grid_constant__ cvd_team_args args)
 {
@@ -13,7 +14,7 @@ __global__ void cvd_reduce(const __grid_constant__ cvd_team_args args)
     cvd_await_inputs();
     CVD_FOR_EACH (thread, a.coalesced.outer.items * args.team) {
         int64_t item = thread;
-        const int member = cvd_peel(&item, args.team);
+        const int member = cvd_divmod(&item, args.team);
         const cvd_offsets origin = cvd_coalesced_seek(&a.coalesced, item);
         cvd_partial part = cvd_fold_nothing(a.fold);
         for (int64_t term = member; term < inner.items; term += args.team) {

@@ -1,5 +1,5 @@
-/* The simple layers that read or write 8-bit codes: conversions, sums, activations and max pools.
- */
+/* The simple layers that read or write 8-bit tensors: conversions, additions, activations and max
+ * pools. */
 #include "common/quantised.cuh"
 #include "runtime/algorithms.h"
 #include "runtime/launch.cuh"
@@ -20,14 +20,13 @@ struct requantise_args {
     cvd_conv pool; /* of other layers, only the channels and the activation count */
     cvd_function function;
 };
-using requantise_call = cvd_call<requantise_args>;
+using requantise_call = cvd_kernel_call<requantise_args>;
 
 template <int N>
-__device__ __forceinline__ void find_largest(float (&best)[N], const requantise_args &a, int64_t n,
-                                             int c)
+CVD_DEVICE void find_largest(float (&best)[N], const requantise_args &a, int64_t n, int c)
 {
     const cvd_conv &pool = a.pool;
-    const int q = cvd_peel(&n, pool.q), p = cvd_peel(&n, pool.p);
+    const int q = cvd_divmod(&n, pool.q), p = cvd_divmod(&n, pool.p);
     for (float &value : best)
         value = -INFINITY;
     for (int r = 0; r < pool.r; r++)
@@ -44,16 +43,18 @@ __device__ __forceinline__ void find_largest(float (&best)[N], const requantise_
         }
 }
 
-/* y = activation(the largest of x's window, function(x), or x + addend), each tensor in its own
- * type. One thread per N channels of an output pixel; y may be the addend's memory. */
+/* y = the maximum of x's window, function(x), or x + addend, and then any ReLU.
+ * Reads    x and addend, each in its own type and scale.
+ * Writes   y in its own, which may be the addend's memory.
+ * Threads  one per N channels of an output pixel. */
 template <cvd_op OP, int N>
 __global__ void cvd_requantise(const __grid_constant__ requantise_args a)
 {
-    cvd_admit_next_kernel();
+    cvd_launch_dependents();
     CVD_FOR_EACH (i, a.packs) {
         int64_t pixel = i;
-        const int c = cvd_peel(&pixel, a.pool.c / N) * N;
-        cvd_await_earlier_kernels();
+        const int c = cvd_divmod(&pixel, a.pool.c / N) * N;
+        cvd_grid_dependency_wait();
         float values[N], others[N] = {};
         if (OP == CVD_OP_MAX_POOL)
             find_largest(values, a, pixel, c);

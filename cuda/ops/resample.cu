@@ -4,7 +4,11 @@
 namespace
 {
 
-/* One thread per N outputs that share a row of the table. */
+using resample_call = cvd_kernel_call<cvd_loop_args>;
+
+/* output = the sum or maximum of its taps, each an input times a coefficient.
+ * Reads    x, and d_weights [size][taps][index, coefficient] followed by the fill value.
+ * Threads  one per N outputs that share a row of that table. */
 template <class T, int N>
 __global__ void cvd_resample(const __grid_constant__ cvd_loop_args a)
 {
@@ -36,8 +40,13 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *, const cvd
                 cvd_error *err)
 {
     const cvd_dtype type = cvd_precision_storage(step->precision);
-    return cvd_loop_call_bind(state, CVD_PACKED_KERNEL_FOR(cvd_resample, type, 2),
-                              CVD_PACKED_KERNEL_FOR(cvd_resample, type, 1), step, binding, err);
+    const int whole = int(16 / cvd_dtype_bytes(type));
+    cvd_loop_args args;
+    CVD_TRY(cvd_loop_args_bind(&args, step, nullptr, binding, err));
+    const int width = cvd_loops_vectorise(&args, whole) ? whole : 1;
+    *static_cast<resample_call *>(state) = {args, CVD_PACKED_KERNEL_FOR(cvd_resample, type, width),
+                                            cvd_blocks_for(args.coalesced.outer.items / width)};
+    return CVD_OK;
 }
 
 } // namespace
@@ -49,7 +58,7 @@ const cvd_algorithm cvd_cuda_resample = {
     .is_baseline = true,
     .refusal = cvd_refuse_fused,
     .configs = cvd_plain_config,
-    .state_bytes = sizeof(cvd_loop_call),
+    .state_bytes = sizeof(resample_call),
     .bind = bind,
-    .run = cvd_loop_call::run,
+    .run = resample_call::run,
 };

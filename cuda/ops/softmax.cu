@@ -12,10 +12,11 @@ struct softmax_args {
     int64_t pixels;
     int channels, x_pitch, y_pitch;
 };
-using softmax_call = cvd_call<softmax_args>;
+using softmax_call = cvd_kernel_call<softmax_args>;
 
-/* d_x and d_y are [pixel][pitch]; one warp per pixel. Its results are positive, so a ReLU after it
- * has nothing to do. */
+/* Reads    d_x [pixel][pitch], three times.
+ * Writes   d_y [pixel][pitch]. The results are positive, so a fused ReLU has nothing to do.
+ * Threads  one warp per pixel. */
 template <class T>
 __global__ void cvd_softmax(const softmax_args a)
 {

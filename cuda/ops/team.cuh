@@ -12,10 +12,10 @@ struct cvd_team_args {
     cvd_loop_args bound;
     int team;
 };
-using cvd_team_call = cvd_call<cvd_team_args>;
+using cvd_team_call = cvd_kernel_call<cvd_team_args>;
 
 /* Gives every member the fold of all their parts, merged in a fixed order. All must call it. */
-__device__ __forceinline__ cvd_partial cvd_team_fold(cvd_fold fold, cvd_partial part, int team)
+CVD_DEVICE cvd_partial cvd_team_fold(cvd_fold fold, cvd_partial part, int team)
 {
     __shared__ cvd_partial of_warps[CVD_BLOCK_THREADS / CVD_WARP_THREADS];
     if (team == 1)

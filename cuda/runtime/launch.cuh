@@ -1,32 +1,34 @@
-/* launch.cuh: a kernel with its grid and arguments, and the rule by which launches overlap.
+/* launch.cuh: a kernel with its grid and arguments, and programmatic dependent launch (PDL).
  *
- * From Hopper on, a kernel may start while the one before it still runs. So every kernel that goes
- * through cvd_call calls cvd_await_inputs before it reads or writes an activation, and never reads
- * one through __ldg or a const __restrict__ pointer, since such loads may move above the wait. */
+ * From Hopper on, PDL lets a kernel start while the one before it still runs. So every kernel that
+ * goes through cvd_kernel_call calls cvd_grid_dependency_wait before it reads or writes an
+ * activation, and never reads one through __ldg or a const __restrict__ pointer, since such loads
+ * may move above the wait. */
 #pragma once
 
-#include "runtime/runtime.h"
+#include "common/element.cuh"
 
-/* Once every block has said this, the next kernel may start its set-up. Launching takes longer than
- * a small layer's work, so the sooner the better. */
-__device__ __forceinline__ void cvd_admit_next_kernel()
+/* Once every block has called this, the next kernel may start its prologue. A launch takes longer
+ * than a small layer, so call it early. */
+CVD_DEVICE void cvd_launch_dependents()
 {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
-__device__ __forceinline__ void cvd_await_earlier_kernels()
+/* Waits until earlier kernels have finished and their writes are visible. */
+CVD_DEVICE void cvd_grid_dependency_wait()
 {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-__device__ __forceinline__ void cvd_await_inputs()
+CVD_DEVICE void cvd_await_inputs()
 {
-    cvd_admit_next_kernel();
-    cvd_await_earlier_kernels();
+    cvd_launch_dependents();
+    cvd_grid_dependency_wait();
 }
 
 enum { CVD_BLOCK_THREADS = 256 };
@@ -41,8 +43,8 @@ inline unsigned cvd_blocks_for(int64_t items)
     for (int64_t index = int64_t(blockIdx.x) * blockDim.x + threadIdx.x; index < (count);          \
          index += int64_t(gridDim.x) * blockDim.x)
 
-/* Returns *index % size and leaves *index / size. 64-bit division is several times dearer. */
-__device__ __forceinline__ int cvd_peel(int64_t *index, int size)
+/* Returns *index % size and leaves *index / size, avoiding the slow 64-bit division if it can. */
+CVD_DEVICE int cvd_divmod(int64_t *index, int size)
 {
     const int64_t quotient = *index >> 32 ? *index / size : uint32_t(*index) / uint32_t(size);
     const int remainder = int(*index - quotient * size);
@@ -52,7 +54,7 @@ __device__ __forceinline__ int cvd_peel(int64_t *index, int size)
 
 /* The state of most algorithms. */
 template <class Args>
-struct cvd_call {
+struct cvd_kernel_call {
     Args args;
     void (*kernel)(Args);
     unsigned grid;
@@ -80,6 +82,6 @@ struct cvd_call {
     /* As cvd_algorithm.run. */
     static cvd_status run(const void *state, cvd_stream *stream, cvd_error *err)
     {
-        return static_cast<const cvd_call *>(state)->enqueue(stream, err);
+        return static_cast<const cvd_kernel_call *>(state)->enqueue(stream, err);
     }
 };

@@ -1,5 +1,5 @@
-/* Keeping to some of a GPU's multiprocessors, with a green context: the hardware then runs no block
- * of its streams anywhere else, whichever kernel or library it comes from. */
+/* Restricts convd to some of a GPU's multiprocessors, with a green context. The hardware then runs
+ * no block of its streams anywhere else, whichever kernel or library it comes from. */
 #include "runtime/driver.h"
 
 /* Only works out the split, which needs no context. */

@@ -43,8 +43,8 @@ cvd_status replay_between(cvd_program *program, cudaEvent_t *marks, int count, c
 {
     for (int i = 0; i <= count; i++)
         CVD_TRY(cvd_cuda(err, cudaEventCreate(&marks[i]), "create an event"));
-    /* An idle GPU would pass the first mark before the host has submitted the first replay. That is
-     * noise beside a long run, and the median of many short ones leaves it out. */
+    /* An idle GPU records the first event before the host has submitted the first replay. That
+     * delay is small beside a long run, and the median of many short runs leaves it out. */
     for (int i = 0; i <= count; i++) {
         if (i > 0)
             CVD_TRY(cvd_cuda_program_run(program, err));

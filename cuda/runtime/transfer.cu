@@ -1,4 +1,4 @@
-/* Requests' rows into the network's layout, and results out of it. */
+/* Converts requests' rows to the network's layout, and its outputs to dense fp32. */
 #include "common/element.cuh"
 #include "runtime/launch.cuh"
 
@@ -17,7 +17,8 @@ struct ingest_args {
     bool channels_last[ROWS_PER_LAUNCH];
 };
 
-/* Reads    d_rows [row][row_bytes], each dense CHW or HWC in its own type.
+/* Converts rows to the storage type, and normalises those in uint8.
+ * Reads    d_rows [row][row_bytes], each dense CHW or HWC in its own type.
  * Writes   d_images [row][pixel][pitch].
  * Threads  blockIdx.y is the row; one thread per element, channel fastest. */
 template <class T>
@@ -27,7 +28,7 @@ __global__ void cvd_ingest(const __grid_constant__ ingest_args a)
     const uint8_t *from = a.d_rows + row * a.row_bytes;
     CVD_FOR_EACH (i, a.pixels * a.channels) {
         int64_t pixel = i;
-        const int c = cvd_peel(&pixel, a.channels);
+        const int c = cvd_divmod(&pixel, a.channels);
         const int64_t at = a.channels_last[row] ? i : c * a.pixels + pixel;
         float value;
         if (type == CVD_U8)
@@ -42,8 +43,8 @@ __global__ void cvd_ingest(const __grid_constant__ ingest_args a)
 
 /* A run's values, channel fastest, from three loads. */
 template <class Source>
-__device__ __forceinline__ void load_run(float (&values)[RGB * RUN_PIXELS], const ingest_args &a,
-                                         int row, int64_t run)
+CVD_DEVICE void load_run(float (&values)[RGB * RUN_PIXELS], const ingest_args &a, int row,
+                         int64_t run)
 {
     const bool interleaved = a.channels_last[row];
     float parts[RGB][RUN_PIXELS];
@@ -57,8 +58,9 @@ __device__ __forceinline__ void load_run(float (&values)[RGB * RUN_PIXELS], cons
         values[i] = interleaved ? parts[i / RUN_PIXELS][i % RUN_PIXELS] : parts[i % RGB][i / RGB];
 }
 
-/* The same for dense images of three channels and a multiple of RUN_PIXELS pixels, with a thread
- * for each run of that many. */
+/* cvd_ingest with vector accesses.
+ * Threads  blockIdx.y is the row; one thread per RUN_PIXELS pixels.
+ * Needs    dense images of three channels and a multiple of RUN_PIXELS pixels. */
 template <class T>
 __global__ void cvd_ingest_rgb(const __grid_constant__ ingest_args a)
 {
@@ -79,7 +81,7 @@ __global__ void cvd_ingest_rgb(const __grid_constant__ ingest_args a)
 #pragma unroll
         for (int i = 0; i < RGB; i++)
             cvd_store<T>(a.d_images, (row * a.pixels + run * RUN_PIXELS) * RGB + i * RUN_PIXELS,
-                         parts[i], CVD_ACTIVATION_NONE);
+                         parts[i]);
     }
 }
 
@@ -90,7 +92,8 @@ struct egress_args {
     int channels, pixels, pitch;
 };
 
-/* Reads    d_images [row][pixel][pitch].
+/* Converts outputs to fp32, channels first.
+ * Reads    d_images [row][pixel][pitch].
  * Writes   results [row][channel][pixel], in pinned host memory, which spares a separate copy.
  * Threads  one per result, so that the writes cross the bus in whole lines. */
 template <class T>
@@ -98,7 +101,7 @@ __global__ void cvd_egress(const egress_args a)
 {
     CVD_FOR_EACH (i, a.elements) {
         int64_t row = i;
-        const int pixel = cvd_peel(&row, a.pixels), c = cvd_peel(&row, a.channels);
+        const int pixel = cvd_divmod(&row, a.pixels), c = cvd_divmod(&row, a.channels);
         a.results[i] =
             float(static_cast<const T *>(a.d_images)[(row * a.pixels + pixel) * a.pitch + c]);
     }

@@ -1,4 +1,4 @@
-/* kernels.h: the innermost loops. simd/ has each once, and compiles it for every instruction set.
+/* kernels.h: the microkernels. simd/ defines each once, and compiles it for every instruction set.
  * A kernel runs on the calling thread and touches no element outside its rows and columns. */
 #pragma once
 
@@ -91,7 +91,7 @@ typedef struct {
     bool y_repeats; /* one y serves a whole row */
 } cvd_map_rows;
 
-/* The others are left to the C library, an element at a time. */
+/* Whether `map` has a vector form of the function. The others go through the C library. */
 bool cvd_function_has_kernel(cvd_function_kind kind);
 
 /* The maximum or the scaled sum of a rectangle of pixels, which is not empty. */
@@ -113,7 +113,7 @@ typedef struct {
 
 typedef struct {
     cvd_isa isa;
-    int lanes, panel, tile_rows; /* floats in a vector; a product's most columns, and best rows */
+    int lanes, panel, tile_rows; /* floats in a vector; a GEMM tile's columns and rows */
     double flops_per_s;          /* on one core, for the cost model */
 
     void (*gemm)(const cvd_cpu_gemm_args *job);
@@ -121,8 +121,8 @@ typedef struct {
     /* Point i of the tile goes to to + i * point_stride, as whole vectors. */
     void (*winograd_input)(cvd_tile_shape shape, const float *const *pixels, int64_t channels,
                            float *to, int64_t point_stride);
-    /* The first `height` lines of `width` outputs are kept; a line is `line_rows` of the epilogue.
-     */
+    /* Keeps the first `height` lines of `width` outputs. Lines lie `line_rows` rows apart in
+     * `out`. */
     void (*winograd_output)(cvd_tile_shape shape, const float *from, int64_t point_stride,
                             int64_t channels, const float *bias, int height, int width,
                             int64_t line_rows, const cvd_cpu_epilogue *out);

@@ -5,8 +5,7 @@
 
 #include <math.h>
 
-/* One node tied to its memory, with the activation that follows it as a node of its own, if that is
- * a convolution's. Read-only once bound. */
+/* One node and its epilogue, tied to their memory. Read-only once bound. */
 typedef struct {
     const cvd_kernels *kernels;
     cvd_op op;
@@ -31,9 +30,9 @@ size_t cvd_cpu_layer_configs(const cvd_step *step, const cvd_device *device,
 cvd_status cvd_cpu_layer_bind(void *state, const cvd_step *step, const cvd_config *config,
                               const cvd_binding *binding, cvd_error *err);
 
-/* The index of the first node past a convolution and its activation, which it may lack. */
+/* The index of the first node after a convolution and its epilogue. */
 int cvd_cpu_conv_end(const cvd_step *step, int node);
-/* The refusal of an algorithm that takes just those. */
+/* The refusal of an algorithm that takes one convolution and its epilogue. */
 const char *cvd_cpu_conv_refusal(const cvd_step *step);
 /* As cvd_cpu_layer_bind, for any node. Inner values are left NULL. */
 cvd_cpu_layer cvd_cpu_layer_at(const cvd_step *step, int node, const cvd_binding *binding);

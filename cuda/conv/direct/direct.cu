@@ -1,4 +1,4 @@
-/* The direct convolution: the definition, written out. It takes any layer. */
+/* The direct convolution, which is the baseline and takes any layer. */
 #include "common/relu_epilogue.cuh"
 #include "runtime/algorithms.h"
 #include "runtime/launch.cuh"
@@ -12,9 +12,10 @@ struct direct_args {
     int64_t outputs;
     cvd_conv conv;
 };
-using direct_call = cvd_call<direct_args>;
+using direct_call = cvd_kernel_call<direct_args>;
 
-/* Reads    d_x [N][H][W][pitch], d_weights [R][S][C / groups][K], d_residual like d_y or null.
+/* y = relu(bias + conv(x) + residual), straight from the definition.
+ * Reads    d_x [N][H][W][pitch], d_weights [R][S][C / groups][K], d_residual like d_y or null.
  * Writes   d_y [N][P][Q][pitch], which may be d_residual.
  * Threads  one per output, filter fastest: a warp shares its input and reads weights in a line. */
 template <class T>
@@ -25,9 +26,9 @@ __global__ void cvd_direct(const direct_args a)
     cvd_await_inputs();
     CVD_FOR_EACH (i, a.outputs) {
         int64_t pixel = i;
-        const int k = cvd_peel(&pixel, conv.k);
+        const int k = cvd_divmod(&pixel, conv.k);
         int64_t n = pixel;
-        const int q = cvd_peel(&n, conv.q), p = cvd_peel(&n, conv.p);
+        const int q = cvd_divmod(&n, conv.q), p = cvd_divmod(&n, conv.p);
         const T *image = static_cast<const T *>(a.d_x) + n * conv.h * conv.w * conv.x_pitch +
                          k / group_filters * group_channels;
         float sum = a.epilogue.d_bias[k];

@@ -1,4 +1,4 @@
-/* The direct convolution of 8-bit codes: the definition, written out. It takes any dense layer. */
+/* The direct convolution in 8 bits, which is the baseline and takes any layer without groups. */
 #include "common/quantised.cuh"
 #include "runtime/algorithms.h"
 #include "runtime/launch.cuh"
@@ -17,9 +17,10 @@ struct direct_args {
     int64_t outputs;
     cvd_conv conv;
 };
-using direct_call = cvd_call<direct_args>;
+using direct_call = cvd_kernel_call<direct_args>;
 
-/* Reads    x [N][H][W][pitch], d_weights [R][S][C][K], and the residual if it has memory.
+/* y = requantise(relu(conv(x) * scales + bias + residual)), straight from the definition.
+ * Reads    x [N][H][W][pitch], d_weights [R][S][C][K], and the residual if it has memory.
  * Writes   y [N][P][Q][pitch], which may be the residual.
  * Threads  one per output, filter fastest: a warp shares its input and reads weights in a line. */
 template <class Input, class Weight, class Sum>
@@ -29,9 +30,9 @@ __global__ void cvd_quantised_direct(const __grid_constant__ direct_args a)
     cvd_await_inputs();
     CVD_FOR_EACH (i, a.outputs) {
         int64_t pixel = i;
-        const int k = cvd_peel(&pixel, conv.k);
+        const int k = cvd_divmod(&pixel, conv.k);
         int64_t n = pixel;
-        const int q = cvd_peel(&n, conv.q), p = cvd_peel(&n, conv.p);
+        const int q = cvd_divmod(&n, conv.q), p = cvd_divmod(&n, conv.p);
         Sum sum = 0;
         for (int r = 0; r < conv.r; r++)
             for (int s = 0; s < conv.s; s++) {

@@ -17,28 +17,28 @@ struct tiled_args {
     cvd_relu_epilogue epilogue;
     cvd_tiled_tiling tiling;
 };
-using tiled_call = cvd_call<tiled_args>;
+using tiled_call = cvd_kernel_call<tiled_args>;
 
 struct tile_place {
     int64_t n;
     int p, q, group, filter_tile;
 };
 
-__device__ __forceinline__ tile_place block_tile(const cvd_tiled_tiling &tiling)
+CVD_DEVICE tile_place block_tile(const cvd_tiled_tiling &tiling)
 {
     tile_place at;
     at.n = blockIdx.x;
-    at.filter_tile = cvd_peel(&at.n, tiling.filter_tiles);
-    at.group = cvd_peel(&at.n, tiling.conv.groups);
-    at.q = cvd_peel(&at.n, tiling.column_tiles) * tiling.tile_columns;
-    at.p = cvd_peel(&at.n, tiling.row_tiles) * tiling.tile_rows;
+    at.filter_tile = cvd_divmod(&at.n, tiling.filter_tiles);
+    at.group = cvd_divmod(&at.n, tiling.conv.groups);
+    at.q = cvd_divmod(&at.n, tiling.column_tiles) * tiling.tile_columns;
+    at.p = cvd_divmod(&at.n, tiling.row_tiles) * tiling.tile_rows;
     return at;
 }
 
 /* A thread keeps to one channel and steps through the patch's pixels, four loads at a time. */
 template <class T>
-__device__ __forceinline__ void fetch_patch(float *patch, const tiled_args &a, const tile_place &at,
-                                            int first_channel, int channels)
+CVD_DEVICE void fetch_patch(float *patch, const tiled_args &a, const tile_place &at,
+                            int first_channel, int channels)
 {
     constexpr int BATCH = 4;
     const cvd_tiled_tiling &tiling = a.tiling;
@@ -74,9 +74,8 @@ __device__ __forceinline__ void fetch_patch(float *patch, const tiled_args &a, c
 
 /* x points at the window of the thread's first pixel, and its others lie pixel_stride further. */
 template <int PIXELS, int FOURS>
-__device__ __forceinline__ void add_channel(float (&sums)[FOURS][PIXELS][4], const float *x,
-                                            int pixel_stride, const float *weights,
-                                            const cvd_tiled_tiling &tiling)
+CVD_DEVICE void add_channel(float (&sums)[FOURS][PIXELS][4], const float *x, int pixel_stride,
+                            const float *weights, const cvd_tiled_tiling &tiling)
 {
     const cvd_conv &conv = tiling.conv;
 #pragma unroll 1
@@ -95,7 +94,8 @@ __device__ __forceinline__ void add_channel(float (&sums)[FOURS][PIXELS][4], con
             }
 }
 
-/* Reads    d_x [N][H][W][pitch], d_weights [group][filter tile][channel][R][S][FILTERS].
+/* Convolves a tile of one group, a chunk of channels at a time.
+ * Reads    d_x [N][H][W][pitch], d_weights [group][filter tile][channel][R][S][FILTERS].
  * Writes   the output, through the epilogue.
  * Blocks   [image][row tile][column tile][group][filter tile].
  * Threads  one per column of the tile and PIXELS of its rows, with all FILTERS filters. */

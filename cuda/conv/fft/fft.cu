@@ -1,4 +1,5 @@
-/* Convolution through cuFFT: planes, their spectra, a product with the filters', and back. */
+/* Convolution through cuFFT: tiles become planes, whose spectra are multiplied by those of the
+ * filters and transformed back. */
 #include "common/relu_epilogue.cuh"
 #include "conv/fft/cufft_api.h"
 #include "runtime/algorithms.h"
@@ -26,7 +27,7 @@ struct fft_args {
     cvd_fft_tiling tiling;
 };
 
-/* A block's part in turning channels-last into planes or back: 32 channels of 32 places. */
+/* A block's 32 x 32 square of the transposition between channels-last and planes. */
 struct square {
     int first_place, first_channel;
     int64_t tile, n;
@@ -38,19 +39,20 @@ __host__ __device__ int squares_along(int count)
     return (count + SIDE - 1) / SIDE;
 }
 
-__device__ __forceinline__ square block_square(const fft_args &a, int places, int channels)
+CVD_DEVICE square block_square(const fft_args &a, int places, int channels)
 {
     square at;
     at.tile = blockIdx.x;
-    at.first_channel = cvd_peel(&at.tile, squares_along(channels)) * SIDE;
-    at.first_place = cvd_peel(&at.tile, squares_along(places)) * SIDE;
+    at.first_channel = cvd_divmod(&at.tile, squares_along(channels)) * SIDE;
+    at.first_place = cvd_divmod(&at.tile, squares_along(places)) * SIDE;
     at.n = a.first_tile + at.tile;
-    at.q = cvd_peel(&at.n, a.tiling.across.tiles) * a.tiling.across.outputs;
-    at.p = cvd_peel(&at.n, a.tiling.down.tiles) * a.tiling.down.outputs;
+    at.q = cvd_divmod(&at.n, a.tiling.across.tiles) * a.tiling.across.outputs;
+    at.p = cvd_divmod(&at.n, a.tiling.down.tiles) * a.tiling.down.outputs;
     return at;
 }
 
-/* Reads    d_x [N][H][W][pitch]; pixels outside the image count as zero.
+/* Transposes tiles of the input into planes, a square per block.
+ * Reads    d_x [N][H][W][pitch]; pixels outside the image count as zero.
  * Writes   d_planes [tile][C][plane]. */
 __global__ void cvd_fft_gather(const fft_args a)
 {
@@ -78,7 +80,8 @@ __global__ void cvd_fft_gather(const fft_args a)
     }
 }
 
-/* Reads    d_spectra [tile][C][spectrum], d_weights [K][C / groups][spectrum].
+/* Multiplies spectra and sums over the channels of a group.
+ * Reads    d_spectra [tile][C][spectrum], d_weights [K][C / groups][spectrum].
  * Writes   d_products [tile][K][spectrum].
  * Threads  one per frequency, FILTERS filters of a group and four tiles; frequency fastest. Past
  *          the last filter or tile a thread repeats that one, and does not store. */
@@ -89,9 +92,9 @@ __global__ void cvd_fft_multiply(const fft_args a)
     const int channels = conv.c / conv.groups, filters = conv.k / conv.groups;
     const int64_t spectrum = a.tiling.spectrum;
     int64_t index = int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
-    const int frequency = cvd_peel(&index, a.tiling.spectrum);
-    const int first_filter = cvd_peel(&index, (filters + FILTERS - 1) / FILTERS) * FILTERS;
-    const int group = cvd_peel(&index, conv.groups), first_k = group * filters + first_filter;
+    const int frequency = cvd_divmod(&index, a.tiling.spectrum);
+    const int first_filter = cvd_divmod(&index, (filters + FILTERS - 1) / FILTERS) * FILTERS;
+    const int group = cvd_divmod(&index, conv.groups), first_k = group * filters + first_filter;
     const int64_t first_tile = index * TILES_AT_ONCE;
     const int last_tile = int(a.tiles - first_tile) - 1, last_filter = filters - first_filter - 1;
     cvd_await_inputs();
@@ -120,7 +123,8 @@ __global__ void cvd_fft_multiply(const fft_args a)
                     sums[t][f];
 }
 
-/* Reads    d_planes [tile][K][plane], of which the top left holds outputs.
+/* Transposes planes back to channels-last, a square per block.
+ * Reads    d_planes [tile][K][plane], of which the top left holds outputs.
  * Writes   the output, through the epilogue. */
 __global__ void cvd_fft_scatter(const fft_args a)
 {
@@ -245,13 +249,13 @@ void unbind(void *memory)
         cvd_cufft()->Destroy(state->inverse.handle);
 }
 
-cvd_call<fft_args> transposition(const fft_args &args, void (*kernel)(fft_args), int places,
-                                 int channels)
+cvd_kernel_call<fft_args> transposition(const fft_args &args, void (*kernel)(fft_args), int places,
+                                        int channels)
 {
     return {args, kernel, unsigned(args.tiles * squares_along(places) * squares_along(channels))};
 }
 
-cvd_call<fft_args> product(const fft_args &args)
+cvd_kernel_call<fft_args> multiplication(const fft_args &args)
 {
     const cvd_conv &conv = args.tiling.conv;
     const int filters = conv.k / conv.groups, at_once = filters > 1 ? FILTERS_AT_ONCE : 1;
@@ -274,7 +278,7 @@ cvd_status run(const void *memory, cvd_stream *stream, cvd_error *err)
         CVD_TRY(transposition(a, cvd_fft_gather, tiling.plane, tiling.conv.c).enqueue(stream, err));
         CVD_TRY(checked(err, api->ExecR2C(state->forward.handle, a.d_planes, a.d_spectra),
                         "transform"));
-        CVD_TRY(product(a).enqueue(stream, err));
+        CVD_TRY(multiplication(a).enqueue(stream, err));
         CVD_TRY(checked(err, api->ExecC2R(state->inverse.handle, a.d_products, a.d_planes),
                         "transform back"));
         CVD_TRY(transposition(a, cvd_fft_scatter, outputs, tiling.conv.k).enqueue(stream, err));

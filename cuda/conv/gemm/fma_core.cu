@@ -1,12 +1,12 @@
-/* fma_igemm's arithmetic: fp32 outer products in registers. */
+/* fma_igemm's main loop: fp32 outer products in registers. */
 #include "conv/gemm/tile.cuh"
 
 namespace
 {
 
-/* Lanes stand 8 down and 4 across. A lane holds every eighth row, and four of every 16 columns.
- * Lanes 2 apart share their rows and neighbours their columns, the two patterns for which shared
- * memory serves a warp's 16-byte reads in two turns instead of four. */
+/* The lanes form a grid of 8 rows and 4 columns. A lane holds every eighth row of the tile, and
+ * four of every 16 columns. Lanes 2 apart share rows and neighbours share columns: with these two
+ * patterns, shared memory serves a warp's 16-byte reads in two wavefronts instead of four. */
 template <int WARP_ROWS, int WARP_COLUMNS>
 struct fma_core {
     static constexpr int ROWS = WARP_ROWS, COLUMNS = WARP_COLUMNS;
@@ -15,18 +15,18 @@ struct fma_core {
 
     float sums[DOWN][ACROSS][4];
 
-    __device__ __forceinline__ static int lane_row()
+    static CVD_DEVICE int lane_row()
     {
         return (threadIdx.x & 1) | (threadIdx.x >> 1 & 6);
     }
 
-    __device__ __forceinline__ static int lane_column()
+    static CVD_DEVICE int lane_column()
     {
         return (threadIdx.x << 1 & 4) | (threadIdx.x >> 1 & 8);
     }
 
     /* x points at four terms of the lane's first row, weights at the first of them. */
-    __device__ __forceinline__ void add_four_terms(const float *x, const float *weights)
+    CVD_DEVICE void add_four_terms(const float *x, const float *weights)
     {
         float inputs[DOWN][4];
 #pragma unroll
@@ -48,7 +48,7 @@ struct fma_core {
             }
     }
 
-    __device__ __forceinline__ void multiply(const uint8_t *rows, const uint8_t *panels)
+    CVD_DEVICE void multiply(const uint8_t *rows, const uint8_t *panels)
     {
         const float *x = reinterpret_cast<const float *>(rows + lane_row() * CVD_GEMM_ROW_BYTES);
         const float *weights = reinterpret_cast<const float *>(panels) + lane_column();
@@ -57,17 +57,18 @@ struct fma_core {
             add_four_terms(x + term, weights + term * CVD_GEMM_PANEL_FILTERS);
     }
 
-    __device__ __forceinline__ void spill(int slab, float *to, int pitch) const
+    CVD_DEVICE void spill(int slab, float *to, int pitch) const
     {
 #pragma unroll
         for (int i = 0; i < 2; i++)
 #pragma unroll
             for (int j = 0; j < ACROSS; j++)
                 cvd_store<float>(to, (8 * i + lane_row()) * pitch + 16 * j + lane_column(),
-                                 sums[2 * slab + i][j], CVD_ACTIVATION_NONE);
+                                 sums[2 * slab + i][j]);
     }
 };
 
+/* The implicit GEMM on the fp32 pipes. conv/gemm/tile.cuh has the contract. */
 template <int WARP_ROWS, int WARP_COLUMNS, int WARPS_ACROSS, int BLOCKS>
 __global__ void __launch_bounds__(CVD_GEMM_THREADS, BLOCKS)
     cvd_fma_igemm(const __grid_constant__ cvd_gemm_args a)

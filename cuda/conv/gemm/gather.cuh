@@ -2,7 +2,7 @@
  * A thread keeps to one column of the step, so it follows a single (r, s, c) through the filter. */
 #pragma once
 
-#include "conv/gemm/copy.cuh"
+#include "common/cp_async.cuh"
 #include "conv/gemm/gemm.cuh"
 
 enum { CVD_GEMM_THREADS = 32 * CVD_GEMM_WARPS };
@@ -18,8 +18,8 @@ class cvd_gather
 {
   public:
     /* The block must synchronise before the first fetch. */
-    __device__ __forceinline__ cvd_gather(const cvd_gemm_args &args, cvd_window_corner *table,
-                                          int first_pixel, int group, int first_step)
+    CVD_DEVICE cvd_gather(const cvd_gemm_args &args, cvd_window_corner *table, int first_pixel,
+                          int group, int first_step)
         : a(args), corners(table)
     {
         static_assert(ROWS <= CVD_GEMM_THREADS, "a thread notes one corner");
@@ -40,7 +40,7 @@ class cvd_gather
     }
 
     /* Starts to fill a stage with the next step. */
-    __device__ __forceinline__ void fetch(uint8_t *stage)
+    CVD_DEVICE void fetch(uint8_t *stage)
     {
         const cvd_conv &conv = a.tiling.problem.conv;
         const int down = at.r * conv.dilation_h, across = at.s * conv.dilation_w;
@@ -65,10 +65,10 @@ class cvd_gather
         bool exists; /* the last step may run past the filter */
     };
 
-    /* Several at once, since the compiler moves no read of shared memory above a copy into it. */
+    /* Reads several at once, since the compiler will not move a read of shared memory above a
+     * cp.async. */
     template <int N>
-    __device__ __forceinline__ void read_corners(cvd_window_corner (&to)[N], int row,
-                                                 int stride) const
+    CVD_DEVICE void read_corners(cvd_window_corner (&to)[N], int row, int stride) const
     {
 #pragma unroll
         for (int i = 0; i < N; i++)
@@ -76,8 +76,7 @@ class cvd_gather
     }
 
     /* Whether the window has this tap inside the image; *index is readable either way. */
-    __device__ __forceinline__ bool locate(cvd_window_corner corner, const tap_place &tap,
-                                           int64_t *index) const
+    CVD_DEVICE bool locate(cvd_window_corner corner, const tap_place &tap, int64_t *index) const
     {
         const cvd_conv &conv = a.tiling.problem.conv;
         const bool inside = tap.exists & (corner.h + tap.down < unsigned(conv.h)) &
@@ -86,7 +85,7 @@ class cvd_gather
         return inside;
     }
 
-    __device__ __forceinline__ void fetch_packs(uint8_t *stage, const tap_place &tap) const
+    CVD_DEVICE void fetch_packs(uint8_t *stage, const tap_place &tap) const
     {
         /* Eight neighbouring threads write rows that are four apart, and so share no bank. */
         const int slot = threadIdx.x / 4, first_row = slot / 8 * 8 + slot % 2 * 4 + slot % 8 / 2;
@@ -97,13 +96,13 @@ class cvd_gather
         for (int i = 0; i < ROWS / 32; i++) {
             int64_t index;
             const bool inside = locate(windows[i], tap, &index);
-            cvd_copy_16(stage + (first_row + 32 * i) * CVD_GEMM_ROW_BYTES + threadIdx.x % 4 * 16,
-                        static_cast<const uint8_t *>(a.d_x) + index * OPERAND_BYTES,
-                        inside ? bytes : 0);
+            cvd_cp_async_16(
+                stage + (first_row + 32 * i) * CVD_GEMM_ROW_BYTES + threadIdx.x % 4 * 16,
+                static_cast<const uint8_t *>(a.d_x) + index * OPERAND_BYTES, inside ? bytes : 0);
         }
     }
 
-    __device__ __forceinline__ void fetch_floats(uint8_t *stage, const tap_place &tap) const
+    CVD_DEVICE void fetch_floats(uint8_t *stage, const tap_place &tap) const
     {
         constexpr int BATCH = 4;
 #pragma unroll 1
@@ -114,15 +113,15 @@ class cvd_gather
             for (int i = 0; i < BATCH; i++) {
                 int64_t index;
                 const bool inside = locate(windows[i], tap, &index);
-                cvd_copy_4(stage + (row + i * ROWS_AT_ONCE) * CVD_GEMM_ROW_BYTES +
-                               threadIdx.x % DEPTH * 4,
-                           static_cast<const float *>(a.d_x) + index, inside);
+                cvd_cp_async_4(stage + (row + i * ROWS_AT_ONCE) * CVD_GEMM_ROW_BYTES +
+                                   threadIdx.x % DEPTH * 4,
+                               static_cast<const float *>(a.d_x) + index, inside);
             }
         }
     }
 
-    /* No background copy is this small or converts, so these pass through registers. */
-    __device__ __forceinline__ void fetch_halves(uint8_t *stage, const tap_place &tap) const
+    /* cp.async cannot copy two bytes or convert, so these pass through registers. */
+    CVD_DEVICE void fetch_halves(uint8_t *stage, const tap_place &tap) const
     {
         constexpr int BATCH = 16 / OPERAND_BYTES;
 #pragma unroll 1

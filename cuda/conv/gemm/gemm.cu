@@ -1,14 +1,15 @@
-/* fma_igemm and mma_igemm: all that they share on the host, and the kernel that ends a split sum.
- */
+/* The host side of fma_igemm and mma_igemm, and their split-K reduction. */
 #include "conv/gemm/gemm.cuh"
 #include "runtime/algorithms.h"
 
 namespace
 {
 
-/* Reads    d_partials [split][pixels][pitch], always in the same order.
+/* Adds up the partial sums of split-K, always in the same order.
+ * Reads    d_partials [split][pixels][pitch].
+ * Writes   the output, through the epilogue.
  * Threads  one per four filters of a pixel. */
-__global__ void cvd_gemm_sum(const cvd_gemm_sum_args a)
+__global__ void cvd_split_k_reduce(const cvd_split_k_args a)
 {
     const int64_t part = int64_t(a.pixels) * a.pitch;
     cvd_await_inputs();
@@ -22,7 +23,7 @@ __global__ void cvd_gemm_sum(const cvd_gemm_sum_args a)
                 sums[0][j] += values[j];
         }
         int64_t pixel = i;
-        const int k = cvd_peel(&pixel, a.pitch / 4) * 4;
+        const int k = cvd_divmod(&pixel, a.pitch / 4) * 4;
         cvd_finish_fours(a.epilogue, {pixel, 1, 1}, k, a.filters, sums);
     }
 }
@@ -82,14 +83,14 @@ cvd_status cvd_gemm_prepare(cvd_gemm_launch *out, const cvd_gemm_args &args, voi
     const cvd_gemm_kernel kernel =
         tiling.problem.tensor_cores ? cvd_mma_kernel(tiling.choice.tile, tiling.problem.precision)
                                     : cvd_fma_kernel(tiling.choice.tile);
-    out->product = {args, kernel, unsigned(tiling.grid), 32 * CVD_GEMM_WARPS,
-                    unsigned(tiling.shared_bytes)};
+    out->gemm = {args, kernel, unsigned(tiling.grid), 32 * CVD_GEMM_WARPS,
+                 unsigned(tiling.shared_bytes)};
     if (tiling.choice.split > 1) {
-        out->product.args.epilogue = {
+        out->gemm.args.epilogue = {
             .d_y = d_workspace, .y_pitch = tiling.partial_pitch, .type = CVD_F32};
         out->sum = {{static_cast<const float *>(d_workspace), args.epilogue, tiling.choice.split,
                      tiling.pixels, tiling.problem.conv.k, tiling.partial_pitch},
-                    cvd_gemm_sum,
+                    cvd_split_k_reduce,
                     cvd_blocks_for(int64_t(tiling.pixels) * tiling.partial_pitch / 4)};
     }
     CVD_TRY(cvd_cuda_select(device, err));
@@ -102,8 +103,8 @@ cvd_status cvd_gemm_prepare(cvd_gemm_launch *out, const cvd_gemm_args &args, voi
 cvd_status cvd_gemm_run(const void *launch, cvd_stream *stream, cvd_error *err)
 {
     const auto *self = static_cast<const cvd_gemm_launch *>(launch);
-    CVD_TRY(self->product.enqueue(stream, err));
-    return self->product.args.tiling.choice.split > 1 ? self->sum.enqueue(stream, err) : CVD_OK;
+    CVD_TRY(self->gemm.enqueue(stream, err));
+    return self->gemm.args.tiling.choice.split > 1 ? self->sum.enqueue(stream, err) : CVD_OK;
 }
 
 const cvd_algorithm cvd_cuda_fma_igemm = algorithm<false>("fma_igemm");

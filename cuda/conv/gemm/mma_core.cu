@@ -1,6 +1,6 @@
-/* mma_igemm's arithmetic: mma.sync, for compute capability 8.0 and later. */
+/* mma_igemm's main loop: mma.sync, for compute capability 8.0 and later. */
+#include "common/mma.cuh"
 #include "conv/gemm/tile.cuh"
-#include "conv/grouped/mma.cuh"
 
 namespace
 {
@@ -8,9 +8,9 @@ namespace
 #if __CUDA_ARCH__ >= 800
 
 template <class T>
-__device__ __forceinline__ void load_fragment(unsigned (&x)[4], const uint8_t *piece)
+CVD_DEVICE void load_fragment(unsigned (&x)[4], const uint8_t *piece)
 {
-    cvd_load_rows(x, cvd_shared_address(piece));
+    cvd_ldmatrix_x4(x, cvd_shared_address(piece));
     if constexpr (std::is_same_v<T, float>) /* tensor cores would truncate */
 #pragma unroll
         for (unsigned &word : x)
@@ -25,7 +25,7 @@ struct mma_core {
 
     float sums[DOWN][ACROSS][4];
 
-    __device__ __forceinline__ void multiply(const uint8_t *rows, const uint8_t *panels)
+    CVD_DEVICE void multiply(const uint8_t *rows, const uint8_t *panels)
     {
         const int lane = threadIdx.x % 32;
         uint4 weights[ACROSS];
@@ -46,7 +46,7 @@ struct mma_core {
             }
     }
 
-    __device__ __forceinline__ void spill(int slab, float *to, int pitch) const
+    CVD_DEVICE void spill(int slab, float *to, int pitch) const
     {
         to += threadIdx.x % 32 / 4 * pitch + threadIdx.x % 4 * 2;
 #pragma unroll
@@ -60,6 +60,7 @@ struct mma_core {
 
 #endif
 
+/* The implicit GEMM on tensor cores. conv/gemm/tile.cuh has the contract. */
 template <class T, int WARP_ROWS, int WARP_COLUMNS, int WARPS_ACROSS, int BLOCKS>
 __global__ void __launch_bounds__(CVD_GEMM_THREADS, BLOCKS)
     cvd_mma_igemm([[maybe_unused]] const __grid_constant__ cvd_gemm_args a)

@@ -1,9 +1,9 @@
 /* tile.cuh: one block of a portable implicit GEMM, around a core that does a warp's arithmetic.
  * Reads    d_x [N][H][W][pitch], and d_weights as tiling.h arranges them.
- * Writes   output; block `part` of a split sum writes pixel i at part * pixels + i.
+ * Writes   the output; with split-K, block `part` writes pixel i at part * pixels + i.
  * Blocks   [part][group][row tile][column tile].
- * Shared   STAGES of input rows and weight panels, then the rows' corners. Results leave through
- *          the stages' memory, so that every core's stores are whole lines.
+ * Shared   STAGES of input rows and weight panels, then the rows' corners. The epilogue reuses
+ *          the stages to transpose the sums, so that every core's stores are coalesced.
  *
  * A core has the constants used below; multiply(rows, panels), which adds one step to its sums;
  * and spill(slab, to, pitch), which writes rows 16 * slab onwards of its sums as floats. */
@@ -17,23 +17,23 @@ template <class Core, int WARPS_ACROSS>
 class cvd_gemm_tile
 {
   public:
-    __device__ __forceinline__ cvd_gemm_tile(const cvd_gemm_args &args, uint8_t *shared_memory)
+    CVD_DEVICE cvd_gemm_tile(const cvd_gemm_args &args, uint8_t *shared_memory)
         : a(args), shared(shared_memory)
     {
         const cvd_gemm_tiling &tiling = a.tiling;
         int64_t block = blockIdx.x;
-        first_filter = cvd_peel(&block, tiling.column_tiles) * COLUMNS;
-        first_pixel = cvd_peel(&block, tiling.row_tiles) * ROWS;
-        group = cvd_peel(&block, tiling.problem.conv.groups);
+        first_filter = cvd_divmod(&block, tiling.column_tiles) * COLUMNS;
+        first_pixel = cvd_divmod(&block, tiling.row_tiles) * ROWS;
+        group = cvd_divmod(&block, tiling.problem.conv.groups);
         part = int(block);
     }
 
-    __device__ __forceinline__ void run()
+    CVD_DEVICE void run()
     {
         Core core = {};
-        accumulate(core);
+        mainloop(core);
         __syncthreads();
-        finish(core);
+        epilogue(core);
     }
 
   private:
@@ -46,28 +46,28 @@ class cvd_gemm_tile
     static_assert(CVD_GEMM_WARPS * CVD_GEMM_SLAB_ROWS * SLAB_PITCH * 4 <= STAGES * STAGE_BYTES,
                   "the slabs fit in the stages");
 
-    __device__ __forceinline__ static int warp_row()
+    static CVD_DEVICE int warp_row()
     {
         return threadIdx.x / 32 / WARPS_ACROSS * Core::ROWS;
     }
 
-    __device__ __forceinline__ static int warp_column()
+    static CVD_DEVICE int warp_column()
     {
         return threadIdx.x / 32 % WARPS_ACROSS * Core::COLUMNS;
     }
 
     /* Starts to copy a step's panels, and moves *d_from on to the next step's. */
-    __device__ __forceinline__ void fetch_weights(uint8_t *stage, const uint8_t **d_from) const
+    CVD_DEVICE void fetch_weights(uint8_t *stage, const uint8_t **d_from) const
     {
         static_assert(CVD_GEMM_PANEL_BYTES == 16 * CVD_GEMM_THREADS, "a copy each per panel");
 #pragma unroll
         for (int at = 0; at < COLUMNS * CVD_GEMM_STEP_BYTES; at += CVD_GEMM_PANEL_BYTES)
-            cvd_copy_16(stage + INPUT_BYTES + threadIdx.x * 16 + at, *d_from + at);
+            cvd_cp_async_16(stage + INPUT_BYTES + threadIdx.x * 16 + at, *d_from + at);
         *d_from += int64_t(a.tiling.panels) * CVD_GEMM_PANEL_BYTES;
     }
 
-    /* Asks for the residual now, so that it waits in the L2 cache when the sums are ready. */
-    __device__ __forceinline__ void prefetch_residual() const
+    /* Prefetches the residual, so that it is in L2 when the epilogue starts. */
+    CVD_DEVICE void prefetch_residual() const
     {
         const int64_t pixel = first_pixel + int(threadIdx.x);
         if (!a.epilogue.d_residual || threadIdx.x >= ROWS || pixel >= a.tiling.pixels)
@@ -81,7 +81,7 @@ class cvd_gemm_tile
             asm volatile("prefetch.global.L2 [%0];" ::"l"(d_row + at));
     }
 
-    __device__ __forceinline__ void accumulate(Core &core) const
+    CVD_DEVICE void mainloop(Core &core) const
     {
         const cvd_gemm_tiling &tiling = a.tiling;
         const int share = tiling.steps / tiling.choice.split,
@@ -103,20 +103,20 @@ class cvd_gemm_tile
         for (int step = 0; step < STAGES - 1; step++) {
             if (step < steps)
                 input.fetch(shared + step * STAGE_BYTES);
-            cvd_copies_commit();
+            cvd_cp_async_commit();
         }
         prefetch_residual();
 
         int full = 0, vacant = (STAGES - 1) * STAGE_BYTES;
 #pragma unroll 1
         for (int left = steps; left > 0; left--) {
-            cvd_copies_wait<STAGES - 2>();
+            cvd_cp_async_wait<STAGES - 2>();
             __syncthreads(); /* the full stage is complete, and nobody reads the vacant one */
             if (left >= STAGES) {
                 input.fetch(shared + vacant);
                 fetch_weights(shared + vacant, &d_weights);
             }
-            cvd_copies_commit();
+            cvd_cp_async_commit();
             core.multiply(shared + full + warp_row() * CVD_GEMM_ROW_BYTES,
                           shared + full + INPUT_BYTES + warp_column() * CVD_GEMM_STEP_BYTES);
             vacant = full;
@@ -125,7 +125,7 @@ class cvd_gemm_tile
     }
 
     /* A lane takes four filters of every ROW_STRIDE-th row, four rows at a time. */
-    __device__ __forceinline__ void write_slab(const float *slab, int slab_pixel) const
+    CVD_DEVICE void write_slab(const float *slab, int slab_pixel) const
     {
         constexpr int LANES_ACROSS = Core::COLUMNS / 4, ROW_STRIDE = 32 / LANES_ACROSS;
         const cvd_gemm_tiling &tiling = a.tiling;
@@ -147,7 +147,7 @@ class cvd_gemm_tile
         }
     }
 
-    __device__ __forceinline__ void finish(const Core &core) const
+    CVD_DEVICE void epilogue(const Core &core) const
     {
         constexpr int SLABS = Core::ROWS / CVD_GEMM_SLAB_ROWS;
         float *slab =

@@ -1,9 +1,5 @@
-/* Large depthwise filters as banded matrices on tensor cores. See conv/grouped/banded_tiling.h.
- * Reads    d_x [N][H][W][pitch], d_weights as cvd_pack_bands, d_residual like d_y or null.
- * Writes   d_y [N][P][Q][pitch], which may be d_residual.
- * Threads  a warp per channel. A product is 16 x 16 of a band times 16 columns of 8 input rows.
- * Needs    a 16-bit type, stride 1, dilation 1. */
-#include "conv/grouped/mma.cuh"
+/* Large depthwise filters as banded matrices on tensor cores. See conv/grouped/banded_tiling.h. */
+#include "common/mma.cuh"
 #include "conv/grouped/patch.cuh"
 
 extern "C" {
@@ -14,13 +10,13 @@ namespace
 {
 
 using banded_args = patch::arguments<cvd_banded_tiling>;
-using banded_call = cvd_call<banded_args>;
+using banded_call = cvd_kernel_call<banded_args>;
 using banded_kernel = void (*)(banded_args);
 
 constexpr int CHANNELS = CVD_BANDED_CHANNELS, SPAN = CVD_BANDED_SPAN, SPAN_BYTES = 2 * SPAN;
 
-/* The part of a patch that lies inside the image, and where its rows are kept. The 8 rows of a
- * product lie OCTETS apart in the image, and next to each other here. */
+/* The part of a patch that lies inside the image, and where its rows are kept. The 8 rows of an mma
+ * lie OCTETS apart in the image, and next to each other here. */
 template <int TILE, int SPANS>
 struct planes {
     static constexpr int OCTETS = TILE / 8, PATCH_SPANS = TILE / SPAN + SPANS - 1;
@@ -29,7 +25,7 @@ struct planes {
     int first_row, rows, first_span, end_span;
     int row_bytes, octet_bytes;
 
-    __device__ __forceinline__ planes(const cvd_banded_tiling &tiling, const patch::tile &at)
+    CVD_DEVICE planes(const cvd_banded_tiling &tiling, const patch::tile &at)
     {
         const cvd_conv &conv = tiling.patch.conv;
         top = at.p - conv.pad_top;
@@ -42,22 +38,23 @@ struct planes {
         octet_bytes = tiling.plane_bytes / OCTETS;
     }
 
-    /* Of a row counted from the first that is kept; negative ones continue the pattern of banks. */
-    __device__ __forceinline__ int offset(int row) const
+    /* The offset of a row, counted from the first that is kept. Negative rows continue the pattern
+     * of banks. */
+    CVD_DEVICE int offset(int row) const
     {
         return (row & (OCTETS - 1)) * octet_bytes + (row >> (OCTETS / 2)) * row_bytes;
     }
 
-    __device__ __forceinline__ bool holds(int span) const
+    CVD_DEVICE bool holds(int span) const
     {
         return span >= first_span && span < end_span;
     }
 };
 
-/* A lane takes two neighbouring pixels, and deals their channels out to the planes. */
+/* A lane loads two neighbouring pixels, and scatters their channels to the planes. */
 template <class Planes>
-__device__ __forceinline__ void fill_planes(char *memory, const Planes &kept, const banded_args &a,
-                                            const patch::tile &at)
+CVD_DEVICE void fill_planes(char *memory, const Planes &kept, const banded_args &a,
+                            const patch::tile &at)
 {
     constexpr int AT_ONCE = 4;
     const cvd_conv &conv = a.tiling.patch.conv;
@@ -106,8 +103,9 @@ struct channel_sums {
     float sums[ACROSS][OCTETS][4];
     uint32_t inputs[OCTETS][PATCH_SPANS][2];
 
-    /* Where this lane's row lies, of the octet that starts at a row of the patch. */
-    __device__ __forceinline__ uint32_t octet_address(int first) const
+    /* The address of this lane's row in the octet (8 rows) that starts at row `first` of the
+     * patch. */
+    CVD_DEVICE uint32_t octet_address(int first) const
     {
         const int lane = threadIdx.x % 32, row = first + lane % 8 * OCTETS - kept.first_row;
         const uint32_t address = plane + kept.offset(row) + lane / 8 % 2 * 16;
@@ -116,8 +114,8 @@ struct channel_sums {
     }
 
     /* A band's 8 x 8 blocks are equal along each diagonal. The first and last stay zero. */
-    static __device__ __forceinline__ void load_band(uint32_t (&band)[DIAGONALS + 2],
-                                                     const uint32_t *weights, int r)
+    static CVD_DEVICE void load_band(uint32_t (&band)[DIAGONALS + 2], const uint32_t *weights,
+                                     int r)
     {
         const int lane = threadIdx.x % 32, first = CVD_BANDED_LEAD + lane % 4 * 2 - lane / 4;
         const uint32_t *words = weights + r * (cvd_band_pitch(SPANS) / 2) + first / 2;
@@ -127,8 +125,7 @@ struct channel_sums {
     }
 
     /* inputs[turn] are octet 0's, and are then replaced by the last octet's for the next row. */
-    __device__ __forceinline__ void add_filter_row(const uint32_t (&band)[DIAGONALS + 2], int r,
-                                                   int turn)
+    CVD_DEVICE void add_filter_row(const uint32_t (&band)[DIAGONALS + 2], int r, int turn)
     {
         const uint32_t next = octet_address(r + OCTETS);
 #pragma unroll
@@ -143,11 +140,11 @@ struct channel_sums {
                     cvd_mma<T>(sums[across][o], {band[d + 1], band[d], band[d + 2], band[d + 1]},
                                x[0], x[1]);
             }
-            cvd_load_columns(inputs[turn][span], next + span * SPAN_BYTES);
+            cvd_ldmatrix_x2(inputs[turn][span], next + span * SPAN_BYTES);
         }
     }
 
-    __device__ __forceinline__ void add_filter(const uint32_t *weights, int first, int end)
+    CVD_DEVICE void add_filter(const uint32_t *weights, int first, int end)
     {
 #pragma unroll
         for (int o = 0; o < OCTETS; o++) {
@@ -155,7 +152,7 @@ struct channel_sums {
 #pragma unroll
             for (int span = 0; span < PATCH_SPANS; span++)
                 if (kept.holds(span))
-                    cvd_load_columns(inputs[o][span], address + span * SPAN_BYTES);
+                    cvd_ldmatrix_x2(inputs[o][span], address + span * SPAN_BYTES);
         }
         uint32_t bands[2][DIAGONALS + 2] = {};
         load_band(bands[0], weights, first);
@@ -171,7 +168,7 @@ struct channel_sums {
             }
     }
 
-    __device__ __forceinline__ void spill(float *to) const
+    CVD_DEVICE void spill(float *to) const
     {
         const int lane = threadIdx.x % 32, pitch = cvd_banded_sum_pitch(TILE);
         to += lane % 4 * 2 * OCTETS * pitch + lane / 4;
@@ -185,8 +182,7 @@ struct channel_sums {
 
 /* Gathers each pixel's channels from the planes of sums. */
 template <class T, int TILE>
-__device__ __forceinline__ void store_tile(const float *spilled, const banded_args &a,
-                                           const patch::tile &at)
+CVD_DEVICE void store_tile(const float *spilled, const banded_args &a, const patch::tile &at)
 {
     constexpr int ROWS_APART = 32 * CHANNELS / TILE, COUNT = TILE / ROWS_APART;
     const cvd_conv &conv = a.tiling.patch.conv;
@@ -203,11 +199,16 @@ __device__ __forceinline__ void store_tile(const float *spilled, const banded_ar
         .finish_strip(sums, patch::output_pixel(conv, at, row, column), ROWS_APART * conv.q, count);
 }
 
+/* One tile of CHANNELS channels of a depthwise convolution, with its epilogue.
+ * Reads    d_x [N][H][W][pitch], d_weights as cvd_pack_bands, d_residual like d_y or null.
+ * Writes   d_y [N][P][Q][pitch], which may be d_residual.
+ * Threads  a warp per channel. An mma is 16 x 16 of a band times 16 columns of 8 input rows.
+ * Needs    a 16-bit type, stride 1, dilation 1. */
 template <class T, int TILE, int SPANS>
 __global__ void __launch_bounds__(32 * CHANNELS, 2) cvd_banded(const banded_args a)
 {
     extern __shared__ __align__(16) char memory[];
-    cvd_admit_next_kernel();
+    cvd_launch_dependents();
     const patch::tile at = patch::locate(a);
     const planes<TILE, SPANS> kept(a.tiling, at);
     const int channel = threadIdx.x / 32, weight_bytes = a.tiling.patch.weight_bytes;

@@ -1,6 +1,4 @@
-/* Depthwise convolutions on the fp32 pipes.
- * Reads    d_x [N][H][W][pitch], d_weights as cvd_pack_tap_runs, d_residual like d_y or null.
- * Writes   d_y [N][P][Q][pitch], which may be d_residual. */
+/* Depthwise convolutions on the fp32 pipes. */
 #include "conv/grouped/patch.cuh"
 
 extern "C" {
@@ -11,7 +9,7 @@ namespace
 {
 
 using depthwise_args = patch::arguments<cvd_depthwise_tiling>;
-using depthwise_call = cvd_call<depthwise_args>;
+using depthwise_call = cvd_kernel_call<depthwise_args>;
 using depthwise_kernel = void (*)(depthwise_args);
 
 template <class T>
@@ -26,7 +24,7 @@ struct rolling_window {
     float weights[N][SIZE][CVD_TAP_RUN], bias[N];
     float sums[STAGES][STRIP][N] = {}; /* stage i has had (i + 1) * STRIDE rows of the filter */
 
-    __device__ __forceinline__ rolling_window(const depthwise_args &a, int channel)
+    CVD_DEVICE rolling_window(const depthwise_args &a, int channel)
     {
         const int64_t first =
             int64_t(channel / PIECE<T>) * SIZE * PIECE<T> + unsigned(channel) % PIECE<T>;
@@ -40,7 +38,7 @@ struct rolling_window {
 
     /* Moves a row of outputs into this stage from the one before. The first multiply-add does the
      * moving, so the window rolls for free. */
-    __device__ __forceinline__ void advance(int stage, const float (&x)[STRIDE][WIDTH][N])
+    CVD_DEVICE void advance(int stage, const float (&x)[STRIDE][WIDTH][N])
     {
 #pragma unroll
         for (int tap = 0; tap < STRIDE * SIZE; tap++) {
@@ -61,8 +59,7 @@ struct rolling_window {
 
 /* Starts copying one row of the patch, if it has that row, into a ring of CVD_STREAM_ROWS. */
 template <class T>
-__device__ __forceinline__ void stream_row(char *memory, const depthwise_args &a,
-                                           const patch::tile &at, int row)
+CVD_DEVICE void stream_row(char *memory, const depthwise_args &a, const patch::tile &at, int row)
 {
     constexpr unsigned PIECES = CVD_ROLLING_SLAB / PIECE<T>;
     const cvd_patch_tiling &tiling = a.tiling.patch;
@@ -78,13 +75,16 @@ __device__ __forceinline__ void stream_row(char *memory, const depthwise_args &a
     for (unsigned i = threadIdx.x; i < count; i += blockDim.x) {
         const unsigned w = at.q - conv.pad_left + i / PIECES * conv.dilation_w;
         const unsigned offset = (unsigned(h) * conv.w + w) * unsigned(conv.x_pitch * sizeof(T));
-        cvd_copy_16(slot + i * CVD_PIECE_BYTES, d_channels + offset,
-                    w < width ? CVD_PIECE_BYTES : 0);
+        cvd_cp_async_16(slot + i * CVD_PIECE_BYTES, d_channels + offset,
+                        w < width ? CVD_PIECE_BYTES : 0);
     }
-    cvd_copies_commit();
+    cvd_cp_async_commit();
 }
 
-/* Threads  N channels of one strip each, channel fastest. They walk down a band of the tile, and
+/* A square depthwise filter that stays in registers, with its epilogue.
+ * Reads    d_x [N][H][W][pitch], d_weights as cvd_pack_tap_runs, d_residual like d_y or null.
+ * Writes   d_y [N][P][Q][pitch], which may be d_residual.
+ * Threads  N channels of one strip each, channel fastest. They move down a band of the tile, and
  *          read each of its inputs once. */
 template <class T, int SIZE, int STRIDE, int N>
 __global__ void __maxnreg__(CVD_ROLLING_REGISTERS(SIZE, STRIDE, N))
@@ -94,7 +94,7 @@ __global__ void __maxnreg__(CVD_ROLLING_REGISTERS(SIZE, STRIDE, N))
     constexpr int STRIP = window_type::STRIP, STAGES = window_type::STAGES;
     constexpr int SLAB = CVD_ROLLING_SLAB, LANES = SLAB / N;
     extern __shared__ __align__(16) char memory[];
-    cvd_admit_next_kernel();
+    cvd_launch_dependents();
     const cvd_patch_tiling &tiling = a.tiling.patch;
     const patch::tile at = patch::locate(a);
     const int worker = threadIdx.x / LANES, in_slab = threadIdx.x % LANES * N;
@@ -121,8 +121,8 @@ __global__ void __maxnreg__(CVD_ROLLING_REGISTERS(SIZE, STRIDE, N))
 #pragma unroll 1
     for (int step = 0; step < steps; step++) {
         if (streams) {
-            cvd_copies_wait<CVD_STREAM_ROWS - 2>();
-            __syncthreads(); /* this row is whole, and the last one's place is free */
+            cvd_cp_async_wait<CVD_STREAM_ROWS - 2>();
+            __syncthreads(); /* this row has arrived, and the last row's slot is free */
             stream_row<T>(memory, a, at, step + CVD_STREAM_ROWS - 1);
         }
         const char *line =
@@ -149,14 +149,15 @@ __global__ void __maxnreg__(CVD_ROLLING_REGISTERS(SIZE, STRIDE, N))
     }
 }
 
-/* Threads  one channel of one strip each: channel fastest, then row, so no two share a bank. */
+/* The same for a filter of any size, which stays in shared memory.
+ * Threads  one channel of one strip each: channel fastest, then row, so no two share a bank. */
 template <class T, int STRIDE>
 __global__ void __launch_bounds__(CVD_PATCH_MAX_THREADS)
     cvd_depthwise_general(const depthwise_args a)
 {
     constexpr int STRIP = CVD_GENERAL_STRIP, WIDTH = (STRIP - 1) * STRIDE + CVD_TAP_RUN;
     extern __shared__ __align__(16) char memory[];
-    cvd_admit_next_kernel();
+    cvd_launch_dependents();
     const cvd_patch_tiling &tiling = a.tiling.patch;
     const cvd_conv &conv = tiling.conv;
     const patch::tile at = patch::locate(a);

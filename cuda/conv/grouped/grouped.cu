@@ -1,9 +1,5 @@
-/* Convolutions of narrow groups, as a small matrix product per bundle of 16 filters.
- * Reads    d_x [N][H][W][pitch], d_weights as cvd_pack_bundles, d_residual like d_y or null.
- * Writes   d_y [N][P][Q][pitch], which may be d_residual.
- * Threads  a warp keeps to one bundle, and takes the tile's pixels 16 * BLOCKS at a time. Lane
- *          4g + t sums filters 4t to 4t + 3 of every eighth pixel from g on. */
-#include "conv/grouped/mma.cuh"
+/* Convolutions of narrow groups, as a small GEMM per bundle of 16 filters. */
+#include "common/mma.cuh"
 #include "conv/grouped/patch.cuh"
 
 extern "C" {
@@ -14,11 +10,11 @@ namespace
 {
 
 using grouped_args = patch::arguments<cvd_grouped_tiling>;
-using grouped_call = cvd_call<grouped_args>;
+using grouped_call = cvd_kernel_call<grouped_args>;
 using grouped_kernel = void (*)(grouped_args);
 
 /* Where a pixel's first tap lies in the patch. Pixels past the tile repeat its last one. */
-__device__ __forceinline__ int window_offset(const cvd_grouped_tiling &tiling, int pixel)
+CVD_DEVICE int window_offset(const cvd_grouped_tiling &tiling, int pixel)
 {
     const cvd_patch_tiling &patch = tiling.patch;
     pixel = min(pixel, patch.rows.tile * patch.columns.tile - 1);
@@ -32,8 +28,7 @@ struct tensor_cores {
     uint32_t windows[BLOCKS];
     float sums[BLOCKS][2][4];
 
-    __device__ __forceinline__ tensor_cores(const cvd_grouped_tiling &tiling, const char *inputs,
-                                            int first_pixel)
+    CVD_DEVICE tensor_cores(const cvd_grouped_tiling &tiling, const char *inputs, int first_pixel)
     {
         const int lane = threadIdx.x % 32;
 #pragma unroll
@@ -42,18 +37,18 @@ struct tensor_cores {
                          window_offset(tiling, first_pixel + 16 * b + lane % 16);
     }
 
-    __device__ __forceinline__ float &sum(int pixel, int filter)
+    CVD_DEVICE float &sum(int pixel, int filter)
     {
         return sums[pixel / 2][filter / 2][pixel % 2 * 2 + filter % 2];
     }
 
-    __device__ __forceinline__ void multiply(int offset, const char *weights)
+    CVD_DEVICE void multiply(int offset, const char *weights)
     {
         const uint4 columns = reinterpret_cast<const uint4 *>(weights)[threadIdx.x % 32];
         uint32_t rows[BLOCKS][4];
 #pragma unroll
         for (int b = 0; b < BLOCKS; b++)
-            cvd_load_rows(rows[b], windows[b] + offset);
+            cvd_ldmatrix_x4(rows[b], windows[b] + offset);
 #pragma unroll
         for (int b = 0; b < BLOCKS; b++) {
             cvd_mma<T>(sums[b][0], rows[b], columns.x, columns.y);
@@ -67,20 +62,19 @@ struct fp32_pipes {
     const char *windows[2 * BLOCKS];
     float sums[2 * BLOCKS][4];
 
-    __device__ __forceinline__ fp32_pipes(const cvd_grouped_tiling &tiling, const char *inputs,
-                                          int first_pixel)
+    CVD_DEVICE fp32_pipes(const cvd_grouped_tiling &tiling, const char *inputs, int first_pixel)
     {
 #pragma unroll
         for (int i = 0; i < 2 * BLOCKS; i++)
             windows[i] = inputs + window_offset(tiling, first_pixel + 8 * i + threadIdx.x % 32 / 4);
     }
 
-    __device__ __forceinline__ float &sum(int pixel, int filter)
+    CVD_DEVICE float &sum(int pixel, int filter)
     {
         return sums[pixel][filter];
     }
 
-    __device__ __forceinline__ void multiply(int offset, const char *weights)
+    CVD_DEVICE void multiply(int offset, const char *weights)
     {
 #pragma unroll
         for (int piece = 0; piece < CVD_SLICE_PIECES; piece++) {
@@ -103,8 +97,8 @@ struct fp32_pipes {
 };
 
 template <class Core>
-__device__ __forceinline__ void sum_bundle(Core &core, const cvd_patch_tiling &tiling, int slices,
-                                           const char *weights)
+CVD_DEVICE void sum_bundle(Core &core, const cvd_patch_tiling &tiling, int slices,
+                           const char *weights)
 {
 #pragma unroll 1
     for (int slice = 0; slice < slices; slice++) {
@@ -126,9 +120,8 @@ __device__ __forceinline__ void sum_bundle(Core &core, const cvd_patch_tiling &t
 }
 
 template <int PIXELS, class Core, class Output>
-__device__ __forceinline__ void store_sums(Core &core, const Output &output,
-                                           const cvd_grouped_tiling &tiling, const patch::tile &at,
-                                           int first_pixel)
+CVD_DEVICE void store_sums(Core &core, const Output &output, const cvd_grouped_tiling &tiling,
+                           const patch::tile &at, int first_pixel)
 {
     float sums[PIXELS][4];
     unsigned pixels[PIXELS];
@@ -148,11 +141,16 @@ __device__ __forceinline__ void store_sums(Core &core, const Output &output,
         [&](int i) { return inside[i]; });
 }
 
+/* One tile of a grouped convolution, with its epilogue.
+ * Reads    d_x [N][H][W][pitch], d_weights as cvd_pack_bundles, d_residual like d_y or null.
+ * Writes   d_y [N][P][Q][pitch], which may be d_residual.
+ * Threads  a warp keeps to one bundle, and takes the tile's pixels 16 * BLOCKS at a time. Lane 4g +
+ *          t sums filters 4t to 4t + 3 of every eighth pixel from g on. */
 template <class T, int BLOCKS, template <class, int> class Core>
 __global__ void __launch_bounds__(CVD_PATCH_MAX_THREADS, 1) cvd_grouped(const grouped_args a)
 {
     extern __shared__ __align__(16) char memory[];
-    cvd_admit_next_kernel();
+    cvd_launch_dependents();
     const cvd_grouped_tiling &tiling = a.tiling;
     const patch::tile at = patch::locate(a);
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32,

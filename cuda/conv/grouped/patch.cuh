@@ -1,10 +1,8 @@
-/* patch.cuh: a block's tile, the copy of its patch, and the way out for its sums. See
- * conv/grouped/patch_tiling.h. */
+/* patch.cuh: what the depthwise and grouped kernels share: a block's tile, the copy of its input
+ * patch to shared memory, and the epilogue. conv/grouped/patch_tiling.h has the terms. */
 #pragma once
 
-#include "common/activation.cuh"
-#include "common/element.cuh"
-#include "conv/gemm/copy.cuh"
+#include "common/cp_async.cuh"
 #include "conv/grouped/store.cuh"
 #include "runtime/algorithms.h"
 #include "runtime/launch.cuh"
@@ -17,7 +15,7 @@ extern "C" {
 namespace patch
 {
 
-/* A kernel's arguments. Plan has a cvd_patch_tiling named patch. */
+/* A kernel's arguments. Tiling has a cvd_patch_tiling named patch. */
 template <class Tiling>
 struct arguments {
     const void *d_x, *d_residual, *d_weights;
@@ -35,8 +33,8 @@ struct tile {
     int rows, columns; /* of it that lie inside the output; perhaps none */
 };
 
-__device__ __forceinline__ void locate_on_axis(int &index, const cvd_patch_axis &axis, int outputs,
-                                               int &first, int &count)
+CVD_DEVICE void locate_on_axis(int &index, const cvd_patch_axis &axis, int outputs, int &first,
+                               int &count)
 {
     first = cvd_divide_off(&index, axis.tiles) * axis.tile * axis.dilation.value;
     first += cvd_divide_off(&index, axis.phases);
@@ -45,7 +43,7 @@ __device__ __forceinline__ void locate_on_axis(int &index, const cvd_patch_axis 
 
 /* Slabs come first, so that blocks which run together read whole pixels between them. */
 template <class Args>
-__device__ __forceinline__ tile locate(const Args &a)
+CVD_DEVICE tile locate(const Args &a)
 {
     const cvd_patch_tiling &tiling = a.tiling.patch;
     int index = a.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
@@ -59,34 +57,33 @@ __device__ __forceinline__ tile locate(const Args &a)
 
 /* An image of an activation. Offsets within it take 32 bits. */
 template <class T>
-__device__ __forceinline__ const char *image_at(const void *d_base, int image, int pixels,
-                                                int pitch)
+CVD_DEVICE const char *image_at(const void *d_base, int image, int pixels, int pitch)
 {
     return static_cast<const char *>(d_base) +
            uint64_t(unsigned(image)) * unsigned(pixels * pitch * sizeof(T));
 }
 
-__device__ __forceinline__ void await_copies()
+CVD_DEVICE void await_copies()
 {
-    cvd_copies_commit();
-    cvd_copies_wait<0>();
+    cvd_cp_async_commit();
+    cvd_cp_async_wait<0>();
     __syncthreads();
 }
 
 /* Starts copying the slab's weights to the start of shared memory. */
 template <class Args>
-__device__ __forceinline__ void copy_weights(char *memory, const Args &a, const tile &at)
+CVD_DEVICE void copy_weights(char *memory, const Args &a, const tile &at)
 {
     const int bytes = a.tiling.patch.weight_bytes;
     const char *d_slab = static_cast<const char *>(a.d_weights) + int64_t(at.slab) * bytes;
     for (int i = threadIdx.x * CVD_PIECE_BYTES; i < bytes; i += blockDim.x * CVD_PIECE_BYTES)
-        cvd_copy_16(memory + i, d_slab + i);
+        cvd_cp_async_16(memory + i, d_slab + i);
 }
 
 /* Waits for earlier kernels, and then fills the patch, with zeros around the image and after its
  * last piece of channels. A thread copies down a column, which takes few instructions a piece. */
 template <class T, class Args>
-__device__ __forceinline__ void load(char *memory, const Args &a, const tile &at, int first_channel)
+CVD_DEVICE void load(char *memory, const Args &a, const tile &at, int first_channel)
 {
     const cvd_patch_tiling &tiling = a.tiling.patch;
     const cvd_conv &conv = tiling.conv;
@@ -113,7 +110,8 @@ __device__ __forceinline__ void load(char *memory, const Args &a, const tile &at
 #pragma unroll
             for (int row = 0; row < 4; row++) {
                 if (row * step < rest)
-                    cvd_copy_16(to, d_image + offset, unsigned(h) < height ? CVD_PIECE_BYTES : 0);
+                    cvd_cp_async_16(to, d_image + offset,
+                                    unsigned(h) < height ? CVD_PIECE_BYTES : 0);
                 h += step * conv.dilation_h;
                 offset += jump;
                 to += step * tiling.row_bytes;
@@ -123,13 +121,12 @@ __device__ __forceinline__ void load(char *memory, const Args &a, const tile &at
 }
 
 /* The index of one of the tile's pixels in its image. */
-__device__ __forceinline__ unsigned output_pixel(const cvd_conv &conv, const tile &at, int row,
-                                                 int column)
+CVD_DEVICE unsigned output_pixel(const cvd_conv &conv, const tile &at, int row, int column)
 {
     return unsigned(at.p + row * conv.dilation_h) * conv.q + at.q + column * conv.dilation_w;
 }
 
-/* Where N channels of one image's pixels end up. */
+/* The epilogue for N channels of one image. */
 template <class T, int N>
 struct output {
     const char *d_y, *d_residual;
@@ -138,7 +135,7 @@ struct output {
     bool relu_only;
 
     template <class Args>
-    __device__ __forceinline__ output(const Args &a, const tile &at, int channel)
+    CVD_DEVICE output(const Args &a, const tile &at, int channel)
     {
         const cvd_conv &conv = a.tiling.patch.conv;
         const int pixels = conv.p * conv.q;
@@ -151,10 +148,9 @@ struct output {
         relu_only = a.relu_only;
     }
 
-    /* All of the epilogue but its floor, which the store applies. */
+    /* All of the epilogue but the lower bound, which the store applies. */
     template <int COUNT, class Offset, class Wanted>
-    __device__ __forceinline__ void begin_epilogue(float (&sums)[COUNT][N], Offset offset,
-                                                   Wanted wanted) const
+    CVD_DEVICE void begin_epilogue(float (&sums)[COUNT][N], Offset offset, Wanted wanted) const
     {
         cvd_apply_activation<COUNT * N, sizeof(T) == 4>(epilogue.activation, &sums[0][0]);
         if (residual_pitch) {
@@ -170,15 +166,14 @@ struct output {
         if (epilogue.most < INFINITY) {
 #pragma unroll
             for (int i = 0; i < COUNT * N; i++)
-                sums[i / N][i % N] = at_most(sums[i / N][i % N], epilogue.most);
+                sums[i / N][i % N] = cvd_at_most(sums[i / N][i % N], epilogue.most);
         }
     }
 
     /* Applies the epilogue and stores. If wanted(i), sums[i] lies offset(i, pitch) bytes into its
      * image. The channels must exist. All loads come before any store, so that they overlap. */
     template <int COUNT, class Offset, class Wanted>
-    __device__ __forceinline__ void finish(float (&sums)[COUNT][N], Offset offset,
-                                           Wanted wanted) const
+    CVD_DEVICE void finish(float (&sums)[COUNT][N], Offset offset, Wanted wanted) const
     {
         if (!relu_only)
             begin_epilogue(sums, offset, wanted);
@@ -187,10 +182,10 @@ struct output {
             store_if<T>(wanted(i), d_y + offset(i, y_pitch), sums[i], epilogue.least);
     }
 
-    /* The first `count` of pixels that lie `spacing` apart. */
+    /* Finishes the first `count` of COUNT pixels that lie `spacing` apart. */
     template <int COUNT>
-    __device__ __forceinline__ void finish_strip(float (&sums)[COUNT][N], unsigned first,
-                                                 int spacing, int count) const
+    CVD_DEVICE void finish_strip(float (&sums)[COUNT][N], unsigned first, int spacing,
+                                 int count) const
     {
         const auto offset = [=](int i, unsigned pitch) {
             return first * pitch + i * uint64_t(spacing * pitch);
@@ -199,9 +194,9 @@ struct output {
     }
 };
 
-/* Fills in a call whose plan is set. The bias is padded to whole slabs of any kernel. */
+/* Fills in a call whose tiling is set. The bias is padded to whole slabs of any kernel. */
 template <class Args>
-cvd_status bind(cvd_call<Args> *call, void (*kernel)(Args), const cvd_step *step,
+cvd_status bind(cvd_kernel_call<Args> *call, void (*kernel)(Args), const cvd_step *step,
                 const cvd_config *config, const cvd_packing &packing, const cvd_binding *binding,
                 cvd_error *err)
 {

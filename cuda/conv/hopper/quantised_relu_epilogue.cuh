@@ -1,6 +1,6 @@
-/* quantised_relu_epilogue.cuh: quantised_epilogue.cuh for a plain epilogue
- * (common/epilogue.h), with the same bits. With no choices between its stages it can take
- * four channels at a time, and so needs few registers. */
+/* quantised_relu_epilogue.cuh: the fast path of quantised_epilogue.cuh for
+ * cvd_requantisation.relu_only, with the same bits. Having no branches, it can finish four channels
+ * at a time, and so needs few registers. */
 #pragma once
 
 #include "conv/hopper/quantised_epilogue.cuh"
@@ -9,18 +9,18 @@ namespace hopper
 {
 
 template <class Tile>
-struct plain_band {
+struct quant_relu_band {
     using layout = quant_band<Tile>;
     static constexpr int RUNS = layout::RUNS, WORDS = Tile::RUN / 4;
-    static constexpr bool WHOLE = std::is_same_v<typename Tile::T, uint8_t>;
-    static constexpr bool POSSIBLE = WHOLE || std::is_same_v<typename Tile::T, e4m3>;
+    static constexpr bool INTEGER = std::is_same_v<typename Tile::T, uint8_t>;
+    static constexpr bool POSSIBLE = INTEGER || std::is_same_v<typename Tile::T, e4m3>;
 
-    uint32_t words[RUNS][WORDS]; /* the residual's codes, and then the results' */
+    uint32_t words[RUNS][WORDS]; /* the quantised residual, and then the results */
 
     /* `filter` is the tile's first. */
     template <bool RESIDUAL>
-    CVD_INLINE void encode(const igemm_args &a, const typename Tile::sums_type &sums, int filter,
-                           int band)
+    CVD_DEVICE void quantise(const igemm_args &a, const typename Tile::sums_type &sums, int filter,
+                             int band)
     {
         const float4 *d_terms = layout::terms_of(a, filter, band);
 #pragma unroll
@@ -29,10 +29,10 @@ struct plain_band {
 #pragma unroll
             for (int run = 0; run < RUNS; run++) {
                 float values[4], residual[4];
-                if constexpr (RESIDUAL && WHOLE)
-                    cvd_decode_whole(false, words[run][word], residual);
+                if constexpr (RESIDUAL && INTEGER)
+                    cvd_unpack_int8(false, words[run][word], residual);
                 else if constexpr (RESIDUAL)
-                    cvd_decode_e4m3(words[run][word], residual);
+                    cvd_unpack_e4m3(words[run][word], residual);
 #pragma unroll
                 for (int i = 0; i < 4; i++) {
                     const float sum = sums[run / 2][Tile::sum_index(band, run % 2, 4 * word + i)];
@@ -42,13 +42,13 @@ struct plain_band {
                         values[i] = fmaf(residual[i], a.requant.residual_gain, values[i]);
                 }
                 words[run][word] =
-                    WHOLE ? cvd_encode_as<CVD_U8>(values) : encode_floored_e4m3(values);
+                    INTEGER ? cvd_quantise_as<CVD_U8>(values) : quantise_e4m3_relu(values);
             }
         }
     }
 
-    /* Any residual waits in the buffer, and the results are left there for the copy engine. */
-    CVD_INLINE void finish(const igemm_args &a, const typename Tile::sums_type &sums, int filter,
+    /* Reads any residual from the buffer, and leaves the results there for TMA. */
+    CVD_DEVICE void finish(const igemm_args &a, const typename Tile::sums_type &sums, int filter,
                            int band, uint8_t *buffer, int warpgroup)
     {
         if (a.d_residual) {
@@ -57,20 +57,20 @@ struct plain_band {
                 const uint4 piece = *layout::quant_place(buffer, warpgroup, run);
                 memcpy(words[run], &piece, sizeof piece);
             }
-            encode<true>(a, sums, filter, band);
+            quantise<true>(a, sums, filter, band);
         } else {
-            encode<false>(a, sums, filter, band);
+            quantise<false>(a, sums, filter, band);
         }
 #pragma unroll
         for (int run = 0; run < RUNS; run++)
             *layout::quant_place(buffer, warpgroup, run) = {words[run][0], words[run][1],
                                                             words[run][2], words[run][3]};
-        publish_shared_stores();
+        fence_async_proxy();
         __syncwarp();
     }
 
-    /* 32 of the codes as another product's A operand, in the order of `from_sums`. */
-    CVD_INLINE uint4 fragment(int slice) const
+    /* 32 of the results as the next GEMM's A fragment, in the order of `from_sums`. */
+    CVD_DEVICE uint4 fragment(int slice) const
     {
         static_assert(Tile::SLABS == 1);
         return {words[0][2 * slice], words[1][2 * slice], words[0][2 * slice + 1],

@@ -18,8 +18,8 @@ static CUtensorMapDataType map_type(const cvd_view *view, cvd_map_use use)
                                   : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
 }
 
-cvd_status cvd_map_pixels(CUtensorMap *out, cvd_map_use use, const cvd_view *view, void *d_data,
-                          int rows, cvd_error *err)
+cvd_status cvd_tensor_map_2d(CUtensorMap *out, cvd_map_use use, const cvd_view *view, void *d_data,
+                             int rows, cvd_error *err)
 {
     const bool narrow = use == CVD_MAP_BAND && cvd_dtype_is_quantised(view->type);
     const size_t element_bytes = cvd_dtype_bytes(view->type);
@@ -37,8 +37,8 @@ cvd_status cvd_map_pixels(CUtensorMap *out, cvd_map_use use, const cvd_view *vie
                       CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
-cvd_status cvd_map_windows(CUtensorMap *out, const cvd_view *view, void *d_data,
-                           const cvd_conv *conv, int rows, cvd_error *err)
+cvd_status cvd_tensor_map_im2col(CUtensorMap *out, const cvd_view *view, void *d_data,
+                                 const cvd_conv *conv, int rows, cvd_error *err)
 {
     const size_t element_bytes = cvd_dtype_bytes(view->type);
     const cuuint64_t dims[] = {cuuint64_t(conv->c), cuuint64_t(conv->w), cuuint64_t(conv->h),

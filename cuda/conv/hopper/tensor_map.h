@@ -1,5 +1,5 @@
-/* tensor_map.h: descriptions of activations for the copy engine. A box is `rows` pixels by 128
- * bytes of channels, swizzled in shared memory. What overhangs the tensor reads as zero. */
+/* tensor_map.h: TMA descriptors of activations. A box is `rows` pixels by 128 bytes of channels,
+ * swizzled in shared memory. Whatever lies outside the tensor reads as zero. */
 #pragma once
 
 #include "runtime/runtime.h"
@@ -11,9 +11,9 @@
 enum cvd_map_use { CVD_MAP_OPERAND, CVD_MAP_BAND };
 
 /* The view as a matrix with a row per pixel. */
-cvd_status cvd_map_pixels(CUtensorMap *out, cvd_map_use use, const cvd_view *view, void *d_data,
-                          int rows, cvd_error *err);
+cvd_status cvd_tensor_map_2d(CUtensorMap *out, cvd_map_use use, const cvd_view *view, void *d_data,
+                             int rows, cvd_error *err);
 
 /* A convolution's input, with padding and stride applied: a row per output pixel. */
-cvd_status cvd_map_windows(CUtensorMap *out, const cvd_view *view, void *d_data,
-                           const cvd_conv *conv, int rows, cvd_error *err);
+cvd_status cvd_tensor_map_im2col(CUtensorMap *out, const cvd_view *view, void *d_data,
+                                 const cvd_conv *conv, int rows, cvd_error *err);

@@ -1,8 +1,9 @@
-/* wgmma.cuh: Hopper's warpgroup matrix product, sums[64 x N] += A[64 x 32 bytes] * B[N x 32 bytes].
- * Thread t of the 128 holds, in sums[4j + 2h + e], row 16 (t / 32) + t % 32 / 4 + 8h and column
- * 8j + 2 (t % 4) + e. Between begin_products and await_products no one may touch the sums. */
+/* wgmma.cuh: Hopper's warpgroup MMA, sums[64 x N] += A[64 x 32 bytes] * B[N x 32 bytes]. Thread t
+ * of the 128 holds, in sums[4j + 2h + e], row 16 (t / 32) + t % 32 / 4 + 8h and column 8j + 2 (t %
+ * 4) + e. Between wgmma_fence and wgmma_wait nothing else may touch these accumulators. */
 #pragma once
 
+#include "common/mma.cuh"
 #include "common/quantised.cuh"
 #include "conv/hopper/tma.cuh"
 
@@ -14,66 +15,65 @@ namespace hopper
 template <class T>
 using sum_of = std::conditional_t<std::is_integral_v<T>, int, float>;
 
-/* An operand in shared memory whose rows are 128 bytes, swizzled, from a 1024-byte boundary. */
-CVD_INLINE uint64_t swizzled_operand(uint32_t address)
+/* The matrix descriptor of rows of 128 bytes with the 128-byte swizzle, aligned to 1024 bytes. */
+CVD_DEVICE uint64_t swizzled_descriptor(uint32_t address)
 {
     return (address & 0x3ffff) >> 4 | 1ULL << 16 | (1024ULL >> 4) << 32 | 1ULL << 62;
 }
 
-/* An operand whose rows are 16 bytes apart, with each row's second 16 bytes gap_bytes further on.
- */
-CVD_INLINE uint64_t plain_operand(uint32_t address, uint32_t gap_bytes)
+/* That of rows 16 bytes apart, with each row's second 16 bytes gap_bytes further on. */
+CVD_DEVICE uint64_t unswizzled_descriptor(uint32_t address, uint32_t gap_bytes)
 {
     return (address & 0x3ffff) >> 4 | uint64_t(gap_bytes >> 4) << 16 | (128ULL >> 4) << 32;
 }
 
-CVD_INLINE uint64_t operand_after(uint64_t operand, int bytes)
+CVD_DEVICE uint64_t descriptor_at(uint64_t descriptor, int bytes)
 {
-    return operand + (bytes >> 4);
+    return descriptor + (bytes >> 4);
 }
 
 /* Keeps the compiler from moving its own use of the sums across this point. */
-CVD_INLINE void pin(float &sum)
+CVD_DEVICE void fence_sums(float &sum)
 {
     asm volatile("" : "+f"(sum)::"memory");
 }
 
-CVD_INLINE void pin(int &sum)
+CVD_DEVICE void fence_sums(int &sum)
 {
     asm volatile("" : "+r"(sum)::"memory");
 }
 
 template <class Sum, int COUNT>
-CVD_INLINE void pin(Sum (&sums)[COUNT])
+CVD_DEVICE void fence_sums(Sum (&sums)[COUNT])
 {
 #pragma unroll
     for (Sum &sum : sums)
-        pin(sum);
+        fence_sums(sum);
 }
 
 /* For sums that are a struct's members. In a large kernel the compiler fails to unroll a loop over
  * their range, and then keeps the struct in memory. */
 template <class Sum, int COUNT>
-CVD_INLINE void pin_members(Sum (&sums)[COUNT])
+CVD_DEVICE void fence_member_sums(Sum (&sums)[COUNT])
 {
 #pragma unroll
     for (int i = 0; i < COUNT; i++)
-        pin(sums[i]);
+        fence_sums(sums[i]);
 }
 
-CVD_INLINE void begin_products()
+CVD_DEVICE void wgmma_fence()
 {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-CVD_INLINE void commit_products()
+CVD_DEVICE void wgmma_commit()
 {
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-/* Until all but the latest PENDING committed groups are done. */
+/* Waits until all but the latest PENDING committed groups are done. */
 template <int PENDING>
-CVD_INLINE void await_products()
+CVD_DEVICE void wgmma_wait()
 {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
@@ -126,28 +126,28 @@ CVD_INLINE void await_products()
     else \
         CVD_WGMMA(#columns "k8.f32.tf32.tf32", "+f", count, operands ", 1, 1, 1", __VA_ARGS__)
 
-/* multiply<T>(sums, a, b), with A in shared memory or in registers. T is A's type, and float for
+/* wgmma<T>(sums, a, b), with A in shared memory or in registers. T is A's type, and float for
  * tf32. B is of that type too, but always signed. */
-#define CVD_DEFINE_MULTIPLY(columns, count, n0, n1, n2, n3, n4) \
+#define CVD_DEFINE_WGMMA(columns, count, n0, n1, n2, n3, n4) \
     template <class T> \
-    CVD_INLINE void multiply(sum_of<T> (&sums)[count], uint64_t a, uint64_t b) \
+    CVD_DEVICE void wgmma(sum_of<T> (&sums)[count], uint64_t a, uint64_t b) \
     { \
         CVD_WGMMA_OF_T(columns, count, n0 ", " n1, ", 0, 0", "l"(a), "l"(b)); \
     } \
     template <class T> \
-    CVD_INLINE void multiply(sum_of<T> (&sums)[count], const uint4 &a, uint64_t b) \
+    CVD_DEVICE void wgmma(sum_of<T> (&sums)[count], const uint4 &a, uint64_t b) \
     { \
         CVD_WGMMA_OF_T(columns, count, "{" n0 ", " n1 ", " n2 ", " n3 "}, " n4, ", 0", \
                        "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b)); \
     }
-CVD_DEFINE_MULTIPLY(64, 32, "%32", "%33", "%34", "%35", "%36")
-CVD_DEFINE_MULTIPLY(112, 56, "%56", "%57", "%58", "%59", "%60")
-CVD_DEFINE_MULTIPLY(128, 64, "%64", "%65", "%66", "%67", "%68")
-CVD_DEFINE_MULTIPLY(256, 128, "%128", "%129", "%130", "%131", "%132")
+CVD_DEFINE_WGMMA(64, 32, "%32", "%33", "%34", "%35", "%36")
+CVD_DEFINE_WGMMA(112, 56, "%56", "%57", "%58", "%59", "%60")
+CVD_DEFINE_WGMMA(128, 64, "%64", "%65", "%66", "%67", "%68")
+CVD_DEFINE_WGMMA(256, 128, "%128", "%129", "%130", "%131", "%132")
 
-/* As multiply in 8 bits, but the sums start from 0, whatever they held. */
+/* As wgmma in 8 bits, but it overwrites the accumulators instead of adding to them. */
 template <class T>
-CVD_INLINE void multiply_afresh(sum_of<T> (&sums)[32], const uint4 &a, uint64_t b)
+CVD_DEVICE void wgmma_overwrite(sum_of<T> (&sums)[32], const uint4 &a, uint64_t b)
 {
     if constexpr (std::is_same_v<T, uint8_t>)
         CVD_WGMMA("64k32.s32.u8.s8", "=r", 32, "{%32, %33, %34, %35}, %36, 0",
@@ -159,14 +159,11 @@ CVD_INLINE void multiply_afresh(sum_of<T> (&sums)[32], const uint4 &a, uint64_t 
 /* clang-format on */
 
 /* A warp's 16 rows of an A operand. Lane l gives the address of row l % 16, half l / 16. */
-CVD_INLINE uint4 load_fragment(uint32_t address)
+CVD_DEVICE uint4 load_fragment(uint32_t address)
 {
-    uint4 a;
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(a.x), "=r"(a.y), "=r"(a.z), "=r"(a.w)
-                 : "r"(address)
-                 : "memory");
-    return a;
+    uint32_t a[4];
+    cvd_ldmatrix_x4(a, address);
+    return {a[0], a[1], a[2], a[3]};
 }
 
 } // namespace hopper

@@ -1,26 +1,26 @@
 /* cublaslt.h: cuBLASLt, opened when it is first asked for. convd runs without it. */
 #pragma once
 
+#include "runtime/library.h"
+
 #include <cublasLt.h>
+#include <cuda_runtime.h>
 
-#define CVD_CUBLASLT_FUNCTIONS(X)                                                                  \
-    X(Create)                                                                                      \
-    X(Destroy)                                                                                     \
-    X(GetVersion)                                                                                  \
-    X(GetStatusString)                                                                             \
-    X(Matmul)                                                                                      \
-    X(MatmulAlgoGetHeuristic)                                                                      \
-    X(MatmulDescInit_internal)                                                                     \
-    X(MatmulDescSetAttribute)                                                                      \
-    X(MatmulPreferenceInit_internal)                                                               \
-    X(MatmulPreferenceSetAttribute)                                                                \
-    X(MatrixLayoutInit_internal)
-
-struct cvd_cublaslt_api {
-#define CVD_MEMBER(name) decltype(&cublasLt##name) name;
-    CVD_CUBLASLT_FUNCTIONS(CVD_MEMBER)
-#undef CVD_MEMBER
+struct cvd_cublaslt_api : cvd_library {
+    CVD_IMPORT(cublasLt, Create);
+    CVD_IMPORT(cublasLt, Destroy);
+    CVD_IMPORT(cublasLt, GetVersion);
+    CVD_IMPORT(cublasLt, GetStatusString);
+    CVD_IMPORT(cublasLt, Matmul);
+    CVD_IMPORT(cublasLt, MatmulAlgoGetHeuristic);
+    CVD_IMPORT(cublasLt, MatmulDescInit_internal);
+    CVD_IMPORT(cublasLt, MatmulDescSetAttribute);
+    CVD_IMPORT(cublasLt, MatmulPreferenceInit_internal);
+    CVD_IMPORT(cublasLt, MatmulPreferenceSetAttribute);
+    CVD_IMPORT(cublasLt, MatrixLayoutInit_internal);
 };
 
-/* nullptr if the library is not installed. Safe from any thread. */
-const cvd_cublaslt_api *cvd_cublaslt();
+inline const cvd_cublaslt_api *cvd_cublaslt()
+{
+    return cvd_library_api<cvd_cublaslt_api>("cublasLt", CUDART_VERSION / 1000);
+}

@@ -1,5 +1,5 @@
 /* im2col + GEMM: each pixel's window is copied into a row of a matrix, which cuBLASLt multiplies by
- * the filters, adding bias and residual on the way out. */
+ * the filters, adding bias and residual in its epilogue. */
 #include "common/element.cuh"
 #include "conv/im2col/cublaslt.h"
 #include "runtime/algorithms.h"
@@ -26,7 +26,8 @@ struct im2col_args {
     cvd_conv conv;
 };
 
-/* Reads    d_x [N][H][W][pitch]; pixels outside the image count as zero.
+/* Writes a slice of the im2col matrix.
+ * Reads    d_x [N][H][W][pitch]; pixels outside the image count as zero.
  * Writes   d_matrix [pixel][R][S][C], from first_pixel on, each row padded with zeros.
  * Threads  one per N channels of the matrix. */
 template <class T, int N>
@@ -36,9 +37,9 @@ __global__ void cvd_im2col(const im2col_args a)
     cvd_await_inputs();
     CVD_FOR_EACH (i, a.packs) {
         int64_t n = i;
-        const int column = cvd_peel(&n, a.row_packs) * N;
+        const int column = cvd_divmod(&n, a.row_packs) * N;
         n += a.first_pixel;
-        const int q = cvd_peel(&n, conv.q), p = cvd_peel(&n, conv.p);
+        const int q = cvd_divmod(&n, conv.q), p = cvd_divmod(&n, conv.p);
         const int tap = column / conv.c, r = tap / conv.s;
         const int h = p * conv.stride_h - conv.pad_top + r * conv.dilation_h;
         const int w = q * conv.stride_w - conv.pad_left + tap % conv.s * conv.dilation_w;
@@ -46,15 +47,15 @@ __global__ void cvd_im2col(const im2col_args a)
         if (r < conv.r && h >= 0 && h < conv.h && w >= 0 && w < conv.w)
             cvd_load<T>(values, a.d_x,
                         ((n * conv.h + h) * conv.w + w) * conv.x_pitch + column % conv.c);
-        cvd_store<T>(a.d_matrix, i * N, values, CVD_ACTIVATION_NONE);
+        cvd_store<T>(a.d_matrix, i * N, values);
     }
 }
 
 struct gemm_state {
     cvd_im2col_tiling tiling;
-    cvd_call<im2col_args> copy;
+    cvd_kernel_call<im2col_args> copy;
     cvd_launch activation; /* zeroed if there is none */
-    cublasLtMatmulDescOpaque_t product;
+    cublasLtMatmulDescOpaque_t matmul;
     cublasLtMatrixLayoutOpaque_t weights, matrix, residual, y;
     cublasLtMatmulAlgo_t algorithm;
     const void *d_weights;
@@ -124,17 +125,17 @@ template <class Value>
 cvd_status set(gemm_state *state, cublasLtMatmulDescAttributes_t key, Value value, cvd_error *err)
 {
     return checked(
-        err, cvd_cublaslt()->MatmulDescSetAttribute(&state->product, key, &value, sizeof value),
+        err, cvd_cublaslt()->MatmulDescSetAttribute(&state->matmul, key, &value, sizeof value),
         "describe a product");
 }
 
 template <class Value>
-cvd_status prefer(cublasLtMatmulPreference_t wishes, cublasLtMatmulPreferenceAttributes_t key,
+cvd_status prefer(cublasLtMatmulPreference_t preference, cublasLtMatmulPreferenceAttributes_t key,
                   Value value, cvd_error *err)
 {
-    return checked(err,
-                   cvd_cublaslt()->MatmulPreferenceSetAttribute(wishes, key, &value, sizeof value),
-                   "state a preference");
+    return checked(
+        err, cvd_cublaslt()->MatmulPreferenceSetAttribute(preference, key, &value, sizeof value),
+        "state a preference");
 }
 
 /* The library is column-major, so it sees y [filters x pixels] = weights^T * matrix + residual. */
@@ -160,10 +161,10 @@ cvd_status describe(gemm_state *state, const cvd_step *step, const void *d_bias,
 
     const cublasComputeType_t arithmetic =
         step->precision == CVD_TF32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
-    CVD_TRY(checked(err,
-                    api->MatmulDescInit_internal(&state->product, sizeof state->product, arithmetic,
-                                                 CUDA_R_32F),
-                    "describe a product"));
+    CVD_TRY(checked(
+        err,
+        api->MatmulDescInit_internal(&state->matmul, sizeof state->matmul, arithmetic, CUDA_R_32F),
+        "describe a product"));
     CVD_TRY(set(state, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T, err));
     CVD_TRY(set(state, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS, err));
     return set(state, CUBLASLT_MATMUL_DESC_BIAS_POINTER, d_bias, err);
@@ -176,23 +177,24 @@ cvd_status choose_kernel(gemm_state *state, cvd_cuda_stream *stream, int suggest
     if (!stream->cublaslt)
         CVD_TRY(checked(err, api->Create(&stream->cublaslt), "start"));
 
-    cublasLtMatmulPreferenceOpaque_t wishes;
-    CVD_TRY(checked(err, api->MatmulPreferenceInit_internal(&wishes, sizeof wishes), "start"));
-    CVD_TRY(prefer(&wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+    cublasLtMatmulPreferenceOpaque_t preference;
+    CVD_TRY(
+        checked(err, api->MatmulPreferenceInit_internal(&preference, sizeof preference), "start"));
+    CVD_TRY(prefer(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
                    uint64_t(state->tiling.library_bytes), err));
-    /* The other ways to add up a split sum round its parts to the output's type. */
-    CVD_TRY(prefer(&wishes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+    /* The other split-K reductions round the partial sums to the output's type. */
+    CVD_TRY(prefer(&preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                    uint32_t(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE), err));
     /* A slice starts at any pixel. */
-    CVD_TRY(prefer(&wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, uint32_t(16), err));
-    CVD_TRY(prefer(&wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, uint32_t(16), err));
+    CVD_TRY(prefer(&preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, uint32_t(16), err));
+    CVD_TRY(prefer(&preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, uint32_t(16), err));
 
     cublasLtMatmulHeuristicResult_t found[SUGGESTIONS];
     int count = 0;
     CVD_TRY(checked(err,
-                    api->MatmulAlgoGetHeuristic(stream->cublaslt, &state->product, &state->weights,
+                    api->MatmulAlgoGetHeuristic(stream->cublaslt, &state->matmul, &state->weights,
                                                 &state->matrix, &state->residual, &state->y,
-                                                &wishes, SUGGESTIONS, found, &count),
+                                                &preference, SUGGESTIONS, found, &count),
                     "find a kernel"));
     if (count == 0)
         return cvd_fail(err, CVD_EDEVICE, "cuBLASLt has no kernel for this product");
@@ -274,7 +276,7 @@ cvd_status run(const void *memory, cvd_stream *stream, cvd_error *err)
         const uint8_t *d_residual =
             state.d_residual ? state.d_residual + scale * args.conv.residual_pitch : d_y;
         const cublasStatus_t rc = cvd_cublaslt()->Matmul(
-            static_cast<cvd_cuda_stream *>(stream)->cublaslt, &state.product, &one, state.d_weights,
+            static_cast<cvd_cuda_stream *>(stream)->cublaslt, &state.matmul, &one, state.d_weights,
             &state.weights, state.tiling.copies ? args.d_matrix : args.d_x, &state.matrix,
             &residual_weight, d_residual, &state.residual, d_y, &state.y, &state.algorithm,
             state.d_library_workspace, state.tiling.library_bytes, cvd_cuda_handle(stream));

@@ -7,7 +7,7 @@
 namespace separable
 {
 
-__device__ __forceinline__ void copy_sums(float (&to)[2][4], const float (&from)[2][4])
+CVD_DEVICE void copy_sums(float (&to)[2][4], const float (&from)[2][4])
 {
 #pragma unroll
     for (int i = 0; i < 8; i++)
@@ -23,7 +23,7 @@ struct expansion {
 
     /* RUNS times 16 pixels, from the input into the planes. */
     template <int RUNS>
-    __device__ __forceinline__ void expand_from(int first, const float (&bias)[2][4]) const
+    CVD_DEVICE void expand_from(int first, const float (&bias)[2][4]) const
     {
         const int lane = threadIdx.x % 32, pixel = first + lane % 16;
         const int run_bytes = 16 * tiling.memory.pixel_bytes;
@@ -37,7 +37,7 @@ struct expansion {
             uint32_t rows[RUNS][4];
 #pragma unroll
             for (int i = 0; i < RUNS; i++)
-                cvd_load_rows(rows[i], inputs + i * run_bytes);
+                cvd_ldmatrix_x4(rows[i], inputs + i * run_bytes);
 #pragma unroll
             for (int i = 0; i < RUNS; i++) {
                 if (starts)
@@ -63,7 +63,7 @@ struct expansion {
             clamp.store(plane + places[i], sums[i]);
     }
 
-    __device__ __forceinline__ void expand(int pixels) const
+    CVD_DEVICE void expand(int pixels) const
     {
         float bias[2][4];
         load_bias(bias, own + EXPAND_BIAS);
@@ -86,7 +86,7 @@ struct source {
     int slot_bytes, half_bytes; /* to the next pixel, and to the group's second 8 channels */
 };
 
-/* A tap's weights for 8 channels are a diagonal matrix, and a product takes two taps. Seven eighths
+/* A tap's weights for 8 channels form a diagonal matrix, and one mma takes two taps. Seven eighths
  * of it multiply by zero, yet it is quicker than the fp32 pipes and needs no conversions. */
 template <int SIZE, int STRIDE>
 struct diagonal_filter {
@@ -103,7 +103,7 @@ struct diagonal_filter {
     float sums[STAGES][2][4] = {}; /* stage i has had (i + 1) * STRIDE rows of the filter */
 
     /* Lane 4g + t has rows 2t and 2t + 1 of column g, of which only row g is not zero. */
-    __device__ __forceinline__ explicit diagonal_filter(char *own)
+    CVD_DEVICE explicit diagonal_filter(char *own)
     {
         constexpr int WORDS = CVD_TAP_WORDS(SIZE);
         const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
@@ -126,7 +126,7 @@ struct diagonal_filter {
     }
 
     /* Moves a row of outputs into this stage from the one before. */
-    __device__ __forceinline__ void advance(int stage, const line (&lines)[STRIDE])
+    CVD_DEVICE void advance(int stage, const line (&lines)[STRIDE])
     {
         if (stage > 0)
             copy_sums(sums[stage], sums[stage - 1]);
@@ -145,17 +145,16 @@ struct diagonal_filter {
             }
 #pragma unroll
             for (int h = 0; h < 2; h++)
-                cvd_mma_shallow<half>(sums[stage][h], x.last[2 * h], x.last[2 * h + 1],
-                                      taps[h][first + SIZE - 1]);
+                cvd_mma_k8<half>(sums[stage][h], x.last[2 * h], x.last[2 * h + 1],
+                                 taps[h][first + SIZE - 1]);
         }
     }
 
     /* Walks down the bands, and writes the group's results from the shared address `to` on.
      * Walkers beyond the tile's last column repeat it. */
-    __device__ __forceinline__ void walk(const cvd_separable_tiling &tiling, const source &from,
-                                         int steps, uint32_t to,
-                                         const cvd_fast_activation &activation,
-                                         const pair_clamp &clamp)
+    CVD_DEVICE void walk(const cvd_separable_tiling &tiling, const source &from, int steps,
+                         uint32_t to, const cvd_fast_activation &activation,
+                         const pair_clamp &clamp)
     {
         const int walker = threadIdx.x % 16, second = threadIdx.x / 16 % 2;
         const int row_bytes = tiling.patch_columns * from.slot_bytes;
@@ -176,9 +175,9 @@ struct diagonal_filter {
                 const uint32_t start = top + (step < steps + STAGES - 2 ? row * row_bytes : 0);
 #pragma unroll
                 for (int i = 0; i < 2 * PAIRS; i++)
-                    cvd_load_rows(lines[row].pairs[i / 2][i % 2],
-                                  start + to_pair + i / 2 * pair_bytes + i % 2 * from.half_bytes);
-                cvd_load_rows(lines[row].last, start + to_last);
+                    cvd_ldmatrix_x4(lines[row].pairs[i / 2][i % 2],
+                                    start + to_pair + i / 2 * pair_bytes + i % 2 * from.half_bytes);
+                cvd_ldmatrix_x4(lines[row].last, start + to_last);
             }
 #pragma unroll
             for (int stage = STAGES - 1; stage >= 0; stage--)

@@ -1,5 +1,5 @@
-/* output.cuh: the two ways out for a block's depthwise results. Each starts by waiting
- * for all of the block's warps. */
+/* output.cuh: the last phase, which stores a block's depthwise results or projects them first.
+ * Either way it starts with a barrier for the whole block. */
 #pragma once
 
 #include "conv/separable/block.cuh"
@@ -7,15 +7,14 @@
 namespace separable
 {
 
-__device__ __forceinline__ char *output_image(const arguments &a, const cvd_separable_tile &tile)
+CVD_DEVICE char *output_image(const arguments &a, const cvd_separable_tile &tile)
 {
     const cvd_conv &conv = a.tiling.conv;
     return const_cast<char *>(
         patch::image_at<half>(a.d_y, tile.image, conv.p * conv.q, conv.y_pitch));
 }
 
-__device__ __forceinline__ void store_results(char *memory, const arguments &a,
-                                              const cvd_separable_tile &tile)
+CVD_DEVICE void store_results(char *memory, const arguments &a, const cvd_separable_tile &tile)
 {
     const cvd_separable_tiling &tiling = a.tiling;
     const int first_byte = tile.first_group * CVD_GROUP_BYTES;
@@ -51,8 +50,7 @@ struct projection {
         {}; /* words, as halves would take a register each */
 
     /* Starts every load that does not need the results. A share beyond the last has no steps. */
-    __device__ __forceinline__ void begin(const arguments &a, const cvd_separable_tile &tile,
-                                          int share)
+    CVD_DEVICE void begin(const arguments &a, const cvd_separable_tile &tile, int share)
     {
         const cvd_separable_tiling &tiling = a.tiling;
         const cvd_conv &conv = tiling.conv;
@@ -90,8 +88,7 @@ struct projection {
 
     /* Gives `action` the address of each of the thread's outputs, whether or not it exists. */
     template <class Action>
-    __device__ __forceinline__ void visit(const char *d_image, int pitch, int width,
-                                          Action action) const
+    CVD_DEVICE void visit(const char *d_image, int pitch, int width, Action action) const
     {
 #pragma unroll
         for (int h = 0; h < 2; h++) {
@@ -102,12 +99,12 @@ struct projection {
         }
     }
 
-    __device__ __forceinline__ float &sum(int step, int walker_half, int k)
+    CVD_DEVICE float &sum(int step, int walker_half, int k)
     {
         return sums[step][k / 2][walker_half * 2 + k % 2];
     }
 
-    __device__ __forceinline__ void multiply(char *memory, const cvd_separable_tiling &tiling)
+    CVD_DEVICE void multiply(char *memory, const cvd_separable_tiling &tiling)
     {
         const int lane = threadIdx.x % 32, step_bytes = CVD_WALKERS * tiling.memory.result_bytes;
         const uint32_t results = cvd_shared_address(memory) + tiling.memory.results +
@@ -125,7 +122,7 @@ struct projection {
                 for (int i = 0; i < STEPS; i++)
                     if (i < steps) {
                         uint32_t rows[4];
-                        cvd_load_rows(rows, results + i * step_bytes + group * CVD_GROUP_BYTES);
+                        cvd_ldmatrix_x4(rows, results + i * step_bytes + group * CVD_GROUP_BYTES);
                         cvd_mma<half>(sums[i][0], rows, columns.x, columns.y);
                         cvd_mma<half>(sums[i][1], rows, columns.z, columns.w);
                     }
@@ -134,7 +131,7 @@ struct projection {
             }
     }
 
-    __device__ __forceinline__ void finish(char *d_image, const arguments &a)
+    CVD_DEVICE void finish(char *d_image, const arguments &a)
     {
         const cvd_separable_tiling &tiling = a.tiling;
         const pair_clamp clamp(a.project.epilogue);
@@ -155,8 +152,8 @@ struct projection {
     }
 };
 
-__device__ __forceinline__ void project_results(char *memory, const arguments &a,
-                                                const cvd_separable_tile &tile, int warp)
+CVD_DEVICE void project_results(char *memory, const arguments &a, const cvd_separable_tile &tile,
+                                int warp)
 {
 #pragma unroll 1
     for (int share = warp;; share += a.tiling.warps) {

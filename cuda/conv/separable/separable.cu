@@ -1,11 +1,4 @@
-/* A depthwise convolution with the 1x1 convolutions around it. See conv/separable/tiling.h.
- * Reads    d_x [N][H][W][pitch], d_residual like d_y or null, and weights as cvd_pack_expansion,
- *          cvd_pack_group_taps and cvd_pack_projection.
- * Writes   d_y [N][P][Q][pitch].
- * Threads  a warp per group of channels, in turns. Warps meet twice: when the input has arrived,
- *          and when the depthwise results are whole.
- * Needs    fp16, to which what passes between the convolutions is rounded. An infinite
- *          value there turns into NaN in the 7 channels beside it. */
+/* A depthwise convolution with the 1x1 convolutions around it. See conv/separable/tiling.h. */
 #include "conv/separable/group.cuh"
 #include "conv/separable/output.cuh"
 
@@ -13,21 +6,28 @@ namespace
 {
 
 using namespace separable;
-using separable_call = cvd_call<arguments>;
+using separable_call = cvd_kernel_call<arguments>;
 using separable_kernel = void (*)(arguments);
 
+/* project(depthwise(expand(x))), each with its epilogue. Either 1x1 may be missing.
+ * Reads    d_x [N][H][W][pitch], d_residual like d_y or null, and weights as cvd_pack_expansion,
+ *          cvd_pack_group_taps and cvd_pack_projection.
+ * Writes   d_y [N][P][Q][pitch].
+ * Threads  a warp per group of channels, in turns. Warps synchronise twice: when the input has
+ * arrived, and when the depthwise results are complete. Needs    fp16, to which what passes between
+ * the convolutions is rounded. An infinite value there turns into NaN in the 7 channels beside it.
+ */
 template <int SIZE, int STRIDE>
 __global__ void __maxnreg__(CVD_SEPARABLE_REGISTERS(SIZE))
     cvd_separable(const __grid_constant__ arguments a)
 {
     extern __shared__ __align__(16) char memory[];
-    cvd_admit_next_kernel();
+    cvd_launch_dependents();
     const cvd_separable_tiling &tiling = a.tiling;
     const cvd_separable_tile tile =
         cvd_separable_tile_at(&tiling, a.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
     const held_pixels<STRIDE> held(tile);
-    /* The shuffle tells the compiler that all lanes agree, and so branch together. */
-    const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
+    const int warp = cvd_warp_index();
     char *own = memory + tiling.memory.first_warp + warp * tiling.memory.warp_bytes;
     if (warp < tile.groups)
         fetch_group<SIZE>(own, a, tile.first_group + warp);
@@ -48,14 +48,14 @@ __global__ void __maxnreg__(CVD_SEPARABLE_REGISTERS(SIZE))
                     tiling.memory.plane_bytes};
         }
         diagonal_filter<SIZE, STRIDE> filter(own);
-        __syncwarp(); /* the planes are whole, and the weights' place is free */
+        __syncwarp(); /* the planes are complete, and the weights' slot is free */
         if (group + tiling.warps < tile.groups)
             fetch_group<SIZE>(own, a, tile.first_group + group + tiling.warps);
         __syncwarp();
         filter.walk(tiling, from, tile.steps, channels + tiling.memory.results,
                     a.depthwise.epilogue.activation, clamp);
-        cvd_copies_wait<0>();
-        __syncwarp(); /* the planes are free, and the next weights are whole */
+        cvd_cp_async_wait<0>();
+        __syncwarp(); /* the planes are free, and the next weights have arrived */
     }
     if (tiling.project.node == CVD_NO_NODE)
         store_results(memory, a, tile);

@@ -1,4 +1,4 @@
-/* Winograd's minimal filtering: an input transform, a product per point, an output transform. */
+/* Winograd's minimal filtering: an input transform, a GEMM per point, an output transform. */
 #include "conv/gemm/gemm.cuh"
 #include "runtime/algorithms.h"
 
@@ -25,17 +25,17 @@ struct tile_origin {
     int p, q;
 };
 
-__device__ __forceinline__ tile_origin origin_of(const transform_args &a, int64_t tile_in_slice)
+CVD_DEVICE tile_origin origin_of(const transform_args &a, int64_t tile_in_slice)
 {
     int64_t n = a.first_tile + tile_in_slice;
-    const int across = cvd_peel(&n, a.tiling.tiles_across),
-              down = cvd_peel(&n, a.tiling.tiles_down);
+    const int across = cvd_divmod(&n, a.tiling.tiles_across),
+              down = cvd_divmod(&n, a.tiling.tiles_down);
     return {n, down * a.tiling.outputs, across * a.tiling.outputs};
 }
 
 template <class T, int POINTS>
-__device__ __forceinline__ void load_patch(float (&patch)[POINTS * POINTS], const transform_args &a,
-                                           tile_origin tile, int c)
+CVD_DEVICE void load_patch(float (&patch)[POINTS * POINTS], const transform_args &a,
+                           tile_origin tile, int c)
 {
     const cvd_conv &conv = a.tiling.conv;
     const int top = tile.p - conv.pad_top, left = tile.q - conv.pad_left;
@@ -51,14 +51,15 @@ __device__ __forceinline__ void load_patch(float (&patch)[POINTS * POINTS], cons
     }
 }
 
-/* Reads    d_x [N][H][W][pitch]; pixels outside the image and channels past the last are zero.
+/* The input transform, B^T d B for each patch d.
+ * Reads    d_x [N][H][W][pitch]; pixels outside the image and channels past the last are zero.
  * Writes   d_inputs [tile][point][channels].
  * Threads  one per (tile, channel), channel fastest. */
 template <class T, int POINTS>
 __global__ void __launch_bounds__(THREADS) cvd_winograd_inputs(const transform_args a)
 {
     int64_t tile = int64_t(blockIdx.x) * THREADS + threadIdx.x;
-    const int c = cvd_peel(&tile, a.tiling.channels);
+    const int c = cvd_divmod(&tile, a.tiling.channels);
     const tile_origin origin = origin_of(a, tile);
     cvd_await_inputs();
     if (tile >= a.tiles)
@@ -77,7 +78,8 @@ __global__ void __launch_bounds__(THREADS) cvd_winograd_inputs(const transform_a
         to[point * a.tiling.channels] = patch[point];
 }
 
-/* Reads    d_products [tile][point][filters].
+/* The output transform, A^T m A for each tile m.
+ * Reads    d_products [tile][point][filters].
  * Writes   the output, through the epilogue.
  * Threads  one per (tile, four filters), filters fastest. */
 template <int POINTS, int OUTPUTS>
@@ -85,7 +87,7 @@ __global__ void __launch_bounds__(THREADS) cvd_winograd_outputs(const transform_
 {
     const cvd_conv &conv = a.tiling.conv;
     int64_t tile = int64_t(blockIdx.x) * THREADS + threadIdx.x;
-    const int k = cvd_peel(&tile, a.tiling.filters / 4) * 4;
+    const int k = cvd_divmod(&tile, a.tiling.filters / 4) * 4;
     const tile_origin origin = origin_of(a, tile);
     cvd_await_inputs();
     if (tile >= a.tiles)
@@ -139,8 +141,8 @@ transform_kernel output_kernel(int points, int outputs)
 }
 
 struct winograd_state {
-    cvd_call<transform_args> inputs, outputs;
-    cvd_gemm_launch product;
+    cvd_kernel_call<transform_args> inputs, outputs;
+    cvd_gemm_launch gemm;
 };
 
 const char *refusal(const cvd_step *step, const cvd_device *device)
@@ -169,28 +171,28 @@ cvd_status bind(void *memory, const cvd_step *step, const cvd_config *config,
                       unsigned(cvd_ceil_div(tiling.slice_tiles * tiling.filters / 4, THREADS)),
                       THREADS};
 
-    cvd_gemm_args product = {
+    cvd_gemm_args gemm = {
         .d_x = args.d_inputs, .x_type = CVD_F32, .tiling = cvd_winograd_product(&tiling, config)};
-    product.epilogue = {
-        .d_y = args.d_products, .y_pitch = product.tiling.problem.conv.y_pitch, .type = CVD_F32};
+    gemm.epilogue = {
+        .d_y = args.d_products, .y_pitch = gemm.tiling.problem.conv.y_pitch, .type = CVD_F32};
     const cvd_packing packing = cvd_pack_winograd(&tiling, node->weights);
-    CVD_TRY(cvd_weight_pool_get(binding->weights, &packing, &product.d_weights, err));
-    return cvd_gemm_prepare(&state->product, product, d_workspace + tiling.partials_offset,
+    CVD_TRY(cvd_weight_pool_get(binding->weights, &packing, &gemm.d_weights, err));
+    return cvd_gemm_prepare(&state->gemm, gemm, d_workspace + tiling.partials_offset,
                             binding->stream->device, err);
 }
 
-/* In a short last slice the product also multiplies rows that nobody reads. */
+/* In a short last slice the GEMM also multiplies rows that nobody reads. */
 cvd_status run(const void *memory, cvd_stream *stream, cvd_error *err)
 {
     const auto *state = static_cast<const winograd_state *>(memory);
     const cvd_winograd_tiling &tiling = state->inputs.args.tiling;
-    cvd_call<transform_args> inputs = state->inputs, outputs = state->outputs;
+    cvd_kernel_call<transform_args> inputs = state->inputs, outputs = state->outputs;
     for (int64_t first = 0; first < tiling.tiles; first += tiling.slice_tiles) {
         inputs.args.first_tile = first;
         inputs.args.tiles = cvd_min(tiling.slice_tiles, tiling.tiles - first);
         outputs.args = inputs.args;
         CVD_TRY(inputs.enqueue(stream, err));
-        CVD_TRY(cvd_gemm_run(&state->product, stream, err));
+        CVD_TRY(cvd_gemm_run(&state->gemm, stream, err));
         CVD_TRY(outputs.enqueue(stream, err));
     }
     return CVD_OK;

@@ -8,11 +8,12 @@
 
 enum { STRIP = 7 /* outputs */, MOST_TAPS = 7 };
 
-/* How the inputs under a strip are walked. With taps = 1 it suits any filter, a tap at a time. */
+/* What a variant of the kernel is unrolled for. With taps = 1 it suits any filter, a tap at a
+ * time. */
 typedef struct {
     int taps, stride; /* stride counts steps */
     bool grouped;
-} walk;
+} strip_shape;
 
 /* Bit j is set if column left + j * step is in the image. */
 INLINE unsigned columns_inside(int64_t left, int64_t step, int64_t width, const int count)
@@ -26,32 +27,32 @@ INLINE unsigned columns_inside(int64_t left, int64_t step, int64_t width, const 
 }
 
 /* The offset counts from the image, and so may lie outside it where `inside` has no bit. */
-INLINE void slide_row(vec sums[STRIP], const float *image, int64_t offset, int64_t step,
-                      unsigned inside, part lanes, ivec source, const float *weights,
-                      const walk how)
+INLINE void accumulate_row(vec sums[STRIP], const float *image, int64_t offset, int64_t step,
+                           unsigned inside, lane_mask lanes, ivec source, const float *weights,
+                           const strip_shape shape)
 {
     vec w[MOST_TAPS];
-    __asm__ volatile(""
-                     : "+r"(inside)); /* or each bit is taken out ahead of the loops, and spilled */
+    /* Without this, the compiler hoists the test of each bit out of the loops, and spills them. */
+    __asm__ volatile("" : "+r"(inside));
     UNROLL
-    for (int s = 0; s < how.taps; s++)
+    for (int s = 0; s < shape.taps; s++)
         w[s] = load(weights + (int64_t)s * LANES);
     UNROLL
-    for (int j = 0; j < (STRIP - 1) * how.stride + how.taps; j++, offset += step) {
+    for (int j = 0; j < (STRIP - 1) * shape.stride + shape.taps; j++, offset += step) {
         OPAQUE(offset);
         if (__builtin_expect(!(inside & 1U << j), false))
             continue;
-        vec x = load_part(image + offset, lanes);
-        if (how.grouped)
+        vec x = load_masked(image + offset, lanes);
+        if (shape.grouped)
             x = permute(x, source);
         UNROLL
-        for (int s = 0; s < how.taps; s++)
-            if (j >= s && (j - s) % how.stride == 0 && (j - s) / how.stride < STRIP)
-                sums[(j - s) / how.stride] = mul_add(x, w[s], sums[(j - s) / how.stride]);
+        for (int s = 0; s < shape.taps; s++)
+            if (j >= s && (j - s) % shape.stride == 0 && (j - s) / shape.stride < STRIP)
+                sums[(j - s) / shape.stride] = mul_add(x, w[s], sums[(j - s) / shape.stride]);
     }
 }
 
-/* The hardware sees no stream in a strip's strides. What lies past the image is fetched in vain. */
+/* The hardware prefetcher misses a strip's strides. Prefetching past the image is harmless. */
 INLINE void prefetch_below(const cvd_cpu_depthwise_args *job, int64_t first, int64_t c)
 {
     const int64_t line = job->top + (int64_t)(job->r - 1) * job->dilation_h + 1;
@@ -64,12 +65,12 @@ INLINE void prefetch_below(const cvd_cpu_depthwise_args *job, int64_t first, int
         __builtin_prefetch(job->out.y + (job->outputs + first + i) * job->out.y_pitch + c, 1, 2);
 }
 
-INLINE void slide_line(const cvd_cpu_depthwise_args *slide, const walk how)
+INLINE void depthwise_line(const cvd_cpu_depthwise_args *args, const strip_shape shape)
 {
-    const cvd_cpu_depthwise_args job = *slide;
-    const int group = how.grouped ? job.group : 1, taps = how.taps > 1 ? how.taps : job.s;
-    const int reach = (STRIP - 1) * how.stride + how.taps;
-    const int64_t step = how.taps > 1 ? 1 : job.stride;
+    const cvd_cpu_depthwise_args job = *args;
+    const int group = shape.grouped ? job.group : 1, taps = shape.taps > 1 ? shape.taps : job.s;
+    const int reach = (STRIP - 1) * shape.stride + shape.taps;
+    const int64_t step = shape.taps > 1 ? 1 : job.stride;
     int first_r = 0, end_r = job.r;
     while (first_r < end_r && job.top + (int64_t)first_r * job.dilation_h < 0)
         first_r++;
@@ -81,7 +82,7 @@ INLINE void slide_line(const cvd_cpu_depthwise_args *slide, const walk how)
         const int64_t left = job.left + first * job.stride;
         const unsigned inside = columns_inside(left, step, job.width, reach);
         for (int64_t c = 0; c < job.channels; c += LANES) {
-            const part lanes = part_of(job.channels - c);
+            const lane_mask lanes = mask_for(job.channels - c);
             const float *weights =
                 job.weights + (c * job.r + first_r * (int64_t)LANES) * group * taps;
             if (job.fresh_lines && c % LINE_FLOATS == 0)
@@ -94,12 +95,13 @@ INLINE void slide_line(const cvd_cpu_depthwise_args *slide, const walk how)
                 const int64_t line = (job.top + (int64_t)r * job.dilation_h) * job.width;
                 for (int member = 0; member < group; member++) {
                     const ivec source = (lane_numbers() & -group) + member;
-                    for (int s = 0; s < taps; s += how.taps, weights += (int64_t)how.taps * LANES) {
+                    for (int s = 0; s < taps;
+                         s += shape.taps, weights += (int64_t)shape.taps * LANES) {
                         const int64_t column = left + (int64_t)s * job.dilation_w;
-                        slide_row(sums, job.image + c, (line + column) * job.pitch,
-                                  step * job.pitch,
-                                  s ? columns_inside(column, step, job.width, reach) : inside,
-                                  lanes, source, weights, how);
+                        accumulate_row(sums, job.image + c, (line + column) * job.pitch,
+                                       step * job.pitch,
+                                       s ? columns_inside(column, step, job.width, reach) : inside,
+                                       lanes, source, weights, shape);
                     }
                 }
             }
@@ -107,44 +109,45 @@ INLINE void slide_line(const cvd_cpu_depthwise_args *slide, const walk how)
             UNROLL
             for (int i = 0; i < STRIP; i++, next_row(&out))
                 if (__builtin_expect(i < count, true))
-                    let_out(&out, 0, sums[i], lanes);
+                    finish_sum(&out, 0, sums[i], lanes);
         }
     }
-    apply_function(&job.out, 0, job.outputs, job.channels);
+    apply_activation(&job.out, 0, job.outputs, job.channels);
 }
 
-/* WALK(taps, stride, grouped); the last of each kind is the one for any filter. */
+/* VARIANT(taps, stride, grouped). The last of each kind takes any filter. */
 /* clang-format off */
-#define WALKS(WALK)                                                                                \
-    WALK(3, 1, 0) WALK(3, 2, 0) WALK(5, 1, 0) WALK(5, 2, 0) WALK(7, 1, 0) WALK(1, 1, 0)            \
-    WALK(3, 1, 1) WALK(3, 2, 1) WALK(1, 1, 1)
+#define VARIANTS(VARIANT)                                                                                \
+    VARIANT(3, 1, 0) VARIANT(3, 2, 0) VARIANT(5, 1, 0) VARIANT(5, 2, 0) VARIANT(7, 1, 0) VARIANT(1, 1, 0)            \
+    VARIANT(3, 1, 1) VARIANT(3, 2, 1) VARIANT(1, 1, 1)
 /* clang-format on */
 
-#define DEFINE_WALK(taps, stride, grouped)                                                         \
-    static __attribute__((noinline)) void slide_##taps##stride##grouped(                           \
+#define DEFINE_VARIANT(taps, stride, grouped)                                                      \
+    static __attribute__((noinline)) void depthwise_##taps##stride##grouped(                       \
         const cvd_cpu_depthwise_args *job)                                                         \
     {                                                                                              \
-        slide_line(job, (walk){taps, stride, grouped});                                            \
+        depthwise_line(job, (strip_shape){taps, stride, grouped});                                 \
     }
-#define LIST_WALK(taps, stride, grouped) {{taps, stride, grouped}, slide_##taps##stride##grouped},
+#define LIST_VARIANT(taps, stride, grouped)                                                        \
+    {{taps, stride, grouped}, depthwise_##taps##stride##grouped},
 
-WALKS(DEFINE_WALK)
+VARIANTS(DEFINE_VARIANT)
 static const struct {
-    walk how;
+    strip_shape shape;
     void (*run)(const cvd_cpu_depthwise_args *job);
-} walks[] = {WALKS(LIST_WALK)};
+} variants[] = {VARIANTS(LIST_VARIANT)};
 
-static bool walk_suits(walk how, const cvd_cpu_depthwise_args *job)
+static bool shape_suits(strip_shape shape, const cvd_cpu_depthwise_args *job)
 {
-    return how.grouped == (job->group > 1) &&
-           (how.taps == 1 ||
-            (how.taps == job->s && how.stride == job->stride && job->dilation_w == 1));
+    return shape.grouped == (job->group > 1) &&
+           (shape.taps == 1 ||
+            (shape.taps == job->s && shape.stride == job->stride && job->dilation_w == 1));
 }
 
 static void depthwise(const cvd_cpu_depthwise_args *job)
 {
     size_t i = 0;
-    while (!walk_suits(walks[i].how, job))
+    while (!shape_suits(variants[i].shape, job))
         i++;
-    walks[i].run(job);
+    variants[i].run(job);
 }

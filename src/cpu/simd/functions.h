@@ -6,12 +6,12 @@
 
 #include <math.h>
 
-INLINE vec magnitude(vec x)
+INLINE vec absolute(vec x)
 {
     return (vec)((ivec)x & INT32_MAX);
 }
 
-INLINE vec with_sign_of(vec size, vec x)
+INLINE vec copy_sign(vec size, vec x)
 {
     return (vec)((ivec)size | ((ivec)x & INT32_MIN));
 }
@@ -57,7 +57,7 @@ INLINE vec exponential(vec x)
 
 INLINE vec exp_minus_one(vec x)
 {
-    return choose(magnitude(x) < 0.34F, small_exp_minus_one(x), exponential(x) - 1);
+    return blend(absolute(x) < 0.34F, small_exp_minus_one(x), exponential(x) - 1);
 }
 
 /* x / (1 + e^-t) */
@@ -68,8 +68,8 @@ INLINE vec gated(vec x, vec t)
 
 INLINE vec hyperbolic_tangent(vec x)
 {
-    const vec e = exp_minus_one(-2 * magnitude(x));
-    return with_sign_of(magnitude(e / (e + 2)), x);
+    const vec e = exp_minus_one(-2 * absolute(x));
+    return copy_sign(absolute(e / (e + 2)), x);
 }
 
 /* tanh(ln(1 + e)) is n / (n + 2) for n = e * (e + 2). */
@@ -91,13 +91,13 @@ INLINE vec error_function(vec x)
 {
     const vec series = x * (float)M_2_SQRTPI *
                        POLYNOMIAL(x * x, -1 / 1320.0F, 1 / 216.0F, -1 / 42.0F, 0.1F, -1 / 3.0F, 1);
-    return choose(magnitude(x) < 0.5F, series, with_sign_of(1 - error_tail(magnitude(x)), x));
+    return blend(absolute(x) < 0.5F, series, copy_sign(1 - error_tail(absolute(x)), x));
 }
 
 INLINE vec gelu(vec x)
 {
-    const vec tail = 0.5F * error_tail(magnitude(x) * (float)M_SQRT1_2);
-    return x * choose(x < 0, tail, 1 - tail);
+    const vec tail = 0.5F * error_tail(absolute(x) * (float)M_SQRT1_2);
+    return x * blend(x < 0, tail, 1 - tail);
 }
 
 /* To a multiple of `gap`, a power of two: the sum has no bits below that. For |x| < 2^22 * gap. */
@@ -123,7 +123,7 @@ INLINE vec round_e4m3(vec x)
 #define VECTOR_FORMULAS(FORMULA)                                                                   \
     FORMULA(CVD_FN_COPY, x)                                                                        \
     FORMULA(CVD_FN_NEG, -x)                                                                        \
-    FORMULA(CVD_FN_ABS, magnitude(x))                                                              \
+    FORMULA(CVD_FN_ABS, absolute(x))                                                               \
     FORMULA(CVD_FN_EXP, exponential(x))                                                            \
     FORMULA(CVD_FN_ERF, error_function(x))                                                         \
     FORMULA(CVD_FN_TANH, hyperbolic_tangent(x))                                                    \
@@ -135,8 +135,8 @@ INLINE vec round_e4m3(vec x)
     FORMULA(CVD_FN_HARD_SIGMOID, clip(beta + alpha * x, 0, 1))                                     \
     FORMULA(CVD_FN_HARD_SWISH, clip(beta + alpha * x, 0, 1) * x)                                   \
     FORMULA(CVD_FN_CLIP, clip(x, alpha, beta))                                                     \
-    FORMULA(CVD_FN_LEAKY_RELU, choose(x < 0, (alpha * x), x))                                      \
-    FORMULA(CVD_FN_ELU, choose(x < 0, (alpha * exp_minus_one(x)), (beta * x)))                     \
+    FORMULA(CVD_FN_LEAKY_RELU, blend(x < 0, (alpha * x), x))                                       \
+    FORMULA(CVD_FN_ELU, blend(x < 0, (alpha * exp_minus_one(x)), (beta * x)))                      \
     FORMULA(CVD_FN_QUANTISE_INT8, round_within(x / alpha, -128 - beta, 127 - beta) * alpha)        \
     FORMULA(CVD_FN_QUANTISE_UINT8, round_within(x / alpha, -beta, 255 - beta) * alpha)             \
     FORMULA(CVD_FN_QUANTISE_FP8, round_e4m3(x / alpha) * alpha)                                    \
@@ -146,4 +146,4 @@ INLINE vec round_e4m3(vec x)
     FORMULA(CVD_FN_DIV, x / y)                                                                     \
     FORMULA(CVD_FN_MIN, -larger(-x, -y))                                                           \
     FORMULA(CVD_FN_MAX, larger(x, y))                                                              \
-    FORMULA(CVD_FN_PRELU, choose(x < 0, (y * x), x))
+    FORMULA(CVD_FN_PRELU, blend(x < 0, (y * x), x))

@@ -1,5 +1,5 @@
-/* gemm.h: the matrix product, in tiles whose sums fill the registers. Each term loads a few
- * vectors of weights, and broadcasts one input per row. */
+/* gemm.h: the GEMM microkernels, whose tiles of accumulators fill the registers. Each term loads a
+ * few vectors of weights, and broadcasts one input per row. */
 #pragma once
 
 #include "cpu/simd/map.h"
@@ -10,26 +10,26 @@ enum { PANEL_VECTORS = LANES == 16 ? 4 : 2, WIDE_TILE_ROWS = 6, NARROW_TILE_ROWS
 typedef struct {
     const char *at;
     int64_t step_bytes;
-} lookahead;
+} prefetch_cursor;
 
-INLINE void multiply_tile(const cvd_cpu_gemm_args *product, int64_t first, lookahead ahead,
-                          const int rows, const int vectors)
+INLINE void microkernel(const cvd_cpu_gemm_args *job, int64_t first, prefetch_cursor ahead,
+                        const int rows, const int vectors)
 {
     vec sums[NARROW_TILE_ROWS][PANEL_VECTORS];
     UNROLL
     for (int row = 0; row < rows; row++) {
         UNROLL
         for (int v = 0; v < vectors; v++)
-            sums[row][v] = load(product->bias + (int64_t)v * LANES);
+            sums[row][v] = load(job->bias + (int64_t)v * LANES);
     }
-    const float *weights = product->weights;
-    for (int64_t piece = 0; piece < product->pieces; piece++) {
+    const float *weights = job->weights;
+    for (int64_t piece = 0; piece < job->pieces; piece++) {
         const float *x[NARROW_TILE_ROWS];
         UNROLL
         for (int row = 0; row < rows; row++)
-            x[row] = product->x[(first + row) * product->x_pitch + piece];
-        const int64_t end = product->offset + product->piece_floats;
-        _Pragma("GCC unroll 2") for (int64_t i = product->offset; i < end;
+            x[row] = job->x[(first + row) * job->x_pitch + piece];
+        const int64_t end = job->offset + job->piece_floats;
+        _Pragma("GCC unroll 2") for (int64_t i = job->offset; i < end;
                                      i++, weights += (int64_t)vectors * LANES)
         {
             __builtin_prefetch(ahead.at, 0, 2);
@@ -47,24 +47,24 @@ INLINE void multiply_tile(const cvd_cpu_gemm_args *product, int64_t first, looka
             }
         }
     }
-    cvd_cpu_epilogue out = cvd_cpu_epilogue_at(&product->out, first, 0);
-    const part whole = part_of(LANES);
-    const part last = part_of(product->columns - (int64_t)(vectors - 1) * LANES);
+    cvd_cpu_epilogue out = cvd_cpu_epilogue_at(&job->out, first, 0);
+    const lane_mask whole = mask_for(LANES);
+    const lane_mask last = mask_for(job->columns - (int64_t)(vectors - 1) * LANES);
     UNROLL
     for (int row = 0; row < rows; row++, next_row(&out)) {
         UNROLL
         for (int v = 0; v < vectors; v++)
-            let_out(&out, (int64_t)v * LANES, sums[row][v], v + 1 < vectors ? whole : last);
+            finish_sum(&out, (int64_t)v * LANES, sums[row][v], v + 1 < vectors ? whole : last);
     }
 }
 
-typedef void tile_function(const cvd_cpu_gemm_args *product, int64_t first, lookahead ahead);
+typedef void tile_function(const cvd_cpu_gemm_args *job, int64_t first, prefetch_cursor ahead);
 
 #define DEFINE_TILE(rows, vectors)                                                                 \
-    static void tile_##rows##x##vectors(const cvd_cpu_gemm_args *product, int64_t first,           \
-                                        lookahead ahead)                                           \
+    static void tile_##rows##x##vectors(const cvd_cpu_gemm_args *job, int64_t first,               \
+                                        prefetch_cursor ahead)                                     \
     {                                                                                              \
-        multiply_tile(product, first, ahead, rows, vectors);                                       \
+        microkernel(job, first, ahead, rows, vectors);                                             \
     }
 #define LIST_TILE(rows, vectors) [(vectors)-1][(rows)-1] = tile_##rows##x##vectors,
 
@@ -81,7 +81,7 @@ typedef void tile_function(const cvd_cpu_gemm_args *product, int64_t first, look
 TILES(DEFINE_TILE)
 static tile_function *const tile_functions[PANEL_VECTORS][NARROW_TILE_ROWS] = {TILES(LIST_TILE)};
 
-/* A panel's part of a row is too short for the hardware to see a stream in it. */
+/* A panel's part of a row is too short for the hardware prefetcher to follow. */
 INLINE void prefetch_epilogue(const cvd_cpu_epilogue *out, int64_t first, int64_t rows,
                               int64_t columns)
 {
@@ -94,27 +94,27 @@ INLINE void prefetch_epilogue(const cvd_cpu_epilogue *out, int64_t first, int64_
     }
 }
 
-/* Tiles differ by one row at most, as a very short one leaves the multipliers idle. Between them
- * they prefetch as many weights as they read. */
-static void gemm(const cvd_cpu_gemm_args *product)
+/* Tiles differ by one row at most, since a very short one leaves the FMA units idle. Together they
+ * prefetch as many weights as they read. */
+static void gemm(const cvd_cpu_gemm_args *job)
 {
-    const int vectors = (int)((product->columns + LANES - 1) / LANES), rows = (int)product->rows;
+    const int vectors = (int)((job->columns + LANES - 1) / LANES), rows = (int)job->rows;
     const int tiles = vectors == PANEL_VECTORS ? (rows + WIDE_TILE_ROWS - 1) / WIDE_TILE_ROWS
                                                : (rows + NARROW_TILE_ROWS - 1) / NARROW_TILE_ROWS;
     const int least_rows = rows / tiles, taller_tiles = rows % tiles;
     const int share_bytes = (vectors * (int)sizeof(vec) + tiles - 1) / tiles;
     const int line_bytes = LINE_FLOATS * sizeof(float);
-    lookahead ahead = {(const char *)product->upcoming,
-                       share_bytes < line_bytes ? share_bytes : line_bytes};
-    int finished = 0; /* the function trails by a tile, whose stores have landed by then */
+    prefetch_cursor ahead = {(const char *)job->upcoming,
+                             share_bytes < line_bytes ? share_bytes : line_bytes};
+    int finished = 0; /* the activation lags by a tile, whose stores are done by then */
     for (int tile = 0, first = 0; tile < tiles; tile++) {
         const int count = least_rows + (tile < taller_tiles);
-        prefetch_epilogue(&product->out, first, count, product->columns);
-        tile_functions[vectors - 1][count - 1](product, first, ahead);
-        apply_function(&product->out, finished, first - finished, product->columns);
+        prefetch_epilogue(&job->out, first, count, job->columns);
+        tile_functions[vectors - 1][count - 1](job, first, ahead);
+        apply_activation(&job->out, finished, first - finished, job->columns);
         finished = first;
-        ahead.at += ahead.step_bytes * product->pieces * product->piece_floats;
+        ahead.at += ahead.step_bytes * job->pieces * job->piece_floats;
         first += count;
     }
-    apply_function(&product->out, finished, rows - finished, product->columns);
+    apply_activation(&job->out, finished, rows - finished, job->columns);
 }

@@ -1,4 +1,4 @@
-/* map.h: functions of rows, and the way of sums through an epilogue. */
+/* map.h: elementwise functions of rows, and the epilogue that all convolutions share. */
 #pragma once
 
 #include "cpu/kernels.h"
@@ -13,14 +13,14 @@ static void map(const cvd_map_rows *job)
     case kind:                                                                                     \
         for (int64_t row = 0; row < m.rows; row++) {                                               \
             for (int64_t i = 0; i < m.columns; i += LANES) {                                       \
-                const part lanes = part_of(m.columns - i);                                         \
-                const vec x = load_part(m.x + row * m.x_pitch + i, lanes);                         \
+                const lane_mask lanes = mask_for(m.columns - i);                                   \
+                const vec x = load_masked(m.x + row * m.x_pitch + i, lanes);                       \
                 const vec y = (kind) < CVD_FN_ADD ? x                                              \
                               : m.y_repeats       ? splat(m.y[row * m.y_pitch])                    \
-                                                  : load_part(m.y + row * m.y_pitch + i, lanes);         \
+                                                  : load_masked(m.y + row * m.y_pitch + i, lanes);       \
                 (void)y;                                                                           \
-                store_part(m.out + row * m.out_pitch + i, at_least(formula, splat(m.least)),       \
-                           lanes);                                                                 \
+                store_masked(m.out + row * m.out_pitch + i, at_least(formula, splat(m.least)),     \
+                             lanes);                                                               \
             }                                                                                      \
         }                                                                                          \
         break;
@@ -31,13 +31,13 @@ static void map(const cvd_map_rows *job)
     }
 }
 
-/* Into the epilogue's first row. Its function follows by apply_function, while the rows are in L1.
- */
-INLINE void let_out(const cvd_cpu_epilogue *out, int64_t column, vec sum, part lanes)
+/* Adds the residual, clamps and stores, in the epilogue's first row. apply_activation is a second
+ * pass over the rows, while they are still in L1. */
+INLINE void finish_sum(const cvd_cpu_epilogue *out, int64_t column, vec sum, lane_mask lanes)
 {
     if (out->residual)
-        sum += load_part(out->residual + column, lanes);
-    store_part(out->y + column, clip(sum, out->least, out->most), lanes);
+        sum += load_masked(out->residual + column, lanes);
+    store_masked(out->y + column, clip(sum, out->least, out->most), lanes);
 }
 
 INLINE void next_row(cvd_cpu_epilogue *out)
@@ -48,8 +48,8 @@ INLINE void next_row(cvd_cpu_epilogue *out)
         out->residual += out->residual_pitch;
 }
 
-INLINE void apply_function(const cvd_cpu_epilogue *out, int64_t first_row, int64_t rows,
-                           int64_t columns)
+INLINE void apply_activation(const cvd_cpu_epilogue *out, int64_t first_row, int64_t rows,
+                             int64_t columns)
 {
     if (out->activation.kind == CVD_FN_COPY)
         return;
@@ -70,12 +70,13 @@ static void scale(const float *x, int64_t x_pitch, int64_t rows, int64_t columns
     cvd_cpu_epilogue out = *epilogue;
     for (int64_t row = 0; row < rows; row++, next_row(&out)) {
         for (int64_t i = 0; i < columns; i += LANES) {
-            const part lanes = part_of(columns - i);
-            vec value = load_part(x + row * x_pitch + i, lanes);
+            const lane_mask lanes = mask_for(columns - i);
+            vec value = load_masked(x + row * x_pitch + i, lanes);
             if (weights)
-                value = mul_add(value, load_part(weights + i, lanes), load_part(bias + i, lanes));
-            let_out(&out, i, value, lanes);
+                value =
+                    mul_add(value, load_masked(weights + i, lanes), load_masked(bias + i, lanes));
+            finish_sum(&out, i, value, lanes);
         }
-        apply_function(&out, 0, 1, columns);
+        apply_activation(&out, 0, 1, columns);
     }
 }

@@ -1,5 +1,5 @@
-/* reductions.h: pools, normalisations and softmax. Long sums go in short runs, to keep their
- * digits. */
+/* reductions.h: pools, normalisations and softmax. Long sums are added in short runs, which limits
+ * the rounding error. */
 #pragma once
 
 #include "cpu/simd/functions.h"
@@ -11,8 +11,8 @@ enum { POOL_VECTORS = 4, RUN_TERMS = 64 };
 INLINE void pool_channels(const cvd_cpu_pool_args *job, int64_t c, const bool maximum,
                           const int vectors)
 {
-    const part whole = part_of(LANES);
-    const part last = part_of(job->channels - c - (int64_t)(vectors - 1) * LANES);
+    const lane_mask whole = mask_for(LANES);
+    const lane_mask last = mask_for(job->channels - c - (int64_t)(vectors - 1) * LANES);
     const vec nothing = splat(maximum ? -INFINITY : 0);
     vec all[POOL_VECTORS] = {nothing, nothing, nothing, nothing};
     for (int64_t row = 0; row < job->rows; row++) {
@@ -21,7 +21,7 @@ INLINE void pool_channels(const cvd_cpu_pool_args *job, int64_t c, const bool ma
             const float *x = job->corner + row * job->down + column * job->across + c;
             UNROLL
             for (int v = 0; v < vectors; v++) {
-                const vec tap = load_part(x + (int64_t)v * LANES, v + 1 < vectors ? whole : last);
+                const vec tap = load_masked(x + (int64_t)v * LANES, v + 1 < vectors ? whole : last);
                 if (maximum)
                     all[v] = larger(all[v], tap);
                 else
@@ -35,8 +35,9 @@ INLINE void pool_channels(const cvd_cpu_pool_args *job, int64_t c, const bool ma
     }
     UNROLL
     for (int v = 0; v < vectors; v++)
-        store_part(job->y + c + (int64_t)v * LANES, at_least(all[v] * job->gain, splat(job->least)),
-                   v + 1 < vectors ? whole : last);
+        store_masked(job->y + c + (int64_t)v * LANES,
+                     at_least(all[v] * job->gain, splat(job->least)),
+                     v + 1 < vectors ? whole : last);
 }
 
 INLINE void pool_all(const cvd_cpu_pool_args *job, const bool maximum)
@@ -59,14 +60,14 @@ static void pool(const cvd_cpu_pool_args *job)
 
 /* Deviations are taken from one element first and then from their own mean, so that neither a large
  * mean nor an outlying element costs digits. */
-INLINE vec deviation(const float *x, part lanes, vec centre, vec shift)
+INLINE vec deviation(const float *x, lane_mask lanes, vec centre, vec shift)
 {
-    return load_part(x, lanes) - centre - shift;
+    return load_masked(x, lanes) - centre - shift;
 }
 
 INLINE vec only_first(vec x, int64_t count)
 {
-    return count >= LANES ? x : choose(lane_numbers() < (int32_t)count, x, splat(0));
+    return count >= LANES ? x : blend(lane_numbers() < (int32_t)count, x, splat(0));
 }
 
 INLINE double whole_mean(const cvd_norm_rows *block, vec centre, vec shift, const bool squares)
@@ -78,7 +79,7 @@ INLINE double whole_mean(const cvd_norm_rows *block, vec centre, vec shift, cons
         for (int64_t i = 0; i < block->columns; i += LANES) {
             const int64_t left = block->columns - i;
             const float *x = block->x + row * block->x_pitch + i;
-            const vec d = only_first(deviation(x, part_of(left), centre, shift), left);
+            const vec d = only_first(deviation(x, mask_for(left), centre, shift), left);
             sum = squares ? mul_add(d, d, sum) : sum + d;
             if (++terms % RUN_TERMS == 0) {
                 total += lane_sum(sum);
@@ -98,16 +99,16 @@ static void normalise_whole(const cvd_norm_rows *job)
     const float gain = 1 / sqrtf((float)whole_mean(&block, centre, shift, true) + block.epsilon);
     for (int64_t row = 0; row < block.rows; row++) {
         for (int64_t i = 0; i < block.columns; i += LANES) {
-            const part lanes = part_of(block.columns - i);
+            const lane_mask lanes = mask_for(block.columns - i);
             const vec d = deviation(block.x + row * block.x_pitch + i, lanes, centre, shift);
-            store_part(block.out + row * block.out_pitch + i,
-                       at_least(d * gain, splat(block.least)), lanes);
+            store_masked(block.out + row * block.out_pitch + i,
+                         at_least(d * gain, splat(block.least)), lanes);
         }
     }
 }
 
 /* The runs are added by Kahan's method. */
-INLINE vec column_means(const cvd_norm_rows *block, const float *x, part lanes, vec centre,
+INLINE vec column_means(const cvd_norm_rows *block, const float *x, lane_mask lanes, vec centre,
                         vec shift, const bool squares)
 {
     vec total = {0}, lost = {0};
@@ -127,17 +128,17 @@ static void normalise_columns(const cvd_norm_rows *job)
 {
     const cvd_norm_rows block = *job;
     for (int64_t i = 0; i < block.columns; i += LANES) {
-        const part lanes = part_of(block.columns - i);
+        const lane_mask lanes = mask_for(block.columns - i);
         const float *x = block.x + i;
-        const vec centre = load_part(x, lanes);
+        const vec centre = load_masked(x, lanes);
         const vec shift = column_means(&block, x, lanes, centre, splat(0), false);
         vec gain = column_means(&block, x, lanes, centre, shift, true);
         for (int lane = 0; lane < LANES; lane++)
             gain[lane] = 1 / sqrtf(gain[lane] + block.epsilon);
         for (int64_t row = 0; row < block.rows; row++) {
             const vec d = deviation(x + row * block.x_pitch, lanes, centre, shift);
-            store_part(block.out + row * block.out_pitch + i,
-                       at_least(d * gain, splat(block.least)), lanes);
+            store_masked(block.out + row * block.out_pitch + i,
+                         at_least(d * gain, splat(block.least)), lanes);
         }
     }
 }
@@ -150,12 +151,12 @@ static void softmax(const float *x, float *y, int64_t count)
         largest = x[i] > largest ? x[i] : largest;
     double total = 0;
     for (int64_t i = 0; i < count; i += LANES) {
-        const part lanes = part_of(count - i);
-        const vec e = exponential(load_part(x + i, lanes) - largest);
-        store_part(y + i, e, lanes);
+        const lane_mask lanes = mask_for(count - i);
+        const vec e = exponential(load_masked(x + i, lanes) - largest);
+        store_masked(y + i, e, lanes);
         total += lane_sum(only_first(e, count - i));
     }
     const float gain = (float)(1 / total);
     for (int64_t i = 0; i < count; i += LANES)
-        store_part(y + i, load_part(y + i, part_of(count - i)) * gain, part_of(count - i));
+        store_masked(y + i, load_masked(y + i, mask_for(count - i)) * gain, mask_for(count - i));
 }

@@ -10,7 +10,8 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 64")
 
-/* Hides a running pointer's value, lest the compiler keep one for each unrolled step and spill. */
+/* Hides a pointer's value from the compiler, which would otherwise keep one copy for each unrolled
+ * step, and spill them. */
 #define OPAQUE(value) __asm__("" : "+r"(value))
 
 #if defined(CVD_SIMD_AVX512)
@@ -55,32 +56,32 @@ INLINE ivec lane_numbers(void)
 }
 
 /* `mask` is the result of a comparison. */
-INLINE vec choose(ivec mask, vec if_set, vec otherwise)
+INLINE vec blend(ivec mask, vec if_set, vec otherwise)
 {
     return (vec)((mask & (ivec)if_set) | (~mask & (ivec)otherwise));
 }
 
 /* Each set defines these:
- *   part_of(left)           the lanes within a row that has `left` floats to go, at least one
- *   load_part, store_part   touch those lanes alone; the others load as 0
+ *   mask_for(left)           the lanes within a row that has `left` floats to go, at least one
+ *   load_masked, store_masked   touch those lanes alone; the others load as 0
  *   mul_add(a, b, c)        a * b + c
  *   at_least, at_most       x held to a bound, where a NaN in x stays
  *   permute(x, lanes)       lane i takes x[lanes[i]] */
 #if defined(CVD_SIMD_AVX512)
 
-typedef __mmask16 part;
+typedef __mmask16 lane_mask;
 
-INLINE part part_of(int64_t left)
+INLINE lane_mask mask_for(int64_t left)
 {
-    return (part)(left >= LANES ? 0xffffU : (1U << left) - 1);
+    return (lane_mask)(left >= LANES ? 0xffffU : (1U << left) - 1);
 }
 
-INLINE vec load_part(const float *from, part lanes)
+INLINE vec load_masked(const float *from, lane_mask lanes)
 {
     return _mm512_maskz_loadu_ps(lanes, from);
 }
 
-INLINE void store_part(float *to, vec x, part lanes)
+INLINE void store_masked(float *to, vec x, lane_mask lanes)
 {
     _mm512_mask_storeu_ps(to, lanes, x);
 }
@@ -110,20 +111,20 @@ INLINE vec permute(vec x, ivec lanes)
 typedef struct {
     ivec mask;
     bool whole;
-} part;
+} lane_mask;
 
-INLINE part part_of(int64_t left)
+INLINE lane_mask mask_for(int64_t left)
 {
-    return (part){lane_numbers() < (int32_t)(left < LANES ? left : LANES), left >= LANES};
+    return (lane_mask){lane_numbers() < (int32_t)(left < LANES ? left : LANES), left >= LANES};
 }
 
-INLINE vec load_part(const float *from, part lanes)
+INLINE vec load_masked(const float *from, lane_mask lanes)
 {
     return _mm256_maskload_ps(from, (__m256i)lanes.mask);
 }
 
 /* AMD's masked stores take some twenty times as long as plain ones. */
-INLINE void store_part(float *to, vec x, part lanes)
+INLINE void store_masked(float *to, vec x, lane_mask lanes)
 {
     if (__builtin_expect(lanes.whole, true))
         store(to, x);
@@ -153,30 +154,30 @@ INLINE vec permute(vec x, ivec lanes)
 
 #else
 
-typedef int64_t part;
+typedef int64_t lane_mask;
 
-INLINE part part_of(int64_t left)
+INLINE lane_mask mask_for(int64_t left)
 {
     return left;
 }
 
-static __attribute__((noinline, unused)) vec load_few(const float *from, part lanes)
+static __attribute__((noinline, unused)) vec load_few(const float *from, lane_mask lanes)
 {
     return (vec){from[0], lanes > 1 ? from[1] : 0, lanes > 2 ? from[2] : 0};
 }
 
-static __attribute__((noinline, unused)) void store_few(float *to, vec x, part lanes)
+static __attribute__((noinline, unused)) void store_few(float *to, vec x, lane_mask lanes)
 {
     for (int64_t lane = 0; lane < lanes; lane++)
         to[lane] = x[lane];
 }
 
-INLINE vec load_part(const float *from, part lanes)
+INLINE vec load_masked(const float *from, lane_mask lanes)
 {
     return __builtin_expect(lanes >= LANES, true) ? load(from) : load_few(from, lanes);
 }
 
-INLINE void store_part(float *to, vec x, part lanes)
+INLINE void store_masked(float *to, vec x, lane_mask lanes)
 {
     if (__builtin_expect(lanes >= LANES, true))
         store(to, x);
@@ -191,12 +192,12 @@ INLINE vec mul_add(vec a, vec b, vec c)
 
 INLINE vec at_least(vec x, vec bound)
 {
-    return choose(x < bound, bound, x);
+    return blend(x < bound, bound, x);
 }
 
 INLINE vec at_most(vec x, vec bound)
 {
-    return choose(x > bound, bound, x);
+    return blend(x > bound, bound, x);
 }
 
 INLINE vec permute(vec x, ivec lanes)
@@ -214,7 +215,7 @@ INLINE vec clip(vec x, float least, float most)
 /* NaN if either is. */
 INLINE vec larger(vec a, vec b)
 {
-    return choose(b == b, at_least(a, b), b); /* NOLINT(misc-redundant-expression) */
+    return blend(b == b, at_least(a, b), b); /* NOLINT(misc-redundant-expression) */
 }
 
 INLINE float lane_sum(vec x)

@@ -68,12 +68,12 @@ INLINE void tile_to_points(const float *const *pixels, int64_t channels, float *
                            int64_t point_stride, const int height, const int width)
 {
     for (int64_t c = 0; c < channels; c += LANES) {
-        const part lanes = part_of(channels - c);
+        const lane_mask lanes = mask_for(channels - c);
         vec halfway[MOST_POINTS][MOST_POINTS], d[MOST_POINTS], points[MOST_POINTS];
         for (int column = 0; column < width + 2; column++) {
             UNROLL
             for (int row = 0; row < height + 2; row++)
-                d[row] = load_part(pixels[row * (width + 2) + column] + c, lanes);
+                d[row] = load_masked(pixels[row * (width + 2) + column] + c, lanes);
             axis_to_points(d, points, height);
             UNROLL
             for (int row = 0; row < height + 2; row++)
@@ -97,7 +97,7 @@ INLINE void tile_from_points(const float *from, int64_t point_stride, int64_t ch
 {
     const cvd_cpu_epilogue out = *epilogue;
     for (int64_t c = 0; c < channels; c += LANES) {
-        const part lanes = part_of(channels - c);
+        const lane_mask lanes = mask_for(channels - c);
         vec halfway[CVD_MAX_TILE_SIDE][MOST_POINTS], points[MOST_POINTS], y[CVD_MAX_TILE_SIDE];
         for (int column = 0; column < width + 2; column++) {
             UNROLL
@@ -114,11 +114,11 @@ INLINE void tile_from_points(const float *from, int64_t point_stride, int64_t ch
             UNROLL
             for (int column = 0; column < width; column++, next_row(&line))
                 if (__builtin_expect(column < kept_width, true))
-                    let_out(&line, 0, y[column] + load(bias + c), lanes);
+                    finish_sum(&line, 0, y[column] + load(bias + c), lanes);
         }
     }
     for (int row = 0; row < kept_height; row++)
-        apply_function(&out, row * line_rows, kept_width, channels);
+        apply_activation(&out, row * line_rows, kept_width, channels);
 }
 
 #define FOR_SHAPE(shape, function, ...)                                                            \

@@ -1,12 +1,12 @@
 /* The Hopper chain as an algorithm. */
 #include "conv/hopper/chain/chain.cuh"
-#include "conv/hopper/shared_memory.h"
 #include "runtime/algorithms.h"
+#include "runtime/shared_memory.h"
 
 namespace
 {
 
-using chain_call = cvd_call<hopper::chain_args>;
+using chain_call = cvd_kernel_call<hopper::chain_args>;
 
 cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
                 const cvd_binding *binding, cvd_error *err)
@@ -28,10 +28,10 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
 
     hopper::chain_args &args = call->args;
     args.layout = tiling.layout;
-    CVD_TRY(hopper::bind_product(&args.front, step, chain.has_head ? &chain.head : &chain.middle,
-                                 &tiling.front, binding, err));
-    CVD_TRY(hopper::bind_product(&args.middle, step, &chain.middle, &tiling.middle, binding, err));
-    return hopper::bind_product(&args.tail, step, &chain.tail, &tiling.tail, binding, err);
+    CVD_TRY(hopper::bind_gemm(&args.front, step, chain.has_head ? &chain.head : &chain.middle,
+                              &tiling.front, binding, err));
+    CVD_TRY(hopper::bind_gemm(&args.middle, step, &chain.middle, &tiling.middle, binding, err));
+    return hopper::bind_gemm(&args.tail, step, &chain.tail, &tiling.tail, binding, err);
 }
 
 } // namespace

@@ -1,5 +1,5 @@
-/* producer.cuh: the three threads that move a chain's data (conv/hopper/chain/tiling.h), and what
- * they share with the warpgroups that multiply. */
+/* producer.cuh: the three threads that issue a chain's TMA loads and stores, and what they share
+ * with the consumer warpgroups. conv/hopper/chain/tiling.h has the terms. */
 #pragma once
 
 #include "conv/hopper/igemm/mainloop.cuh"
@@ -35,20 +35,20 @@ struct chain_tile {
 };
 
 struct chain_barriers : igemm_barriers {
-    barrier input_full[CVD_CHAIN_MAX_INPUTS], input_empty[CVD_CHAIN_MAX_INPUTS];
+    mbarrier input_full[CVD_CHAIN_MAX_INPUTS], input_empty[CVD_CHAIN_MAX_INPUTS];
 };
 static_assert(sizeof(chain_barriers) <= CVD_CHAIN_BARRIER_BYTES);
 
-/* Whether the middle product's chunks pass through the output buffers. */
-CVD_INLINE bool buffers_middle(const chain_args &a)
+/* Whether the middle GEMM's chunks pass through the output buffers. */
+CVD_DEVICE bool buffers_middle(const chain_args &a)
 {
     return a.middle.d_y || a.middle.d_residual;
 }
 
-/* The whole life of the thread that loads weights. They do not depend on the layer before, so it
- * waits for that only once the ring is full. */
+/* The producer of weights. They do not depend on the layer before, so it puts off the PDL wait
+ * until the ring is full. */
 template <class Chain>
-CVD_INLINE void load_chain_weights(const chain_args &a, uint32_t shared, chain_barriers *barriers)
+CVD_DEVICE void load_chain_weights(const chain_args &a, uint32_t shared, chain_barriers *barriers)
 {
     constexpr int SLOT_BYTES = Chain::Wide::WEIGHT_BYTES, STEP_BYTES = Chain::Chunk::WEIGHT_BYTES;
     const cvd_igemm_tiling &tiling = a.front.tiling;
@@ -58,7 +58,7 @@ CVD_INLINE void load_chain_weights(const chain_args &a, uint32_t shared, chain_b
 
     /* Fills the next slot with `count` parts that lie `gap` bytes apart. */
     const auto fill = [&](const uint8_t *d_from, int count, int bytes, int64_t gap) {
-        barrier *landed = resident ? &barriers->weights : &barriers->full[stage.slot];
+        mbarrier *landed = resident ? &barriers->weights : &barriers->full[stage.slot];
         if (stage.parity && !awaited) {
             if (Chain::HEAD)
                 prefetch_weights(a.front);
@@ -69,17 +69,17 @@ CVD_INLINE void load_chain_weights(const chain_args &a, uint32_t shared, chain_b
         }
         if (!resident) {
             barriers->empty[stage.slot].wait(stage.parity ^ 1);
-            landed->arrive_expecting(count * bytes);
+            landed->arrive_expect_tx(count * bytes);
         }
         for (int i = 0; i < count; i++)
-            load_bytes(shared + tiling.weights_offset + stage.slot * SLOT_BYTES + i * bytes,
-                       d_from + i * gap, bytes, landed);
+            tma_load_bulk(shared + tiling.weights_offset + stage.slot * SLOT_BYTES + i * bytes,
+                          d_from + i * gap, bytes, landed);
         stage.advance(tiling.choice.stages);
     };
 
     const int head_steps = Chain::HEAD ? tiling.steps : 0, steps = a.middle.tiling.steps;
     if (resident)
-        barriers->weights.arrive_expecting(
+        barriers->weights.arrive_expect_tx(
             head_steps * SLOT_BYTES +
             a.layout.chunks *
                 (steps * STEP_BYTES + Chain::TAIL_SLOTS * SLOT_BYTES / Chain::STEP_CHUNKS));
@@ -108,16 +108,16 @@ CVD_INLINE void load_chain_weights(const chain_args &a, uint32_t shared, chain_b
     }
 }
 
-/* The whole life of the thread that loads the head's patches and the middle product's inputs. */
+/* The producer of the head's patches and the middle GEMM's inputs. */
 template <class Chain>
-CVD_INLINE void load_chain_inputs(const chain_args &a, uint32_t shared, chain_barriers *barriers)
+CVD_DEVICE void load_chain_inputs(const chain_args &a, uint32_t shared, chain_barriers *barriers)
 {
     using Tile = typename Chain::Wide;
     const int steps = a.layout.input_steps;
     const step_place<Tile> first(a.middle, steps ? Chain::HEAD_STEPS : 0);
     prefetch_side_maps(a.middle);
     if (!Chain::HEAD)
-        prefetch_map(&a.middle.x[0]);
+        prefetch_tensor_map(&a.middle.x[0]);
     await_inputs();
 
     ring_cursor patch, input;
@@ -128,11 +128,11 @@ CVD_INLINE void load_chain_inputs(const chain_args &a, uint32_t shared, chain_ba
         if (steps == 0)
             continue;
         const window_origin from(a.middle, pixel);
-        barrier *landed = &barriers->input_full[input.slot];
+        mbarrier *landed = &barriers->input_full[input.slot];
         barriers->input_empty[input.slot].wait(input.parity ^ 1);
-        landed->arrive_expecting(steps * Tile::X_BYTES);
+        landed->arrive_expect_tx(steps * Tile::X_BYTES);
         uint32_t to = shared + a.layout.inputs_offset + input.slot * steps * Tile::X_BYTES;
-        walk_sources<Tile>(a.middle, from, first, steps, [&](int count, auto load) {
+        for_each_source<Tile>(a.middle, from, first, steps, [&](int count, auto load) {
 #pragma unroll 1
             for (; count > 0; count--, to += Tile::X_BYTES)
                 load(to, landed);
@@ -146,23 +146,23 @@ struct band_cursor {
     int tile = blockIdx.x, band; /* the tail's bands count from layout.chunks */
     ring_cursor buffer;
 
-    CVD_INLINE explicit band_cursor(const chain_args &a)
+    CVD_DEVICE explicit band_cursor(const chain_args &a)
         : band(buffers_middle(a) ? 0 : a.layout.chunks)
     {
     }
-    CVD_INLINE bool is_done(const chain_args &a) const
+    CVD_DEVICE bool is_done(const chain_args &a) const
     {
         return tile >= a.front.tiling.row_tiles;
     }
-    CVD_INLINE const igemm_args &product(const chain_args &a) const
+    CVD_DEVICE const igemm_args &gemm(const chain_args &a) const
     {
         return band < a.layout.chunks ? a.middle : a.tail;
     }
-    CVD_INLINE int filter(const chain_args &a) const
+    CVD_DEVICE int filter(const chain_args &a) const
     {
         return (band < a.layout.chunks ? band : band - a.layout.chunks) * CVD_CHAIN_CHUNK;
     }
-    CVD_INLINE void advance(const chain_args &a)
+    CVD_DEVICE void advance(const chain_args &a)
     {
         buffer.advance(a.front.tiling.choice.buffers);
         if (++band < a.layout.chunks + a.layout.tail_bands)
@@ -172,10 +172,10 @@ struct band_cursor {
     }
 };
 
-/* The whole life of the storing thread. It sends each filled buffer to memory, then has the
- * residual of a later band loaded into it. */
+/* The store thread. It stores each filled buffer, and then loads the residual of a later band into
+ * it. */
 template <class Chain>
-CVD_INLINE void store_chain_bands(const chain_args &a, uint32_t shared, chain_barriers *barriers)
+CVD_DEVICE void store_chain_bands(const chain_args &a, uint32_t shared, chain_barriers *barriers)
 {
     using Tile = typename Chain::Chunk;
     const auto address = [&](const band_cursor &at) {
@@ -185,11 +185,11 @@ CVD_INLINE void store_chain_bands(const chain_args &a, uint32_t shared, chain_ba
     const auto hand_over = [&] {
         if (next.is_done(a))
             return;
-        barrier *vacant = &barriers->vacant[0][next.buffer.slot];
-        if (next.product(a).d_residual) {
-            vacant->arrive_expecting(Chain::BUFFER_BYTES);
-            load_box(address(next), &next.product(a).residual, next.filter(a),
-                     origin_of<Tile>(a.front, next.tile).pixel, vacant);
+        mbarrier *vacant = &barriers->vacant[0][next.buffer.slot];
+        if (next.gemm(a).d_residual) {
+            vacant->arrive_expect_tx(Chain::BUFFER_BYTES);
+            tma_load_2d(address(next), &next.gemm(a).residual, next.filter(a),
+                        origin_of<Tile>(a.front, next.tile).pixel, vacant);
         } else {
             vacant->arrive();
         }
@@ -197,10 +197,10 @@ CVD_INLINE void store_chain_bands(const chain_args &a, uint32_t shared, chain_ba
     };
 
     if (a.middle.d_residual)
-        prefetch_map(&a.middle.residual);
+        prefetch_tensor_map(&a.middle.residual);
     if (a.middle.d_y)
-        prefetch_map(&a.middle.y);
-    prefetch_map(&a.tail.y);
+        prefetch_tensor_map(&a.middle.y);
+    prefetch_tensor_map(&a.tail.y);
     await_inputs();
 #pragma unroll 1
     for (int slot = 0; slot < a.front.tiling.choice.buffers; slot++)
@@ -208,13 +208,13 @@ CVD_INLINE void store_chain_bands(const chain_args &a, uint32_t shared, chain_ba
     for (band_cursor at(a); !at.is_done(a); at.advance(a)) {
         const int pixel = origin_of<Tile>(a.front, at.tile).pixel;
         barriers->filled[0][at.buffer.slot].wait(at.buffer.parity);
-        if (at.product(a).d_y)
-            store_box(&at.product(a).y, at.filter(a), pixel, address(at));
+        if (at.gemm(a).d_y)
+            tma_store_2d(&at.gemm(a).y, at.filter(a), pixel, address(at));
         if (!next.is_done(a))
-            await_stores<0>();
+            tma_store_wait<0>();
         hand_over();
     }
-    await_stores<0>();
+    tma_store_wait<0>();
 }
 
 } // namespace hopper

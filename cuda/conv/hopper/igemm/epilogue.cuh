@@ -1,14 +1,14 @@
-/* epilogue.cuh: from a warpgroup's sums to results, 128 bytes of channels at a time. */
+/* epilogue.cuh: the epilogue in floats, one band (128 bytes of channels) at a time. */
 #pragma once
 
+#include "common/word.cuh"
 #include "conv/hopper/igemm/tile.cuh"
-#include "conv/hopper/rounding.cuh"
 
 namespace hopper
 {
 
 template <class Tile>
-CVD_INLINE void bend_sums(const cvd_epilogue_args &epilogue, typename Tile::sums_type &sums)
+CVD_DEVICE void activate_sums(const cvd_epilogue_args &epilogue, typename Tile::sums_type &sums)
 {
     if (__builtin_expect(epilogue.activation.kind != CVD_FAST_NONE, 0))
         cvd_apply_activation<Tile::SLABS * Tile::COLUMNS / 2>(epilogue.activation, sums[0]);
@@ -23,7 +23,7 @@ struct igemm_band {
 
     uint4 pieces[PIECES]; /* [slab][lower row][half of the run] */
 
-    static CVD_INLINE uint4 *place(uint8_t *buffer, int warpgroup, int i)
+    static CVD_DEVICE uint4 *place(uint8_t *buffer, int warpgroup, int i)
     {
         const int lane = threadIdx.x % 32;
         const int row = (warpgroup * Tile::SLABS + i / 4) * 64 + threadIdx.x / 32 % 4 * 16 +
@@ -32,10 +32,12 @@ struct igemm_band {
                ((lane % 4 * 2 + i % 2) ^ lane / 4);
     }
 
-    /* With RESIDUAL, that waits in the buffer, or without one in the pieces. */
+    /* With RESIDUAL, it reads the residual from the buffer, or from `pieces` if there is no
+     * buffer. */
     template <bool RESIDUAL>
-    CVD_INLINE void round(const typename Tile::sums_type &sums, int band,
-                          const word_clamp<T> &clamp, uint8_t *buffer = nullptr, int warpgroup = 0)
+    CVD_DEVICE void round(const typename Tile::sums_type &sums, int band,
+                          const cvd_word_clamp<T> &clamp, uint8_t *buffer = nullptr,
+                          int warpgroup = 0)
     {
 #pragma unroll
         for (int i = 0; i < PIECES; i++) {
@@ -51,7 +53,7 @@ struct igemm_band {
                 const float sum = sums[i / 4][Tile::sum_index(band, i / 2 % 2, i % 2 * PIECE + j)];
                 values[j] = RESIDUAL ? values[j] + sum : sum;
             }
-            constexpr int WORD = word<T>::COUNT;
+            constexpr int WORD = cvd_word<T>::COUNT;
             pieces[i] = {clamp(values), clamp(values + WORD), clamp(values + 2 * WORD),
                          clamp(values + 3 * WORD)};
             if (buffer)
@@ -59,9 +61,9 @@ struct igemm_band {
         }
     }
 
-    /* Leaves the results in the buffer too, ready for the copy engine. */
-    CVD_INLINE void finish(const typename Tile::sums_type &sums, int band,
-                           const word_clamp<T> &clamp, uint8_t *buffer, int warpgroup,
+    /* Leaves the results in the buffer too, ready for a TMA store. */
+    CVD_DEVICE void finish(const typename Tile::sums_type &sums, int band,
+                           const cvd_word_clamp<T> &clamp, uint8_t *buffer, int warpgroup,
                            bool residual)
     {
         __builtin_assume(buffer != nullptr);
@@ -69,12 +71,12 @@ struct igemm_band {
             round<true>(sums, band, clamp, buffer, warpgroup);
         else
             round<false>(sums, band, clamp, buffer, warpgroup);
-        publish_shared_stores();
+        fence_async_proxy();
         __syncwarp();
     }
 
-    /* 32 bytes of the results as another product's A operand, in the order of `from_sums`. */
-    CVD_INLINE uint4 fragment(int slice) const
+    /* 32 bytes of the results as the next GEMM's A fragment, in the order of `from_sums`. */
+    CVD_DEVICE uint4 fragment(int slice) const
     {
         static_assert(Tile::SLABS == 1 && sizeof(T) == 2);
         const uint4 &upper = pieces[slice / 2], &lower = pieces[2 + slice / 2];

@@ -1,20 +1,20 @@
-/* The Hopper implicit GEMM, as one algorithm for each feed. */
+/* The Hopper implicit GEMM, as one algorithm for each main loop: im2col and halo. */
 #include "conv/hopper/igemm/kernels.cuh"
-#include "conv/hopper/shared_memory.h"
 #include "runtime/algorithms.h"
+#include "runtime/shared_memory.h"
 
 namespace
 {
 
 using hopper::igemm_args;
-using igemm_call = cvd_call<igemm_args>;
+using igemm_call = cvd_kernel_call<igemm_args>;
 
-hopper::igemm_kernel kernel_at(const cvd_fused_gemm &product, int index)
+hopper::igemm_kernel kernel_at(const cvd_fused_gemm &gemm, int index)
 {
-    switch (product.input.type) {
+    switch (gemm.input.type) {
     case CVD_F16:
-        return product.quantised ? hopper::igemm_kernel_encoding(index)
-                                 : hopper::igemm_kernel_fp16(index);
+        return gemm.quantised ? hopper::igemm_kernel_quantising(index)
+                              : hopper::igemm_kernel_fp16(index);
     case CVD_BF16:
         return hopper::igemm_kernel_bf16(index);
     case CVD_U8:
@@ -46,15 +46,15 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
     const cvd_device *device = binding->stream->device;
     auto *call = static_cast<igemm_call *>(state);
     const cvd_igemm_tiling tiling = cvd_igemm_make_tiling(step, cvd_cuda_gpu(device), config);
-    cvd_fused_gemm product;
-    cvd_step_fused_gemm(step, &product);
-    call->kernel = kernel_at(product, tiling.choice.kernel);
+    cvd_fused_gemm gemm;
+    cvd_step_fused_gemm(step, &gemm);
+    call->kernel = kernel_at(gemm, tiling.choice.kernel);
     call->grid = tiling.grid;
     call->threads = tiling.threads;
     call->shared_bytes = tiling.shared_bytes;
     call->cluster = tiling.choice.split;
     CVD_TRY(cvd_allow_all_shared_memory(call->kernel, device, err));
-    return hopper::bind_product(&call->args, step, &product, &tiling, binding, err);
+    return hopper::bind_gemm(&call->args, step, &gemm, &tiling, binding, err);
 }
 
 cvd_status run(const void *state, cvd_stream *stream, cvd_error *err)

@@ -14,22 +14,22 @@ using igemm_kernel = void (*)(igemm_args);
 template <class T>
 igemm_kernel igemm_kernel_at(int index)
 {
-#define CVD_WHOLE(...) cvd_igemm_whole<igemm_tile<T, __VA_ARGS__>>,
-#define CVD_SPLIT(...) cvd_igemm_split<igemm_tile<T, __VA_ARGS__>>,
-#define CVD_DIRECT(...) cvd_igemm_direct<igemm_tile<T, __VA_ARGS__>>,
-    const igemm_kernel kernels[] = {CVD_IGEMM_TILES(CVD_WHOLE) CVD_IGEMM_SPLIT_TILES(CVD_SPLIT)
-                                        CVD_IGEMM_DIRECT_TILES(CVD_DIRECT)};
+#define CVD_PERSISTENT(...) cvd_igemm_persistent<igemm_tile<T, __VA_ARGS__>>,
+#define CVD_SPLIT_K(...) cvd_igemm_split_k<igemm_tile<T, __VA_ARGS__>>,
+#define CVD_SINGLE_WAVE(...) cvd_igemm_single_wave<igemm_tile<T, __VA_ARGS__>>,
+    const igemm_kernel kernels[] = {CVD_IGEMM_TILES(CVD_PERSISTENT) CVD_IGEMM_SPLIT_TILES(
+        CVD_SPLIT_K) CVD_IGEMM_DIRECT_TILES(CVD_SINGLE_WAVE)};
     return kernels[index];
 }
 
 template <class T>
 igemm_kernel igemm_quant_kernel_at(int index)
 {
-    const igemm_kernel kernels[] = {CVD_IGEMM_QUANT_TILES(CVD_WHOLE)};
+    const igemm_kernel kernels[] = {CVD_IGEMM_QUANT_TILES(CVD_PERSISTENT)};
     return kernels[index - CVD_IGEMM_FIRST_QUANT_KERNEL];
 }
 
-igemm_kernel igemm_kernel_encoding(int index);
+igemm_kernel igemm_kernel_quantising(int index);
 igemm_kernel igemm_kernel_fp16(int index);
 igemm_kernel igemm_kernel_bf16(int index);
 igemm_kernel igemm_kernel_tf32(int index);

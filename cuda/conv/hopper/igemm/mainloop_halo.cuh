@@ -1,4 +1,4 @@
-/* mainloop_halo.cuh: the feed that loads each pixel once, not once per tap.
+/* mainloop_halo.cuh: the main loop that loads each pixel once, not once per tap.
  *
  * Where the output is as large as the input, a tap of consecutive output pixels is consecutive
  * input pixels. So one patch, the tile's pixels with a halo before and after, serves all taps of a
@@ -19,14 +19,14 @@ struct halo_weights {
         block_bytes; /* to the next tap, and from a block's last to the next's first */
     int taps, taps_left;
 
-    CVD_INLINE halo_weights(const igemm_args &a, int block, int tap, int filter)
+    CVD_DEVICE halo_weights(const igemm_args &a, int block, int tap, int filter)
         : d_next(weights_at(a, tap * a.tiling.channel_blocks + block, filter)),
           tap_bytes(a.tiling.channel_blocks * a.step_bytes), taps(a.conv.r * a.conv.s),
           taps_left(taps - tap)
     {
         block_bytes = a.step_bytes - (taps - 1) * tap_bytes;
     }
-    CVD_INLINE const uint8_t *take()
+    CVD_DEVICE const uint8_t *take()
     {
         const uint8_t *d_taken = d_next;
         const bool next_block = --taps_left == 0;
@@ -39,18 +39,18 @@ struct halo_weights {
 /* Weights do not depend on the layer before, so they load while that is still running. Gives the
  * number of steps whose weights are on their way. */
 template <class Tile>
-CVD_INLINE int load_first_weights(const igemm_args &a, uint32_t shared, igemm_barriers *barriers,
+CVD_DEVICE int load_first_weights(const igemm_args &a, uint32_t shared, igemm_barriers *barriers,
                                   halo_weights *weights, int steps)
 {
     const bool resident = a.tiling.choice.resident;
     const int count = resident ? steps : min(a.tiling.choice.stages, steps);
     if (resident)
-        barriers->weights.arrive_expecting(count * Tile::WEIGHT_BYTES);
+        barriers->weights.arrive_expect_tx(count * Tile::WEIGHT_BYTES);
 #pragma unroll 1
     for (int step = 0; step < count; step++) {
-        barrier *landed = resident ? &barriers->weights : &barriers->full[step];
+        mbarrier *landed = resident ? &barriers->weights : &barriers->full[step];
         if (!resident)
-            landed->arrive_expecting(Tile::WEIGHT_BYTES);
+            landed->arrive_expect_tx(Tile::WEIGHT_BYTES);
         load_weights<Tile>(a, shared, step, weights->take(), landed);
     }
     if (count < steps)
@@ -59,24 +59,24 @@ CVD_INLINE int load_first_weights(const igemm_args &a, uint32_t shared, igemm_ba
 }
 
 template <class Tile>
-CVD_INLINE void load_patch(const igemm_args &a, uint32_t shared, igemm_barriers *barriers,
+CVD_DEVICE void load_patch(const igemm_args &a, uint32_t shared, igemm_barriers *barriers,
                            int block, int tile_pixel, ring_cursor *patch)
 {
     const cvd_igemm_tiling &tiling = a.tiling;
     const int slot = patch->slot, first = tile_pixel - a.conv.pad_top * a.conv.w - a.conv.pad_left;
     barriers->patch_empty[slot].wait(patch->parity ^ 1);
-    barriers->patch_full[slot].arrive_expecting(tiling.patch_rows * CVD_TILE_ROW_BYTES);
+    barriers->patch_full[slot].arrive_expect_tx(tiling.patch_rows * CVD_TILE_ROW_BYTES);
 #pragma unroll 1
     for (int row = 0; row < tiling.patch_rows; row += tiling.box_rows)
-        load_box(shared + (slot * tiling.patch_rows + row) * CVD_TILE_ROW_BYTES, &a.x[0],
-                 block * Tile::DEPTH, first + row, &barriers->patch_full[slot]);
+        tma_load_2d(shared + (slot * tiling.patch_rows + row) * CVD_TILE_ROW_BYTES, &a.x[0],
+                    block * Tile::DEPTH, first + row, &barriers->patch_full[slot]);
     patch->advance(tiling.choice.patches);
 }
 
-/* The whole life of the loading thread. */
+/* The producer of the halo main loop. */
 template <class Tile>
-CVD_INLINE void load_halos(const igemm_args &a, uint32_t shared, igemm_barriers *barriers,
-                           const igemm_share &share)
+CVD_DEVICE void produce_halo(const igemm_args &a, uint32_t shared, igemm_barriers *barriers,
+                             const igemm_share &share)
 {
     const cvd_igemm_tiling &tiling = a.tiling;
     const int taps = a.conv.r * a.conv.s, stages = tiling.choice.stages;
@@ -98,7 +98,7 @@ CVD_INLINE void load_halos(const igemm_args &a, uint32_t shared, igemm_barriers 
 #pragma unroll 1
             for (; loaded < end; loaded++, stage.advance(stages)) {
                 barriers->empty[stage.slot].wait(stage.parity ^ 1);
-                barriers->full[stage.slot].arrive_expecting(Tile::WEIGHT_BYTES);
+                barriers->full[stage.slot].arrive_expect_tx(Tile::WEIGHT_BYTES);
                 load_weights<Tile>(a, shared, stage.slot, weights.take(),
                                    &barriers->full[stage.slot]);
             }
@@ -116,14 +116,14 @@ CVD_INLINE void load_halos(const igemm_args &a, uint32_t shared, igemm_barriers 
 struct halo_tap {
     int down = 0, right = 0;
 
-    CVD_INLINE halo_tap(const cvd_conv &conv, unsigned step)
+    CVD_DEVICE halo_tap(const cvd_conv &conv, unsigned step)
     {
         const unsigned row = step / conv.s;
         down = row % conv.r * conv.dilation_h;
         right = (step - row * conv.s) * conv.dilation_w;
     }
     /* True if the new step starts a block of channels. */
-    CVD_INLINE bool advance(const cvd_conv &conv)
+    CVD_DEVICE bool advance(const cvd_conv &conv)
     {
         const bool next_row = (right += conv.dilation_w) == conv.s * conv.dilation_w;
         right = next_row ? 0 : right;
@@ -138,19 +138,20 @@ struct halo_tap {
 struct halo_row {
     int row, h, w;
 
-    static CVD_INLINE int within_tile(int slab)
+    static CVD_DEVICE int within_tile(int slab)
     {
         return slab * 64 + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 16;
     }
-    CVD_INLINE void locate(const cvd_conv &conv, int tile_pixel, int slab)
+    CVD_DEVICE void locate(const cvd_conv &conv, int tile_pixel, int slab)
     {
         row = within_tile(slab);
         const unsigned pixel = tile_pixel + row, line = pixel / conv.w;
         h = int(line % conv.h) - conv.pad_top;
         w = int(pixel - line * conv.w) - conv.pad_left;
     }
-    /* Of the first 32 bytes of a tap. Padding keeps the pixel's place among the banks. */
-    CVD_INLINE uint32_t address(const cvd_conv &conv, int down, int right, uint32_t patch,
+    /* The address of a tap's first 32 bytes. A tap in the padding reads zeros from the same
+     * banks. */
+    CVD_DEVICE uint32_t address(const cvd_conv &conv, int down, int right, uint32_t patch,
                                 uint32_t zeros) const
     {
         const int index = row + down * conv.w + right;
@@ -161,31 +162,31 @@ struct halo_row {
     }
 };
 
-/* Adds one tile's steps to a warpgroup's sums. Products go in groups that each take some 128
- * cycles, long enough to hide the next group's ldmatrix. Resident weights fill a ring that has no
- * end and no barriers. */
+/* Adds one tile's steps to a warpgroup's sums. Each group of wgmmas takes some 128 cycles, long
+ * enough to hide the next group's ldmatrix. Resident weights are all in shared memory already, and
+ * need no mbarriers. */
 template <class Tile>
-CVD_INLINE void multiply_halos(typename Tile::sums_type &sums, const igemm_args &a, uint32_t shared,
-                               igemm_barriers *barriers, const halo_row (&rows)[Tile::SLABS],
-                               halo_tap at, int steps, igemm_cursor *cursor)
+CVD_DEVICE void mainloop_halo(typename Tile::sums_type &sums, const igemm_args &a, uint32_t shared,
+                              igemm_barriers *barriers, const halo_row (&rows)[Tile::SLABS],
+                              halo_tap at, int steps, igemm_cursor *cursor)
 {
     constexpr int GROUP = Tile::HALO_GROUP;
     const cvd_igemm_tiling &tiling = a.tiling;
     const bool streams = !tiling.choice.resident, signals = threadIdx.x % 32 == 0;
-    const uint64_t first_weights = swizzled_operand(shared + tiling.weights_offset);
-    const uint32_t zeros = shared_address(barriers->zeros);
+    const uint64_t first_weights = swizzled_descriptor(shared + tiling.weights_offset);
+    const uint32_t zeros = cvd_shared_address(barriers->zeros);
     const int patch_bytes = tiling.patch_rows * CVD_TILE_ROW_BYTES;
     ring_cursor &stage = cursor->stage, &patch = cursor->patch;
     stage.slot = streams ? stage.slot : 0;
     uint32_t addresses[Tile::SLABS];
-    const auto aim = [&] {
+    const auto locate = [&] {
 #pragma unroll
         for (int slab = 0; slab < Tile::SLABS; slab++)
             addresses[slab] = rows[slab].address(a.conv, at.down, at.right,
                                                  shared + patch.slot * patch_bytes, zeros);
     };
     const auto issue_group = [&](int first) {
-        const uint64_t weights = operand_after(first_weights, stage.slot * Tile::WEIGHT_BYTES);
+        const uint64_t weights = descriptor_at(first_weights, stage.slot * Tile::WEIGHT_BYTES);
         uint4 fragments[GROUP][Tile::SLABS];
 #pragma unroll
         for (int i = 0; i < GROUP * Tile::SLABS; i++)
@@ -193,23 +194,24 @@ CVD_INLINE void multiply_halos(typename Tile::sums_type &sums, const igemm_args 
                 load_fragment(addresses[i % Tile::SLABS] ^ (first + i / Tile::SLABS) * 32);
         if (first == 0 && streams)
             barriers->full[stage.slot].wait(stage.parity);
-        begin_products();
+        wgmma_fence();
 #pragma unroll
         for (int i = 0; i < GROUP * Tile::SLABS; i++)
-            multiply<typename Tile::T>(sums[i % Tile::SLABS],
-                                       fragments[i / Tile::SLABS][i % Tile::SLABS],
-                                       operand_after(weights, (first + i / Tile::SLABS) * 32));
-        commit_products();
+            wgmma<typename Tile::T>(sums[i % Tile::SLABS],
+                                    fragments[i / Tile::SLABS][i % Tile::SLABS],
+                                    descriptor_at(weights, (first + i / Tile::SLABS) * 32));
+        wgmma_commit();
     };
 
-    /* False after the last one. The next is worked out while this one's products run. */
+    /* Returns false after the last step. The next step's addresses are computed while the wgmmas
+     * run. */
     int previous = 0;
     bool releases = false;
     const auto take_step = [&] {
 #pragma unroll
         for (int first = 0; first < Tile::SLICES; first += GROUP) {
             if (first > 0)
-                await_products<1>();
+                wgmma_wait<1>();
             issue_group(first);
         }
         const bool more = --steps > 0, ends_patch = at.advance(a.conv) | !more;
@@ -217,8 +219,8 @@ CVD_INLINE void multiply_halos(typename Tile::sums_type &sums, const igemm_args 
         next_patch.advance(tiling.choice.patches);
         const int spent_patch = patch.slot;
         patch.slot = ends_patch ? next_patch.slot : patch.slot;
-        aim();
-        await_products<1>();
+        locate();
+        wgmma_wait<1>();
         if (releases)
             barriers->empty[previous].arrive();
         releases = streams && signals;
@@ -235,17 +237,18 @@ CVD_INLINE void multiply_halos(typename Tile::sums_type &sums, const igemm_args 
     };
 
     for (auto &slab : sums)
-        pin(slab);
-    aim();
+        fence_sums(slab);
+    locate();
     barriers->patch_full[patch.slot].wait(patch.parity);
-    /* A group's registers are in use until the next has been issued, so a turn has two groups. */
+    /* A group's registers are in use until the next has been issued, so an iteration has two
+     * groups. */
     while (take_step() && (GROUP < Tile::SLICES || take_step())) {
     }
-    await_products<0>();
+    wgmma_wait<0>();
     if (releases)
         barriers->empty[previous].arrive();
     for (auto &slab : sums)
-        pin(slab);
+        fence_sums(slab);
 }
 
 } // namespace hopper

@@ -1,6 +1,6 @@
-/* mainloop_halo_3x3.cuh: the halo feed's products for a 3x3 filter, in a lone narrow warpgroup or a
- * chain's narrow head in 8 bits. There, working out a tap takes longer than multiplying it, and
- * nothing fills the gap. So the nine addresses are found once. */
+/* mainloop_halo_3x3.cuh: the halo main loop unrolled for a 3x3 filter, for a single narrow
+ * warpgroup or a chain's narrow head in 8 bits. There a tap's address takes longer to compute than
+ * its wgmmas run, and no other warpgroup fills the gap, so the nine addresses are computed once. */
 #pragma once
 
 #include "conv/hopper/igemm/mainloop_halo.cuh"
@@ -11,17 +11,17 @@ namespace hopper
 template <class Tile>
 constexpr bool has_3x3_halos = Tile::ROWS == 64 && Tile::COLUMNS == 64 && Tile::SLICES == 4;
 
-/* As multiply_halos, over whole blocks of channels. */
+/* As mainloop_halo, over whole blocks of channels. */
 template <class Tile>
-CVD_INLINE void multiply_3x3_halos(sum_of<typename Tile::T> (&sums)[Tile::COLUMNS / 2],
-                                   const igemm_args &a, uint32_t shared, igemm_barriers *barriers,
-                                   const halo_row &row, int blocks, igemm_cursor *cursor)
+CVD_DEVICE void mainloop_halo_3x3(sum_of<typename Tile::T> (&sums)[Tile::COLUMNS / 2],
+                                  const igemm_args &a, uint32_t shared, igemm_barriers *barriers,
+                                  const halo_row &row, int blocks, igemm_cursor *cursor)
 {
     constexpr int TAPS = 9;
     const cvd_igemm_tiling &tiling = a.tiling;
     const bool streams = !tiling.choice.resident, signals = threadIdx.x % 32 == 0;
-    const uint64_t first_weights = swizzled_operand(shared + tiling.weights_offset);
-    const uint32_t zeros = shared_address(barriers->zeros); /* which lie after the patches */
+    const uint64_t first_weights = swizzled_descriptor(shared + tiling.weights_offset);
+    const uint32_t zeros = cvd_shared_address(barriers->zeros); /* which lie after the patches */
     ring_cursor &stage = cursor->stage, &patch = cursor->patch;
     stage.slot = streams ? stage.slot : 0;
     uint32_t addresses[TAPS];
@@ -32,7 +32,7 @@ CVD_INLINE void multiply_3x3_halos(sum_of<typename Tile::T> (&sums)[Tile::COLUMN
 
     int previous = 0;
     bool releases = false;
-    pin(sums);
+    fence_sums(sums);
 #pragma unroll 1
     for (; blocks > 0; blocks--, patch.advance(tiling.choice.patches)) {
         const int offset = patch.slot * tiling.patch_rows * CVD_TILE_ROW_BYTES;
@@ -47,17 +47,17 @@ CVD_INLINE void multiply_3x3_halos(sum_of<typename Tile::T> (&sums)[Tile::COLUMN
         gather(0);
 #pragma unroll
         for (int tap = 0; tap < TAPS; tap++, stage.advance(tiling.choice.stages)) {
-            const uint64_t weights = operand_after(first_weights, stage.slot * Tile::WEIGHT_BYTES);
+            const uint64_t weights = descriptor_at(first_weights, stage.slot * Tile::WEIGHT_BYTES);
             if (streams)
                 barriers->full[stage.slot].wait(stage.parity);
-            begin_products();
+            wgmma_fence();
 #pragma unroll
             for (int i = 0; i < Tile::SLICES; i++)
-                multiply<typename Tile::T>(sums, fragments[tap][i], operand_after(weights, i * 32));
-            commit_products();
+                wgmma<typename Tile::T>(sums, fragments[tap][i], descriptor_at(weights, i * 32));
+            wgmma_commit();
             if (tap + 1 < TAPS)
                 gather(tap + 1);
-            await_products<1>();
+            wgmma_wait<1>();
             if (releases)
                 barriers->empty[previous].arrive();
             releases = streams && signals;
@@ -66,10 +66,10 @@ CVD_INLINE void multiply_3x3_halos(sum_of<typename Tile::T> (&sums)[Tile::COLUMN
         if (signals)
             barriers->patch_empty[patch.slot].arrive();
     }
-    await_products<0>();
+    wgmma_wait<0>();
     if (releases)
         barriers->empty[previous].arrive();
-    pin(sums);
+    fence_sums(sums);
 }
 
 } // namespace hopper

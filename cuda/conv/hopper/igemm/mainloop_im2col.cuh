@@ -1,6 +1,6 @@
-/* mainloop_im2col.cuh: the feed for any geometry. One thread keeps a ring of stages filled through
- * the copy engine, which also does the padding, stride and dilation, and the warpgroups multiply
- * each stage as it lands. */
+/* mainloop_im2col.cuh: the main loop for any geometry. The producer keeps a ring of stages filled
+ * through TMA, whose im2col mode handles padding, stride and dilation. The consumers multiply each
+ * stage as it arrives. */
 #pragma once
 
 #include "conv/hopper/igemm/tile.cuh"
@@ -9,7 +9,7 @@ namespace hopper
 {
 
 /* The input position, as (w, h, n), of the window behind an output pixel. */
-CVD_INLINE int3 window_corner(const cvd_conv &conv, unsigned pixel)
+CVD_DEVICE int3 window_corner(const cvd_conv &conv, unsigned pixel)
 {
     const unsigned row = pixel / conv.q, image = row / conv.p;
     return {int(pixel - row * conv.q) * conv.stride_w - conv.pad_left,
@@ -17,14 +17,14 @@ CVD_INLINE int3 window_corner(const cvd_conv &conv, unsigned pixel)
 }
 
 /* Likewise in the sources after the first, whose filters are 1x1. */
-CVD_INLINE int3 side_corner(const igemm_args &a, unsigned pixel)
+CVD_DEVICE int3 side_corner(const igemm_args &a, unsigned pixel)
 {
     const unsigned row = pixel / a.conv.q, image = row / a.conv.p;
     return {int(pixel - row * a.conv.q) * a.side_stride.x,
             int(row - image * a.conv.p) * a.side_stride.y, int(image)};
 }
 
-CVD_INLINE bool side_is_strided(const igemm_args &a)
+CVD_DEVICE bool side_is_strided(const igemm_args &a)
 {
     return a.side_stride.x * a.side_stride.y > 1;
 }
@@ -35,7 +35,7 @@ struct step_place {
     int source = 0, steps_left; /* in the source, with this one */
     int channel, down = 0, right = 0;
 
-    CVD_INLINE step_place(const igemm_args &a, unsigned step)
+    CVD_DEVICE step_place(const igemm_args &a, unsigned step)
     {
         for (; step >= unsigned(a.tiling.source_steps[source]); source++)
             step -= a.tiling.source_steps[source];
@@ -55,7 +55,7 @@ struct window_origin {
     int pixel;
     int3 corner = {}, side = {};
 
-    CVD_INLINE window_origin(const igemm_args &a, int tile_pixel) : pixel(tile_pixel)
+    CVD_DEVICE window_origin(const igemm_args &a, int tile_pixel) : pixel(tile_pixel)
     {
         if (!a.pointwise)
             corner = window_corner(a.conv, pixel);
@@ -64,12 +64,12 @@ struct window_origin {
     }
 };
 
-/* Calls feed(count, load) for each source that the steps touch, and feed calls load(to, landed)
- * that often. A lone thread takes several cycles an instruction, and a narrow tile's step only 128,
- * so every choice that can be is made outside feed's loop. */
-template <class Tile, class Feed>
-CVD_INLINE void walk_sources(const igemm_args &a, const window_origin &from, step_place<Tile> at,
-                             int steps, Feed feed)
+/* Calls issue(count, load) for each source that the steps touch, and issue calls load(to, landed)
+ * that many times. A single thread needs several cycles per instruction, and a step of a narrow
+ * tile lasts only 128, so every possible branch is taken outside that loop. */
+template <class Tile, class Issue>
+CVD_DEVICE void for_each_source(const igemm_args &a, const window_origin &from, step_place<Tile> at,
+                                int steps, Issue issue)
 {
 #pragma unroll 1
     for (;;) {
@@ -79,8 +79,8 @@ CVD_INLINE void walk_sources(const igemm_args &a, const window_origin &from, ste
             const int3 corner = at.source ? from.side : from.corner;
             const int channels = at.source ? 0 : a.tiling.channel_blocks * Tile::DEPTH;
             const int width = a.conv.s * a.conv.dilation_w;
-            feed(count, [&](uint32_t to, barrier *landed) {
-                load_tap(to, map, at.channel, corner, at.right, at.down, landed);
+            issue(count, [&](uint32_t to, mbarrier *landed) {
+                tma_load_im2col(to, map, at.channel, corner, at.right, at.down, landed);
                 const bool next_tap = (at.channel += Tile::DEPTH) == channels;
                 at.channel = next_tap ? 0 : at.channel;
                 at.right += next_tap ? a.conv.dilation_w : 0;
@@ -88,8 +88,8 @@ CVD_INLINE void walk_sources(const igemm_args &a, const window_origin &from, ste
                 at.right = at.right == width ? 0 : at.right;
             });
         } else {
-            feed(count, [&](uint32_t to, barrier *landed) {
-                load_box(to, map, at.channel, from.pixel, landed);
+            issue(count, [&](uint32_t to, mbarrier *landed) {
+                tma_load_2d(to, map, at.channel, from.pixel, landed);
                 at.channel += Tile::DEPTH;
             });
         }
@@ -100,36 +100,36 @@ CVD_INLINE void walk_sources(const igemm_args &a, const window_origin &from, ste
     }
 }
 
-CVD_INLINE void prefetch_side_maps(const igemm_args &a)
+CVD_DEVICE void prefetch_side_maps(const igemm_args &a)
 {
 #pragma unroll 1
     for (int i = 1; i < a.tiling.source_count; i++)
-        prefetch_map(&a.x[i]);
+        prefetch_tensor_map(&a.x[i]);
 }
 
-/* The whole life of the loading thread. */
+/* The producer of the im2col main loop. */
 template <class Tile>
-CVD_INLINE void load_windows(const igemm_args &a, uint32_t shared, igemm_barriers *barriers,
-                             const igemm_share &share)
+CVD_DEVICE void produce_im2col(const igemm_args &a, uint32_t shared, igemm_barriers *barriers,
+                               const igemm_share &share)
 {
     const int stages = a.tiling.choice.stages;
     const bool resident = a.tiling.choice.resident;
     const int stage_bytes = Tile::X_BYTES + (resident ? 0 : Tile::WEIGHT_BYTES);
     tile_origin origin = origin_of<Tile>(a, share.first_tile);
     const uint8_t *d_weights = weights_at(a, share.first_step, origin.filter);
-    const auto load_next_weights = [&](int slot, barrier *landed) {
+    const auto load_next_weights = [&](int slot, mbarrier *landed) {
         load_weights<Tile>(a, shared, slot, d_weights, landed);
         d_weights += a.step_bytes;
     };
     const auto open_stage = [&](int slot) {
-        barriers->full[slot].arrive_expecting(stage_bytes);
+        barriers->full[slot].arrive_expect_tx(stage_bytes);
         if (!resident)
             load_next_weights(slot, &barriers->full[slot]);
     };
 
     /* Weights do not depend on the layer before, so they load while that is still running. */
     if (resident) {
-        barriers->weights.arrive_expecting(share.steps * Tile::WEIGHT_BYTES);
+        barriers->weights.arrive_expect_tx(share.steps * Tile::WEIGHT_BYTES);
 #pragma unroll 1
         for (int step = 0; step < share.steps; step++)
             load_next_weights(step, &barriers->weights);
@@ -143,7 +143,7 @@ CVD_INLINE void load_windows(const igemm_args &a, uint32_t shared, igemm_barrier
     prefetch_side_maps(a);
 
     ring_cursor stage;
-    const auto feed = [&](int count, auto load) {
+    const auto issue = [&](int count, auto load) {
         if (const int early = min(count, opened)) {
             const int end = stage.slot + early;
             await_inputs();
@@ -166,7 +166,7 @@ CVD_INLINE void load_windows(const igemm_args &a, uint32_t shared, igemm_barrier
     const step_place<Tile> first(a, share.first_step);
 #pragma unroll 1
     for (int tile = share.first_tile;;) {
-        walk_sources<Tile>(a, window_origin(a, origin.pixel), first, share.steps, feed);
+        for_each_source<Tile>(a, window_origin(a, origin.pixel), first, share.steps, issue);
         tile += share.tile_stride;
         if (tile >= tile_count(a))
             return prefetch_upcoming(a);
@@ -177,33 +177,33 @@ CVD_INLINE void load_windows(const igemm_args &a, uint32_t shared, igemm_barrier
 
 /* Adds one tile's steps to a warpgroup's sums. */
 template <class Tile>
-CVD_INLINE void multiply_windows(typename Tile::sums_type &sums, const igemm_args &a,
-                                 uint32_t shared, igemm_barriers *barriers, int warpgroup,
-                                 int steps, ring_cursor *stage, barrier *next_turn)
+CVD_DEVICE void mainloop_im2col(typename Tile::sums_type &sums, const igemm_args &a,
+                                uint32_t shared, igemm_barriers *barriers, int warpgroup, int steps,
+                                ring_cursor *stage, mbarrier *next_turn)
 {
     constexpr int SLAB_BYTES = 64 * CVD_TILE_ROW_BYTES;
-    const uint64_t first_x = swizzled_operand(shared + warpgroup * Tile::SLABS * SLAB_BYTES);
-    const uint64_t first_weights = swizzled_operand(shared + a.tiling.weights_offset);
+    const uint64_t first_x = swizzled_descriptor(shared + warpgroup * Tile::SLABS * SLAB_BYTES);
+    const uint64_t first_weights = swizzled_descriptor(shared + a.tiling.weights_offset);
     const bool signals = threadIdx.x % 32 == 0;
     for (auto &slab : sums)
-        pin(slab);
+        fence_sums(slab);
 
     int previous = 0;
 #pragma unroll 1
     for (int step = 0; step < steps; step++) {
-        const uint64_t x = operand_after(first_x, stage->slot * Tile::X_BYTES);
-        const uint64_t weights = operand_after(
+        const uint64_t x = descriptor_at(first_x, stage->slot * Tile::X_BYTES);
+        const uint64_t weights = descriptor_at(
             first_weights, (a.tiling.choice.resident ? step : stage->slot) * Tile::WEIGHT_BYTES);
         barriers->full[stage->slot].wait(stage->parity);
-        begin_products();
+        wgmma_fence();
 #pragma unroll
         for (int bytes = 0; bytes < CVD_TILE_ROW_BYTES; bytes += 32)
 #pragma unroll
             for (int slab = 0; slab < Tile::SLABS; slab++)
-                multiply<typename Tile::T>(sums[slab], operand_after(x, slab * SLAB_BYTES + bytes),
-                                           operand_after(weights, bytes));
-        commit_products();
-        await_products<1>();
+                wgmma<typename Tile::T>(sums[slab], descriptor_at(x, slab * SLAB_BYTES + bytes),
+                                        descriptor_at(weights, bytes));
+        wgmma_commit();
+        wgmma_wait<1>();
         if (step > 0 && signals)
             barriers->empty[previous].arrive();
         previous = stage->slot;
@@ -211,11 +211,11 @@ CVD_INLINE void multiply_windows(typename Tile::sums_type &sums, const igemm_arg
     }
     if (next_turn && signals)
         next_turn->arrive();
-    await_products<0>();
+    wgmma_wait<0>();
     if (signals)
         barriers->empty[previous].arrive();
     for (auto &slab : sums)
-        pin(slab);
+        fence_sums(slab);
 }
 
 } // namespace hopper

@@ -1,4 +1,5 @@
-/* persistent.cuh: the implicit GEMM in which a block computes whole tiles, one after another. */
+/* persistent.cuh: the persistent implicit GEMM, in which a block computes one tile after
+ * another. */
 #pragma once
 
 #include "conv/hopper/igemm/mainloop.cuh"
@@ -9,39 +10,39 @@ namespace hopper
 
 /* A team's output buffers each hold one band of a tile. */
 template <class Tile>
-CVD_INLINE int buffer_offset(const igemm_args &a, int team, int slot)
+CVD_DEVICE int buffer_offset(const igemm_args &a, int team, int slot)
 {
     const int bytes =
         Tile::QUANTISED ? cvd_quant_buffer_bytes(&a.requant, Tile::ROWS) : Tile::X_BYTES;
     return a.tiling.output_offset + (team * a.tiling.choice.buffers + slot) * bytes;
 }
 
-/* The whole life of a team's storing thread. It sends each filled buffer to memory, then has the
- * residual of a later band loaded into it, so that no warpgroup ever waits on memory. */
+/* A team's store thread. It stores each filled buffer through TMA, and then loads the residual of a
+ * later band into it, so that no consumer waits for global memory. */
 template <class Tile>
-CVD_INLINE void store_bands(const igemm_args &a, uint32_t shared, igemm_barriers *barriers,
+CVD_DEVICE void store_bands(const igemm_args &a, uint32_t shared, igemm_barriers *barriers,
                             int team)
 {
     const int first_tile = blockIdx.x + team * gridDim.x, tile_stride = Tile::TEAMS * gridDim.x;
     const int tiles = tile_count(a), buffers = a.tiling.choice.buffers;
     if (a.mapped_filters > 0)
-        prefetch_map(&a.y);
+        prefetch_tensor_map(&a.y);
     if (a.d_residual)
-        prefetch_map(&a.residual);
+        prefetch_tensor_map(&a.residual);
 
     int next_tile = first_tile, next_band = 0;
     ring_cursor next_buffer;
     const auto hand_over = [&] {
-        barrier *vacant = &barriers->vacant[team][next_buffer.slot];
+        mbarrier *vacant = &barriers->vacant[team][next_buffer.slot];
         if (a.d_residual) {
             const tile_origin origin = origin_of<Tile>(a, next_tile);
             const int start =
                 Tile::QUANTISED ? cvd_quant_residual_start(&a.requant) * Tile::ROWS : 0;
-            vacant->arrive_expecting(Tile::QUANTISED
+            vacant->arrive_expect_tx(Tile::QUANTISED
                                          ? cvd_quant_row_bytes(a.requant.residual) * Tile::ROWS
                                          : Tile::X_BYTES);
-            load_box(shared + buffer_offset<Tile>(a, team, next_buffer.slot) + start, &a.residual,
-                     origin.filter + next_band * Tile::BAND, origin.pixel, vacant);
+            tma_load_2d(shared + buffer_offset<Tile>(a, team, next_buffer.slot) + start,
+                        &a.residual, origin.filter + next_band * Tile::BAND, origin.pixel, vacant);
         } else {
             vacant->arrive();
         }
@@ -61,23 +62,23 @@ CVD_INLINE void store_bands(const igemm_args &a, uint32_t shared, igemm_barriers
         for (int band = 0; band < Tile::BANDS; band++, buffer.advance(buffers)) {
             barriers->filled[team][buffer.slot].wait(buffer.parity);
             if (a.mapped_filters > 0)
-                store_box(&a.y, origin.filter + band * Tile::BAND, origin.pixel,
-                          shared + buffer_offset<Tile>(a, team, buffer.slot));
+                tma_store_2d(&a.y, origin.filter + band * Tile::BAND, origin.pixel,
+                             shared + buffer_offset<Tile>(a, team, buffer.slot));
             if (band > 0 && next_tile < tiles) {
-                await_stores<1>();
+                tma_store_wait<1>();
                 hand_over();
             }
         }
-        await_stores<0>();
+        tma_store_wait<0>();
         if (next_tile < tiles)
             hand_over();
     }
 }
 
-/* The copy engine stores whole 16-byte pieces, even past a tensor's edge. So a warp stores the last
- * few filters of its rows by itself. T is the output's type. */
+/* TMA stores whole 16-byte pieces, even past a tensor's edge, so each warp stores the last few
+ * filters of its rows itself. T is the output's type. */
 template <class Tile, class T>
-CVD_INLINE void store_ragged_filters(const igemm_args &a, int tile, int band, const uint8_t *buffer,
+CVD_DEVICE void store_ragged_filters(const igemm_args &a, int tile, int band, const uint8_t *buffer,
                                      int warpgroup)
 {
     constexpr int ROW_BYTES = Tile::BAND * sizeof(T),
@@ -97,57 +98,57 @@ CVD_INLINE void store_ragged_filters(const igemm_args &a, int tile, int band, co
         to[filter] = *from++;
 }
 
-/* What a multiplying warpgroup does with a tile's sums. */
+/* A consumer's epilogue for one tile. */
 template <class Tile, bool QUANTISED = Tile::QUANTISED>
-struct tile_finisher {
+struct tile_epilogue {
     const igemm_args &a;
-    const word_clamp<typename Tile::T> clamp{a.epilogue};
+    const cvd_word_clamp<typename Tile::T> clamp{a.epilogue};
 
-    /* Before a tile's products. It is given this tile's first filter, and the next tile's bias. */
-    CVD_INLINE void prefetch(int, const float *d_next_bias) const
+    /* Runs before a tile's main loop, with this tile's first filter and the next tile's bias. */
+    CVD_DEVICE void prefetch(int, const float *d_next_bias) const
     {
         if (threadIdx.x % 128 < Tile::COLUMNS / 8)
             prefetch_to_l1(d_next_bias + threadIdx.x % 128 * 8);
     }
-    CVD_INLINE void begin(typename Tile::sums_type &sums) const
+    CVD_DEVICE void begin(typename Tile::sums_type &sums) const
     {
-        bend_sums<Tile>(a.epilogue, sums);
+        activate_sums<Tile>(a.epilogue, sums);
     }
-    CVD_INLINE void finish(const typename Tile::sums_type &sums, int, int band, uint8_t *buffer,
+    CVD_DEVICE void finish(const typename Tile::sums_type &sums, int, int band, uint8_t *buffer,
                            int warpgroup) const
     {
         igemm_band<Tile>().finish(sums, band, clamp, buffer, warpgroup, a.d_residual);
     }
-    CVD_INLINE void store_ragged(int tile, int band, const uint8_t *buffer, int warpgroup) const
+    CVD_DEVICE void store_ragged(int tile, int band, const uint8_t *buffer, int warpgroup) const
     {
         store_ragged_filters<Tile, typename Tile::T>(a, tile, band, buffer, warpgroup);
     }
 };
 
-/* And with those of a coded product. */
+/* The same with requantisation. */
 template <class Tile>
-struct tile_finisher<Tile, true> {
+struct tile_epilogue<Tile, true> {
     const igemm_args &a;
 
-    CVD_INLINE void prefetch(int filter, const float *) const
+    CVD_DEVICE void prefetch(int filter, const float *) const
     {
         if (threadIdx.x % 128 < Tile::COLUMNS / 4)
             prefetch_to_l1(a.d_bias + 2 * filter + threadIdx.x % 128 * 8);
     }
-    CVD_INLINE void begin(typename Tile::sums_type &) const
+    CVD_DEVICE void begin(typename Tile::sums_type &) const
     {
     }
-    CVD_INLINE void finish(const typename Tile::sums_type &sums, int filter, int band,
+    CVD_DEVICE void finish(const typename Tile::sums_type &sums, int filter, int band,
                            uint8_t *buffer, int warpgroup) const
     {
-        if constexpr (plain_band<Tile>::POSSIBLE)
+        if constexpr (quant_relu_band<Tile>::POSSIBLE)
             if (a.requant.relu_only)
-                return plain_band<Tile>().finish(a, sums, filter, band, buffer, warpgroup);
+                return quant_relu_band<Tile>().finish(a, sums, filter, band, buffer, warpgroup);
         quant_band<Tile> results;
         results.scale(a, sums, filter, band);
         results.finish(a, buffer, warpgroup);
     }
-    CVD_INLINE void store_ragged(int tile, int band, const uint8_t *buffer, int warpgroup) const
+    CVD_DEVICE void store_ragged(int tile, int band, const uint8_t *buffer, int warpgroup) const
     {
         if (a.requant.output == CVD_F16)
             store_ragged_filters<Tile, half>(a, tile, band, buffer, warpgroup);
@@ -156,25 +157,25 @@ struct tile_finisher<Tile, true> {
     }
 };
 
-/* The whole life of a multiplying warpgroup. */
+/* A consumer warpgroup. */
 template <class Tile>
-CVD_INLINE void compute_tiles(const igemm_args &a, uint8_t *memory, igemm_barriers *barriers,
+CVD_DEVICE void compute_tiles(const igemm_args &a, uint8_t *memory, igemm_barriers *barriers,
                               int team, int warpgroup)
 {
     const int steps = a.tiling.steps, stages = a.tiling.choice.stages;
-    const tile_finisher<Tile> finisher = {a};
-    /* With a second loop of products here, the compiler would make each wait for the last. */
-    igemm_multiplier<Tile, false> multiplier = {a, shared_address(memory), barriers, warpgroup};
+    const tile_epilogue<Tile> epilogue = {a};
+    /* With a second main loop here, the compiler would serialise the wgmmas. */
+    igemm_consumer<Tile, false> consumer = {a, cvd_shared_address(memory), barriers, warpgroup};
     ring_cursor buffer;
     int turn_parity = team == 0;
     if (team > 0)
-        multiplier.cursor.stage.skip(steps, stages);
+        consumer.cursor.stage.skip(steps, stages);
 
     typename Tile::sums_type sums;
     int tile = blockIdx.x + team * gridDim.x;
     const tile_origin first = origin_of<Tile>(a, tile);
     start_sums<Tile>(sums, a.d_bias + first.filter);
-    multiplier.aim_at(first.pixel);
+    consumer.locate_rows(first.pixel);
     if (a.tiling.choice.resident)
         barriers->weights.wait(0);
     await_inputs();
@@ -183,21 +184,21 @@ CVD_INLINE void compute_tiles(const igemm_args &a, uint8_t *memory, igemm_barrie
         next_tile = tile + Tile::TEAMS * gridDim.x;
         const tile_origin next = origin_of<Tile>(a, next_tile);
         const float *d_next_bias = a.d_bias + next.filter;
-        finisher.prefetch(filter, d_next_bias);
+        epilogue.prefetch(filter, d_next_bias);
 
         if constexpr (Tile::TEAMS > 1) {
             barriers->turn[team].wait(turn_parity);
             turn_parity ^= 1;
         }
-        multiplier.add_steps(sums, 0, steps, Tile::TEAMS > 1 ? &barriers->turn[team ^ 1] : nullptr);
-        finisher.begin(sums);
+        consumer.add_steps(sums, 0, steps, Tile::TEAMS > 1 ? &barriers->turn[team ^ 1] : nullptr);
+        epilogue.begin(sums);
 #pragma unroll
         for (int band = 0; band < Tile::BANDS; band++, buffer.advance(a.tiling.choice.buffers)) {
             uint8_t *to = memory + buffer_offset<Tile>(a, team, buffer.slot);
             barriers->vacant[team][buffer.slot].wait(buffer.parity);
-            finisher.finish(sums, filter, band, to, warpgroup);
+            epilogue.finish(sums, filter, band, to, warpgroup);
             if (a.mapped_filters < a.conv.k) {
-                finisher.store_ragged(tile, band, to, warpgroup);
+                epilogue.store_ragged(tile, band, to, warpgroup);
                 __syncwarp();
             }
             if (threadIdx.x % 32 == 0)
@@ -206,44 +207,43 @@ CVD_INLINE void compute_tiles(const igemm_args &a, uint8_t *memory, igemm_barrie
         if (next_tile >= tile_count(a))
             return;
         if constexpr (Tile::TEAMS > 1)
-            multiplier.cursor.stage.skip(steps, stages);
+            consumer.cursor.stage.skip(steps, stages);
         filter = next.filter;
         start_sums<Tile>(sums, d_next_bias);
-        multiplier.aim_at(next.pixel);
+        consumer.locate_rows(next.pixel);
     }
 }
 
-/* A product with its epilogue (conv/hopper/fused_gemm.h), in fp16, bf16, tf32 or 8 bits.
- * Reads    a.x, a.residual and packed weights, all through the copy engine.
- * Writes   a.y, likewise; it may be the residual's memory.
- * Threads  the multiplying warpgroups, then a loading warp, then a storing warp per team. Block b
- *          takes tiles b, b + grid, ..., and its teams take those in turn.
+/* A warp-specialised GEMM with its epilogue (conv/hopper/fused_gemm.h), in fp16, bf16, tf32 or 8
+ * bits.
+ * Reads    a.x, a.residual and packed weights, all through TMA.
+ * Writes   a.y through TMA; it may be the residual's memory.
+ * Threads  the consumer warpgroups, a producer warp, then a store warp per team. Block b takes
+ *          tiles b, b + grid, ..., and two teams take those in turn (ping-pong).
  * Needs    two stages unless the block has one step in all, and two buffers unless a tile is one
  *          band. */
 template <class Tile>
 __global__ void __launch_bounds__(32 * (Tile::MATH_WARPS + 1 + Tile::TEAMS), Tile::BLOCKS)
-    cvd_igemm_whole(const __grid_constant__ igemm_args a)
+    cvd_igemm_persistent(const __grid_constant__ igemm_args a)
 {
-    if (a.tiling.choice.eager)
-        cvd_admit_next_kernel();
-    if (only_holds_place(a))
+    if (!enter_block(a))
         return;
     extern __shared__ __align__(1024) uint8_t memory[];
     auto *barriers = reinterpret_cast<igemm_barriers *>(memory + a.tiling.barrier_offset);
-    const int warp = warp_index();
+    const int warp = cvd_warp_index();
     init_barriers<Tile, true>(a, barriers, warp);
     __syncthreads();
 
     if (warp < Tile::MATH_WARPS)
         compute_tiles<Tile>(a, memory, barriers, Tile::TEAMS > 1 ? warp / Tile::TEAM_WARPS : 0,
                             warp / 4 % Tile::WARPGROUPS);
-    else if (!is_elected())
+    else if (!elect_one())
         return;
     else if (warp == Tile::MATH_WARPS)
-        load_operands<Tile>(a, shared_address(memory), barriers,
-                            {int(blockIdx.x), int(gridDim.x), 0, a.tiling.steps});
+        run_producer<Tile>(a, cvd_shared_address(memory), barriers,
+                           {int(blockIdx.x), int(gridDim.x), 0, a.tiling.steps});
     else
-        store_bands<Tile>(a, shared_address(memory), barriers, warp - Tile::MATH_WARPS - 1);
+        store_bands<Tile>(a, cvd_shared_address(memory), barriers, warp - Tile::MATH_WARPS - 1);
 }
 
 } // namespace hopper

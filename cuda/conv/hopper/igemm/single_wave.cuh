@@ -1,5 +1,5 @@
 /* single_wave.cuh: the implicit GEMM for layers whose tiles all run at once. With no next tile to
- * overlap, results leave soonest straight from the registers. */
+ * overlap, the quickest epilogue stores straight from the registers. */
 #pragma once
 
 #include "conv/hopper/igemm/epilogue.cuh"
@@ -8,10 +8,10 @@
 namespace hopper
 {
 
-/* The whole life of a multiplying warpgroup. */
+/* A consumer warpgroup. */
 template <class Tile>
-CVD_INLINE void compute_lone_tile(const igemm_args &a, uint32_t shared, igemm_barriers *barriers,
-                                  int warpgroup)
+CVD_DEVICE void compute_single_tile(const igemm_args &a, uint32_t shared, igemm_barriers *barriers,
+                                    int warpgroup)
 {
     using T = typename Tile::T;
     using band_type = igemm_band<Tile>;
@@ -30,16 +30,16 @@ CVD_INLINE void compute_lone_tile(const igemm_args &a, uint32_t shared, igemm_ba
         }
     };
 
-    const word_clamp<T> clamp(a.epilogue);
-    igemm_multiplier<Tile> multiplier = {a, shared, barriers, warpgroup};
+    const cvd_word_clamp<T> clamp(a.epilogue);
+    igemm_consumer<Tile> consumer = {a, shared, barriers, warpgroup};
     typename Tile::sums_type sums;
     start_sums<Tile>(sums, a.d_bias + origin.filter);
-    multiplier.aim_at(origin.pixel);
+    consumer.locate_rows(origin.pixel);
     if (a.tiling.choice.resident)
         barriers->weights.wait(0);
     await_inputs();
 
-    /* Asked for now and first used after the products, which hide the wait. */
+    /* The residual is loaded now, so that the main loop hides its latency. */
     band_type bands[Tile::BANDS] = {};
     if (a.d_residual)
 #pragma unroll
@@ -47,8 +47,8 @@ CVD_INLINE void compute_lone_tile(const igemm_args &a, uint32_t shared, igemm_ba
             visit(a.d_residual, a.conv.residual_pitch, band,
                   [&](int i, const uint4 *d_from) { bands[band].pieces[i] = *d_from; });
 
-    multiplier.add_steps(sums, 0, a.tiling.steps, nullptr);
-    bend_sums<Tile>(a.epilogue, sums);
+    consumer.add_steps(sums, 0, a.tiling.steps, nullptr);
+    activate_sums<Tile>(a.epilogue, sums);
 #pragma unroll
     for (int band = 0; band < Tile::BANDS; band++) {
         if (a.d_residual)
@@ -60,31 +60,29 @@ CVD_INLINE void compute_lone_tile(const igemm_args &a, uint32_t shared, igemm_ba
     }
 }
 
-/* A product with its epilogue (conv/hopper/fused_gemm.h), in fp16, bf16 or tf32 with fp32 sums.
- * Reads    a.x and packed weights through the copy engine, and a.d_residual.
+/* A GEMM with its epilogue (conv/hopper/fused_gemm.h), in fp16, bf16 or tf32 with fp32 sums.
+ * Reads    a.x and packed weights through TMA, and a.d_residual.
  * Writes   a.d_y, which may be a.d_residual.
- * Threads  the multiplying warpgroups, then a loading warp. One block per tile.
+ * Threads  the consumer warpgroups, then a producer warp. One block per tile.
  * Needs    filters that fill whole pieces of 16 bytes. */
 template <class Tile>
 __global__ void __launch_bounds__(32 * (Tile::MATH_WARPS + 1), Tile::BLOCKS)
-    cvd_igemm_direct(const __grid_constant__ igemm_args a)
+    cvd_igemm_single_wave(const __grid_constant__ igemm_args a)
 {
     static_assert(Tile::TEAMS == 1 && Tile::SLABS == 1);
-    if (a.tiling.choice.eager)
-        cvd_admit_next_kernel();
-    if (only_holds_place(a))
+    if (!enter_block(a))
         return;
     extern __shared__ __align__(1024) uint8_t memory[];
     auto *barriers = reinterpret_cast<igemm_barriers *>(memory + a.tiling.barrier_offset);
-    const int warp = warp_index();
+    const int warp = cvd_warp_index();
     init_barriers<Tile, false>(a, barriers, warp);
     __syncthreads();
 
     if (warp < Tile::MATH_WARPS)
-        compute_lone_tile<Tile>(a, shared_address(memory), barriers, warp / 4);
-    else if (is_elected())
-        load_operands<Tile>(a, shared_address(memory), barriers,
-                            {int(blockIdx.x), tile_count(a), 0, a.tiling.steps});
+        compute_single_tile<Tile>(a, cvd_shared_address(memory), barriers, warp / 4);
+    else if (elect_one())
+        run_producer<Tile>(a, cvd_shared_address(memory), barriers,
+                           {int(blockIdx.x), tile_count(a), 0, a.tiling.steps});
 }
 
 } // namespace hopper

@@ -1,9 +1,10 @@
-/* split_k.cuh: the implicit GEMM for layers with too few tiles to fill the card. The blocks of
- * a cluster each sum some of one tile's steps, then each adds up and finishes some of its rows. */
+/* split_k.cuh: split-K over a cluster, for layers with too few tiles to fill the card. Each block
+ * sums some of a tile's steps. They exchange partial sums through distributed shared memory, and
+ * each then reduces some of the rows and runs their epilogue. */
 #pragma once
 
+#include "common/word.cuh"
 #include "conv/hopper/igemm/mainloop.cuh"
-#include "conv/hopper/rounding.cuh"
 
 namespace hopper
 {
@@ -21,8 +22,8 @@ struct split_exchange {
     uint32_t to[2], counters[2]; /* in the owners of the thread's upper and lower row */
     const uint8_t *from;
 
-    /* Finds every address, so that none is left for when the sums are there. */
-    CVD_INLINE split_exchange(uint8_t *inbox, barrier *landed, int rank, int split, int row,
+    /* Computes every address ahead of the main loop, to keep that off the critical path. */
+    CVD_DEVICE split_exchange(uint8_t *inbox, mbarrier *landed, int rank, int split, int row,
                               int column)
     {
         const int groups = 8 / split;
@@ -30,9 +31,9 @@ struct split_exchange {
         for (int lower_row = 0; lower_row < 2; lower_row++) {
             const unsigned group = threadIdx.x / 32 % 4 * 2 + lower_row, owner = group * split / 8;
             const int slot = rank * groups + (group & (groups - 1));
-            to[lower_row] =
-                in_block(shared_address(inbox), owner) + slot * GROUP_BYTES + threadIdx.x % 32 * 16;
-            counters[lower_row] = in_block(shared_address(landed), owner);
+            to[lower_row] = map_to_block(cvd_shared_address(inbox), owner) + slot * GROUP_BYTES +
+                            threadIdx.x % 32 * 16;
+            counters[lower_row] = map_to_block(cvd_shared_address(landed), owner);
             asm volatile("" : "+r"(to[lower_row]), "+r"(counters[lower_row]));
         }
         const int piece = column / Tile::BAND * RUN_PIECES + column % Tile::RUN / 4;
@@ -40,7 +41,7 @@ struct split_exchange {
         from = inbox + piece * CVD_IGEMM_PIECE_BYTES + lane * 16;
     }
 
-    CVD_INLINE void send_sums(const float (&sums)[Tile::COLUMNS / 2]) const
+    CVD_DEVICE void send_sums(const float (&sums)[Tile::COLUMNS / 2]) const
     {
 #pragma unroll
         for (int lower_row = 0; lower_row < 2; lower_row++)
@@ -50,14 +51,14 @@ struct split_exchange {
                     return sums[Tile::sum_index(piece / RUN_PIECES, lower_row,
                                                 piece % RUN_PIECES * 4 + i)];
                 };
-                send(to[lower_row] + piece * CVD_IGEMM_PIECE_BYTES, counters[lower_row], sum(0),
-                     sum(1), sum(2), sum(3));
+                st_async(to[lower_row] + piece * CVD_IGEMM_PIECE_BYTES, counters[lower_row], sum(0),
+                         sum(1), sum(2), sum(3));
             }
     }
 
-    /* Whatever the split, a thread has the same parts to read. It folds them in half until one
-     * sender's rows are left, which is always the same order. */
-    CVD_INLINE void add_parts(float (&values)[2 * MOST_ROWS][4], int split) const
+    /* A thread reads the same addresses whatever the split. It adds them pairwise until one
+     * sender's rows are left, so the order of the sum is fixed. */
+    CVD_DEVICE void add_parts(float (&values)[2 * MOST_ROWS][4], int split) const
     {
 #pragma unroll
         for (int i = 0; i < 2 * MOST_ROWS; i++)
@@ -73,9 +74,9 @@ struct split_exchange {
     }
 };
 
-/* The whole life of a multiplying warpgroup. */
+/* A consumer warpgroup. */
 template <class Tile>
-CVD_INLINE void compute_part(const igemm_args &a, uint8_t *memory, igemm_barriers *barriers,
+CVD_DEVICE void compute_part(const igemm_args &a, uint8_t *memory, igemm_barriers *barriers,
                              int warpgroup, int rank, const igemm_share &share)
 {
     using T = typename Tile::T;
@@ -84,9 +85,9 @@ CVD_INLINE void compute_part(const igemm_args &a, uint8_t *memory, igemm_barrier
     constexpr int ROWS = exchange_type::MOST_ROWS, ROW_STRIDE = exchange_type::ROW_STRIDE;
     const int split = a.tiling.choice.split, t = threadIdx.x % 128, block_rows = 64 / split;
     const int row = t / exchange_type::ROW_THREADS, column = t % exchange_type::ROW_THREADS * 4;
-    barrier *landed = &barriers->parts[warpgroup];
+    mbarrier *landed = &barriers->parts[warpgroup];
     if (t == 0)
-        landed->arrive_expecting(64 * Tile::COLUMNS * sizeof(float));
+        landed->arrive_expect_tx(64 * Tile::COLUMNS * sizeof(float));
     const exchange_type exchange(memory + a.tiling.output_offset +
                                      warpgroup * 8 * exchange_type::GROUP_BYTES,
                                  landed, rank, split, row, column);
@@ -100,14 +101,14 @@ CVD_INLINE void compute_part(const igemm_args &a, uint8_t *memory, igemm_barrier
         static_cast<const T *>(a.d_residual) + int64_t(pixel) * a.conv.residual_pitch + filter;
     float bias[4];
     cvd_load<float>(bias, a.d_bias, filter);
-    const word_clamp<T> clamp(a.epilogue);
-    igemm_multiplier<Tile> multiplier = {a, shared_address(memory), barriers, warpgroup};
-    multiplier.aim_at(origin.pixel);
+    const cvd_word_clamp<T> clamp(a.epilogue);
+    igemm_consumer<Tile> consumer = {a, cvd_shared_address(memory), barriers, warpgroup};
+    consumer.locate_rows(origin.pixel);
     if (a.tiling.choice.resident)
         barriers->weights.wait(0);
     await_inputs();
 
-    /* Asked for now and first used after the products, which hide the wait. */
+    /* The residual is loaded now, so that the main loop hides its latency. */
     packed residuals[ROWS] = {};
 #pragma unroll
     for (int i = 0; i < ROWS; i++)
@@ -116,7 +117,7 @@ CVD_INLINE void compute_part(const igemm_args &a, uint8_t *memory, igemm_barrier
                 d_residual + int64_t(i * ROW_STRIDE) * a.conv.residual_pitch);
 
     typename Tile::sums_type sums = {};
-    multiplier.add_steps(sums, share.first_step, share.steps, nullptr);
+    consumer.add_steps(sums, share.first_step, share.steps, nullptr);
     exchange.send_sums(sums[0]);
     landed->wait_for_cluster(0);
 
@@ -137,7 +138,7 @@ CVD_INLINE void compute_part(const igemm_args &a, uint8_t *memory, igemm_barrier
         uint32_t words[sizeof(T)];
 #pragma unroll
         for (int j = 0; j < int(sizeof(T)); j++)
-            words[j] = clamp(values[i] + j * word<T>::COUNT);
+            words[j] = clamp(values[i] + j * cvd_word<T>::COUNT);
         packed results;
         memcpy(&results, words, sizeof results);
         if (i * ROW_STRIDE < rows_left) /* the compiler would split a plain store up */
@@ -146,23 +147,21 @@ CVD_INLINE void compute_part(const igemm_args &a, uint8_t *memory, igemm_barrier
     }
 }
 
-/* A product with its epilogue (conv/hopper/fused_gemm.h), in fp16, bf16 or tf32 with fp32 sums.
- * Reads    a.x and packed weights through the copy engine, and a.d_residual.
+/* A GEMM with its epilogue (conv/hopper/fused_gemm.h), in fp16, bf16 or tf32 with fp32 sums.
+ * Reads    a.x and packed weights through TMA, and a.d_residual.
  * Writes   a.d_y, which may be a.d_residual.
- * Threads  the multiplying warpgroups, then a loading warp. One cluster per tile.
+ * Threads  the consumer warpgroups, then a producer warp. One cluster per tile.
  * Needs    a filter count that divides by 4, and at least one step per block. */
 template <class Tile>
 __global__ void __launch_bounds__(32 * (Tile::MATH_WARPS + 1), Tile::BLOCKS)
-    cvd_igemm_split(const __grid_constant__ igemm_args a)
+    cvd_igemm_split_k(const __grid_constant__ igemm_args a)
 {
     static_assert(Tile::TEAMS == 1 && Tile::SLABS == 1 && Tile::WARPGROUPS <= 2);
-    if (a.tiling.choice.eager)
-        cvd_admit_next_kernel();
-    if (only_holds_place(a))
+    if (!enter_block(a))
         return;
     extern __shared__ __align__(1024) uint8_t memory[];
     auto *barriers = reinterpret_cast<igemm_barriers *>(memory + a.tiling.barrier_offset);
-    const int warp = warp_index(), split = a.tiling.choice.split, rank = blockIdx.x % split;
+    const int warp = cvd_warp_index(), split = a.tiling.choice.split, rank = blockIdx.x % split;
     init_barriers<Tile, false>(a, barriers, warp);
     __syncthreads();
     cluster_sync();
@@ -172,8 +171,8 @@ __global__ void __launch_bounds__(32 * (Tile::MATH_WARPS + 1), Tile::BLOCKS)
                                a.tiling.steps * (rank + 1) / split - first_step};
     if (warp < Tile::MATH_WARPS)
         compute_part<Tile>(a, memory, barriers, warp / 4, rank, share);
-    else if (is_elected())
-        load_operands<Tile>(a, shared_address(memory), barriers, share);
+    else if (elect_one())
+        run_producer<Tile>(a, cvd_shared_address(memory), barriers, share);
 }
 
 } // namespace hopper

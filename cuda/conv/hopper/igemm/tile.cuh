@@ -1,7 +1,6 @@
-/* tile.cuh: what all the implicit-GEMM kernels share. A kernel is a feed, which brings a
- * tile's operands in and multiplies them (mainloop_im2col.cuh or mainloop_halo.cuh), and a way to
- * finish the tile (persistent.cuh, split_k.cuh or single_wave.cuh). conv/hopper/igemm/tiling.h has
- * the terms and the layout. */
+/* tile.cuh: what all the Hopper implicit-GEMM kernels share. A kernel combines a main loop
+ * (mainloop_im2col.cuh or mainloop_halo.cuh) with a tile schedule and its epilogue (persistent.cuh,
+ * split_k.cuh or single_wave.cuh). conv/hopper/igemm/tiling.h has the terms and the layout. */
 #pragma once
 
 #include "conv/hopper/wgmma.cuh"
@@ -26,7 +25,7 @@ struct igemm_args {
     cvd_igemm_tiling tiling;
     int64_t step_bytes;                       /* between two steps' weights */
     int mapped_filters;                       /* those in y: as many as fill whole 16-byte pieces */
-    bool pointwise;                           /* the convolution is a plain matrix product */
+    bool pointwise;                           /* the convolution is a plain GEMM */
     bool backwards;                           /* start at the last pixel */
     const uint8_t *d_upcoming;                /* the next layer's weights; may be null */
     int upcoming_bytes, upcoming_slice_bytes; /* in all, and for each block to fetch */
@@ -34,11 +33,11 @@ struct igemm_args {
 };
 
 /* Fills zeroed arguments. A source or an output that has no memory gets no map. */
-cvd_status bind_product(igemm_args *args, const cvd_step *step, const cvd_fused_gemm *product,
-                        const cvd_igemm_tiling *tiling, const cvd_binding *binding, cvd_error *err);
+cvd_status bind_gemm(igemm_args *args, const cvd_step *step, const cvd_fused_gemm *gemm,
+                     const cvd_igemm_tiling *tiling, const cvd_binding *binding, cvd_error *err);
 
 template <class Element, int TEAM_COUNT, int TEAM_WARPGROUPS, int SLAB_COUNT, int COLUMN_COUNT,
-          int BLOCK_COUNT, int HALO_SLICES, bool HAS_QUANTS = sizeof(Element) == 1>
+          int BLOCK_COUNT, int HALO_SLICES, bool IS_QUANTISED = sizeof(Element) == 1>
 struct igemm_tile {
     using T = Element;
     static constexpr int TEAMS = TEAM_COUNT, WARPGROUPS = TEAM_WARPGROUPS, SLABS = SLAB_COUNT;
@@ -49,7 +48,7 @@ struct igemm_tile {
     static constexpr int TEAM_WARPS = 4 * WARPGROUPS, MATH_WARPS = TEAMS * TEAM_WARPS;
     static constexpr int X_BYTES = ROWS * CVD_TILE_ROW_BYTES;
     static constexpr int WEIGHT_BYTES = COLUMNS * CVD_TILE_ROW_BYTES;
-    static constexpr bool QUANTISED = HAS_QUANTS;                /* see cvd_fused_gemm */
+    static constexpr bool QUANTISED = IS_QUANTISED;              /* see cvd_fused_gemm */
     static constexpr int DEPTH = CVD_TILE_ROW_BYTES / sizeof(T); /* the channels of a step */
     /* The columns fall into bands (cvd_fused_gemm_band). Of each, a thread has a run of consecutive
      * channels in two rows. */
@@ -59,25 +58,25 @@ struct igemm_tile {
     using sums_type = sum_of<T>[SLABS][COLUMNS / 2];
 
     /* The accumulator for channel i of a run. */
-    static CVD_INLINE constexpr int sum_index(int band, int lower_row, int i)
+    static CVD_DEVICE constexpr int sum_index(int band, int lower_row, int i)
     {
         return band * BAND / 2 + i / 2 * 4 + lower_row * 2 + i % 2;
     }
 };
 
 struct igemm_barriers {
-    barrier full[CVD_IGEMM_MAX_STAGES], empty[CVD_IGEMM_MAX_STAGES];
-    barrier weights; /* resident ones have landed */
-    barrier turn[2]; /* a team may start on the stages */
+    mbarrier full[CVD_IGEMM_MAX_STAGES], empty[CVD_IGEMM_MAX_STAGES];
+    mbarrier weights; /* resident ones have landed */
+    mbarrier turn[2]; /* a team may start on the stages */
     /* Per team and output buffer: it may be written (and holds the residual); it holds results. */
-    barrier vacant[2][CVD_IGEMM_MAX_BUFFERS], filled[2][CVD_IGEMM_MAX_BUFFERS];
-    barrier parts[2]; /* per warpgroup: the cluster's partial sums have landed */
-    barrier patch_full[CVD_IGEMM_MAX_PATCHES], patch_empty[CVD_IGEMM_MAX_PATCHES];
+    mbarrier vacant[2][CVD_IGEMM_MAX_BUFFERS], filled[2][CVD_IGEMM_MAX_BUFFERS];
+    mbarrier parts[2]; /* per warpgroup: the cluster's partial sums have landed */
+    mbarrier patch_full[CVD_IGEMM_MAX_PATCHES], patch_empty[CVD_IGEMM_MAX_PATCHES];
     alignas(CVD_TILE_ROW_BYTES) uint32_t zeros[32]; /* a pixel of padding, for the halo kernels */
 };
 static_assert(sizeof(igemm_barriers) <= CVD_IGEMM_BARRIER_BYTES);
 
-/* A block's share of the product: tiles first_tile, first_tile + tile_stride, ..., and of each the
+/* A block's share of the GEMM: tiles first_tile, first_tile + tile_stride, ..., and of each the
  * same run of steps. */
 struct igemm_share {
     int first_tile, tile_stride, first_step, steps;
@@ -92,13 +91,13 @@ struct tile_origin {
     int pixel, filter;
 };
 
-CVD_INLINE int tile_count(const igemm_args &a)
+CVD_DEVICE int tile_count(const igemm_args &a)
 {
     return a.tiling.row_tiles * a.tiling.column_tiles;
 }
 
 template <class Tile>
-CVD_INLINE tile_origin origin_of(const igemm_args &a, int tile)
+CVD_DEVICE tile_origin origin_of(const igemm_args &a, int tile)
 {
     const int row = unsigned(tile) / a.tiling.column_tiles,
               column = tile - row * a.tiling.column_tiles;
@@ -106,35 +105,30 @@ CVD_INLINE tile_origin origin_of(const igemm_args &a, int tile)
             column * Tile::COLUMNS};
 }
 
-/* A kernel that is not eager admits the next one only here. */
-CVD_INLINE void await_inputs()
+/* The PDL wait. A kernel that is not eager launches its dependents only after it. */
+CVD_DEVICE void await_inputs()
 {
-    cvd_await_earlier_kernels();
-    cvd_admit_next_kernel();
-}
-
-/* The same in every lane, in a way that the compiler can see. */
-CVD_INLINE int warp_index()
-{
-    return __shfl_sync(~0U, threadIdx.x / 32, 0);
+    cvd_grid_dependency_wait();
+    cvd_launch_dependents();
 }
 
 template <int COUNT>
-CVD_INLINE void init_all(barrier (&barriers)[COUNT], int arrivals)
+CVD_DEVICE void init_all(mbarrier (&barriers)[COUNT], int arrivals)
 {
 #pragma unroll
-    for (barrier &one : barriers)
+    for (mbarrier &one : barriers)
         one.init(arrivals);
 }
 
-/* For all warps; a block-wide barrier must follow. Lanes that each set one up would take turns,
- * with a fence apiece, for over a microsecond. So four warps each have one lane do its share. */
+/* All warps call this, and __syncthreads must follow. Lanes that each initialised one mbarrier
+ * would be serialised, with a fence each, for over a microsecond. So one lane in each of four warps
+ * does a share. */
 template <class Tile, bool BUFFERED>
-CVD_INLINE void init_barriers(const igemm_args &a, igemm_barriers *barriers, int warp)
+CVD_DEVICE void init_barriers(const igemm_args &a, igemm_barriers *barriers, int warp)
 {
     if (Tile::SLICES > 0 && warp == 3)
         barriers->zeros[threadIdx.x % 32] = 0;
-    if (warp > 3 || !is_elected())
+    if (warp > 3 || !elect_one())
         return;
     if (warp < 2) {
         init_all(warp ? barriers->empty : barriers->full, warp ? Tile::TEAM_WARPS : 1);
@@ -145,7 +139,7 @@ CVD_INLINE void init_barriers(const igemm_args &a, igemm_barriers *barriers, int
             init_all(barriers->filled[team], Tile::TEAM_WARPS);
         }
     } else {
-        prefetch_map(&a.x[0]);
+        prefetch_tensor_map(&a.x[0]);
         barriers->weights.init(1);
         if (Tile::TEAMS > 1)
             init_all(barriers->turn, Tile::TEAM_WARPS);
@@ -156,39 +150,41 @@ CVD_INLINE void init_barriers(const igemm_args &a, igemm_barriers *barriers, int
             init_all(barriers->patch_empty, Tile::TEAM_WARPS);
         }
     }
-    publish_barriers();
+    fence_barrier_init();
 }
 
-/* True in a block past the plan's grid, once it has kept its place for long enough that the next
- * kernel's blocks have found theirs. See cvd_igemm_spread. */
-CVD_INLINE bool only_holds_place(const igemm_args &a)
+/* The start of every kernel. False in a placeholder block, beyond the tiling's grid, which only
+ * occupies its multiprocessor until the next kernel's blocks are placed. See cvd_igemm_spread. */
+CVD_DEVICE bool enter_block(const igemm_args &a)
 {
     constexpr uint32_t HOLD_CYCLES = 3200;
+    if (a.tiling.choice.eager)
+        cvd_launch_dependents();
     if (blockIdx.x < a.tiling.grid)
-        return false;
+        return true;
     await_inputs();
     for (const uint32_t start = clock(); uint32_t(clock()) - start < HOLD_CYCLES;)
         __nanosleep(100);
-    return true;
+    return false;
 }
 
 /* The weights at a place in their packing, for the filters from `filter` on. */
-CVD_INLINE const uint8_t *weights_at(const igemm_args &a, int place, int filter)
+CVD_DEVICE const uint8_t *weights_at(const igemm_args &a, int place, int filter)
 {
     return a.d_weights + place * a.step_bytes + int64_t(filter) * CVD_TILE_ROW_BYTES;
 }
 
 template <class Tile>
-CVD_INLINE void load_weights(const igemm_args &a, uint32_t shared, int slot, const uint8_t *d_from,
-                             barrier *landed)
+CVD_DEVICE void load_weights(const igemm_args &a, uint32_t shared, int slot, const uint8_t *d_from,
+                             mbarrier *landed)
 {
-    load_bytes(shared + a.tiling.weights_offset + slot * Tile::WEIGHT_BYTES, d_from,
-               Tile::WEIGHT_BYTES, landed);
+    tma_load_bulk(shared + a.tiling.weights_offset + slot * Tile::WEIGHT_BYTES, d_from,
+                  Tile::WEIGHT_BYTES, landed);
 }
 
 /* A few stages cover L2's latency but not memory's, and in a network the weights are cold. So each
  * block fetches a slice of them into L2 for all. */
-CVD_INLINE void prefetch_weights(const igemm_args &a)
+CVD_DEVICE void prefetch_weights(const igemm_args &a)
 {
     const int64_t first = int64_t(blockIdx.x) * a.tiling.prefetch_bytes;
     const int64_t left = a.tiling.steps * a.step_bytes - first;
@@ -197,7 +193,7 @@ CVD_INLINE void prefetch_weights(const igemm_args &a)
 }
 
 /* Likewise for the next layer's, once the block's own loads are on their way. */
-CVD_INLINE void prefetch_upcoming(const igemm_args &a)
+CVD_DEVICE void prefetch_upcoming(const igemm_args &a)
 {
     const int64_t first = int64_t(blockIdx.x) * a.upcoming_slice_bytes;
     if (first < a.upcoming_bytes)
@@ -205,10 +201,10 @@ CVD_INLINE void prefetch_upcoming(const igemm_args &a)
                        min(a.upcoming_bytes - int(first), a.upcoming_slice_bytes));
 }
 
-/* Sums start from the bias, which takes that addition off the epilogue. Coded ones have yet to
- * be scaled, and start from 0. */
+/* Accumulators start from the bias, which saves the epilogue an addition. Quantised ones must be
+ * scaled first, and so start from 0. */
 template <class Tile>
-CVD_INLINE void start_sums(typename Tile::sums_type &sums, const float *d_bias)
+CVD_DEVICE void start_sums(typename Tile::sums_type &sums, const float *d_bias)
 {
     const float4 *run = reinterpret_cast<const float4 *>(d_bias + threadIdx.x % 4 * Tile::RUN);
 #pragma unroll

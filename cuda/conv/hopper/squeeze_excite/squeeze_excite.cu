@@ -1,9 +1,9 @@
 /* Squeeze-and-excite in one kernel: see conv/hopper/squeeze_excite/tiling.h. */
-#include "conv/hopper/shared_memory.h"
+#include "common/element.cuh"
 #include "conv/hopper/tma.cuh"
-#include "ops/packs.cuh"
 #include "runtime/algorithms.h"
 #include "runtime/launch.cuh"
+#include "runtime/shared_memory.h"
 
 extern "C" {
 #include "backend/formulas.h"
@@ -23,30 +23,31 @@ struct excite_args {
     float pixel_weight;
     bool backwards;
 };
-using excite_call = cvd_call<excite_args>;
+using excite_call = cvd_kernel_call<excite_args>;
 
 enum { LOADS_IN_FLIGHT = 4 };
 
-CVD_INLINE void start_copy(void *to, const void *d_from)
+CVD_DEVICE void start_copy(void *to, const void *d_from)
 {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(d_from)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(cvd_shared_address(to)),
+                 "l"(d_from)
                  : "memory");
 }
 
-CVD_INLINE void await_own_copies()
+CVD_DEVICE void await_own_copies()
 {
     asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
 /* The whole block copies `count` pieces of 16 bytes, from the first-th on. */
-CVD_INLINE void start_copies(uint8_t *to, const void *d_from, int first, int count)
+CVD_DEVICE void start_copies(uint8_t *to, const void *d_from, int first, int count)
 {
 #pragma unroll 1
     for (int i = threadIdx.x; i < count; i += blockDim.x)
         start_copy(to + 16 * i, static_cast<const uint4 *>(d_from) + first + i);
 }
 
-CVD_INLINE float activate(const cvd_excite_layer &layer, float sum)
+CVD_DEVICE float activate(const cvd_excite_layer &layer, float sum)
 {
     const float alpha = layer.function.alpha, beta = layer.function.beta;
     [[maybe_unused]] const float y = 1; /* of the formulas that are left out */
@@ -60,9 +61,9 @@ CVD_INLINE float activate(const cvd_excite_layer &layer, float sum)
     return cvd_activate(x, layer.after);
 }
 
-/* Over 1 << shift neighbouring lanes. The whole warp must call it. */
+/* Sums over 1 << shift neighbouring lanes. The whole warp must call it. */
 template <int COUNT>
-CVD_INLINE void add_across_team(float (&values)[COUNT], int shift)
+CVD_DEVICE void add_across_team(float (&values)[COUNT], int shift)
 {
 #pragma unroll 1
     for (int distance = 1; distance < 1 << shift; distance *= 2)
@@ -86,7 +87,7 @@ struct excite_block {
     pack_type *d_y;
     int x_step, y_step; /* packs from one round to the next */
 
-    CVD_INLINE excite_block(const excite_args &args, uint8_t *shared)
+    CVD_DEVICE excite_block(const excite_args &args, uint8_t *shared)
         : a(args), tiling(args.tiling), memory(shared)
     {
         const int cluster = blockIdx.x / tiling.blocks;
@@ -106,22 +107,22 @@ struct excite_block {
     }
 
     template <class Item>
-    CVD_INLINE Item *at(int offset) const
+    CVD_DEVICE Item *at(int offset) const
     {
         return reinterpret_cast<Item *>(memory + offset);
     }
 
-    CVD_INLINE pack_type *kept(int round) const
+    CVD_DEVICE pack_type *kept(int round) const
     {
         return at<pack_type>(tiling.memory.kept) + round * tiling.threads + threadIdx.x;
     }
 
-    static CVD_INLINE pack_type read(const pack_type *from)
+    static CVD_DEVICE pack_type read(const pack_type *from)
     {
         return cvd_load_pack<T, N>(from, 0);
     }
 
-    static CVD_INLINE float dot(const pack_type *weights, const quad *values)
+    static CVD_DEVICE float dot(const pack_type *weights, const quad *values)
     {
         const pack_type w = read(weights);
         float sums[QUADS] = {};
@@ -137,7 +138,7 @@ struct excite_block {
 
     /* Calls use(round, pack) for each of the thread's rounds that shared memory has no room for. */
     template <class Use>
-    CVD_INLINE void read_unkept(Use use) const
+    CVD_DEVICE void read_unkept(Use use) const
     {
 #pragma unroll 1
         for (int first = kept_rounds; first < rounds; first += LOADS_IN_FLIGHT) {
@@ -152,7 +153,7 @@ struct excite_block {
         }
     }
 
-    CVD_INLINE void fetch_weights() const
+    CVD_DEVICE void fetch_weights() const
     {
         const cvd_excite_memory &m = tiling.memory;
         const int first = share.first_pack, count = share.packs;
@@ -163,9 +164,9 @@ struct excite_block {
         start_copies(memory + m.expand_bias, a.d_expand_bias, first * QUADS, count * QUADS);
     }
 
-    /* Into row_sums. A thread reads back only what it has copied itself, so that needs no barrier.
-     */
-    CVD_INLINE void sum_pixels() const
+    /* Sums the thread's pixels into row_sums. It reads back only its own copies, so it needs no
+     * barrier. */
+    CVD_DEVICE void sum_pixels() const
     {
 #pragma unroll 2
         for (int round = 0; round < kept_rounds; round++)
@@ -189,8 +190,8 @@ struct excite_block {
                     sums[q];
     }
 
-    /* From row_sums into channels. */
-    CVD_INLINE void sum_rows() const
+    /* Reduces row_sums to one sum per channel, in `channels`. */
+    CVD_DEVICE void sum_rows() const
     {
         const int shift = tiling.sum_shift, lane = threadIdx.x & ((1 << shift) - 1);
         const int quads = share.packs * QUADS;
@@ -212,8 +213,8 @@ struct excite_block {
         }
     }
 
-    /* From channels into `part`: what this block adds to each hidden value. */
-    CVD_INLINE void reduce(float *part) const
+    /* The first layer: leaves this block's part of each hidden value in `part`. */
+    CVD_DEVICE void reduce(float *part) const
     {
         const int shift = tiling.reduce_shift, lane = threadIdx.x & ((1 << shift) - 1);
 #pragma unroll 1
@@ -231,27 +232,28 @@ struct excite_block {
         }
     }
 
-    /* From hidden into every block's parts. No block can end before all that is meant for it has
-     * landed, so none needs to wait for the others at its end. */
-    CVD_INLINE void exchange(barrier *landed) const
+    /* Sends this block's part to every block of the cluster. No block can exit before all that is
+     * sent to it has arrived, so the kernel needs no final cluster barrier. */
+    CVD_DEVICE void exchange(mbarrier *landed) const
     {
         const int quads = tiling.hidden / 4;
-        const uint32_t own = shared_address(at<quad>(tiling.memory.parts) + rank * quads);
+        const uint32_t own = cvd_shared_address(at<quad>(tiling.memory.parts) + rank * quads);
         asm volatile("barrier.cluster.wait;" ::: "memory"); /* their barriers are ready */
 #pragma unroll 1
         for (int block = threadIdx.x / 32; block < tiling.blocks; block += tiling.threads / 32)
 #pragma unroll 1
             for (int q = threadIdx.x % 32; q < quads; q += 32) {
                 const quad part = at<quad>(tiling.memory.hidden)[q];
-                send(in_block(own + 16 * q, block), in_block(shared_address(landed), block),
-                     part.values[0], part.values[1], part.values[2], part.values[3]);
+                st_async(map_to_block(own + 16 * q, block),
+                         map_to_block(cvd_shared_address(landed), block), part.values[0],
+                         part.values[1], part.values[2], part.values[3]);
             }
         __syncthreads(); /* hidden has been read, and may be overwritten */
         landed->wait_for_cluster(0);
     }
 
-    /* From parts into hidden, always in the same order. */
-    CVD_INLINE void finish_hidden() const
+    /* Adds up the parts, always in the same order, and applies bias and activation. */
+    CVD_DEVICE void finish_hidden() const
     {
 #pragma unroll 1
         for (int item = threadIdx.x; item < tiling.hidden; item += tiling.threads) {
@@ -265,8 +267,8 @@ struct excite_block {
         }
     }
 
-    /* From hidden into channels, as gates. */
-    CVD_INLINE void expand() const
+    /* The second layer: leaves the gate of each channel in `channels`. */
+    CVD_DEVICE void expand() const
     {
 #pragma unroll 1
         for (int c = threadIdx.x; c < share.packs * N; c += tiling.threads) {
@@ -279,7 +281,7 @@ struct excite_block {
         }
     }
 
-    CVD_INLINE void scale() const
+    CVD_DEVICE void scale() const
     {
         quad gates[QUADS];
 #pragma unroll
@@ -291,7 +293,7 @@ struct excite_block {
             for (int i = 0; i < N; i++)
                 values[i] = float(x.values[i]) * gates[i / 4].values[i % 4];
             if (tiling.activation == CVD_ACTIVATION_NONE)
-                cvd_store<T>(d_y + round * y_step, 0, values, CVD_ACTIVATION_NONE);
+                cvd_store<T>(d_y + round * y_step, 0, values);
             else
                 cvd_store<T>(d_y + round * y_step, 0, values, CVD_ACTIVATION_RELU);
         };
@@ -302,10 +304,11 @@ struct excite_block {
     }
 };
 
-/* Reads    d_x [N][pixel][pitch], once as far as shared memory keeps it and otherwise twice.
+/* y = x * expand(reduce(mean of x over its pixels)).
+ * Reads    d_x [N][pixel][pitch], once as far as shared memory keeps it and otherwise twice.
  * Writes   d_y [N][pixel][pitch].
  * Threads  a cluster per image; in a block, `rows` pixels of block_packs packs, pack fastest.
- * Needs    plan.memory.end bytes of shared memory. */
+ * Needs    tiling.memory.end bytes of shared memory. */
 template <class T>
 __global__ void __launch_bounds__(CVD_EXCITE_MOST_THREADS, 1)
     cvd_squeeze_excite(const __grid_constant__ excite_args a)
@@ -313,20 +316,20 @@ __global__ void __launch_bounds__(CVD_EXCITE_MOST_THREADS, 1)
     extern __shared__ __align__(128) uint8_t memory[];
     const cvd_excite_tiling &tiling = a.tiling;
     const bool alone = tiling.blocks == 1;
-    barrier *landed = reinterpret_cast<barrier *>(memory);
-    cvd_admit_next_kernel();
+    mbarrier *landed = reinterpret_cast<mbarrier *>(memory);
+    cvd_launch_dependents();
     if (!alone) {
         if (threadIdx.x == 0) {
             landed->init(1);
-            landed->arrive_expecting(tiling.blocks * tiling.hidden * int(sizeof(float)));
-            publish_barriers();
+            landed->arrive_expect_tx(tiling.blocks * tiling.hidden * int(sizeof(float)));
+            fence_barrier_init();
         }
         __syncwarp();
         asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
     }
     const excite_block<T> block(a, memory);
     block.fetch_weights();
-    cvd_await_earlier_kernels();
+    cvd_grid_dependency_wait();
 
     block.sum_pixels();
     __syncthreads();

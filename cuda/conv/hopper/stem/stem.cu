@@ -4,11 +4,11 @@
  * the A operand and stay in registers. The image is the B operand, in cells of 16 bytes that hold
  * two pixels of four channels. Cell i starts at the window of output column i, so the windows of a
  * whole row are one operand whose rows overlap, and no window is ever copied. */
-#include "conv/hopper/rounding.cuh"
-#include "conv/hopper/shared_memory.h"
+#include "common/word.cuh"
 #include "conv/hopper/wgmma.cuh"
 #include "runtime/algorithms.h"
 #include "runtime/launch.cuh"
+#include "runtime/shared_memory.h"
 
 extern "C" {
 #include "common/packing.h"
@@ -27,9 +27,9 @@ struct stem_args {
     void *d_y;
     cvd_stem_tiling tiling;
     cvd_epilogue_args epilogue;
-    cvd_quantised_tensor y; /* for a kernel that writes codes */
+    cvd_quantised_tensor y; /* for a kernel that quantises its output */
 };
-using stem_call = cvd_call<stem_args>;
+using stem_call = cvd_kernel_call<stem_args>;
 
 enum { THREADS = 128 };
 
@@ -44,7 +44,7 @@ struct range {
 };
 
 /* The convolution rows or columns under some pooled ones. */
-CVD_INLINE range under(range pooled, int size, int stride, int pad, int extent)
+CVD_DEVICE range under(range pooled, int size, int stride, int pad, int extent)
 {
     return {max(pooled.begin * stride - pad, 0),
             min((pooled.end - 1) * stride - pad + size, extent)};
@@ -57,14 +57,14 @@ struct stem_tile {
     range conv_rows;
     int first_conv_column;
 
-    CVD_INLINE explicit stem_tile(const cvd_stem_tiling &tiling)
+    CVD_DEVICE explicit stem_tile(const cvd_stem_tiling &tiling)
     {
         const cvd_conv &pool = tiling.pool;
         int64_t index = blockIdx.x;
-        filter = cvd_peel(&index, tiling.filter_tiles) * CVD_STEM_FILTERS;
-        columns.begin = cvd_peel(&index, tiling.column_tiles) * tiling.tile_columns;
+        filter = cvd_divmod(&index, tiling.filter_tiles) * CVD_STEM_FILTERS;
+        columns.begin = cvd_divmod(&index, tiling.column_tiles) * tiling.tile_columns;
         columns.end = min(columns.begin + tiling.tile_columns, pool.q);
-        rows.begin = cvd_peel(&index, tiling.row_tiles) * tiling.tile_rows;
+        rows.begin = cvd_divmod(&index, tiling.row_tiles) * tiling.tile_rows;
         rows.end = min(rows.begin + tiling.tile_rows, pool.p);
         image = int(index);
         conv_rows = under(rows, pool.r, pool.stride_h, pool.pad_top, tiling.conv.p);
@@ -74,13 +74,13 @@ struct stem_tile {
 };
 
 template <class T>
-CVD_INLINE uint32_t load_bits(const T *from)
+CVD_DEVICE uint32_t load_bits(const T *from)
 {
     return *reinterpret_cast<const std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t> *>(from);
 }
 
 /* Tensor cores would truncate. */
-CVD_INLINE uint32_t round_to_tf32(uint32_t bits)
+CVD_DEVICE uint32_t round_to_tf32(uint32_t bits)
 {
     asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
     return bits;
@@ -88,7 +88,7 @@ CVD_INLINE uint32_t round_to_tf32(uint32_t bits)
 
 /* One cell from its two pixels' channels. Floats take two planes, a pixel in each. */
 template <class T, int CELLS>
-CVD_INLINE void write_cell(uint4 *cell, const uint32_t (&values)[8])
+CVD_DEVICE void write_cell(uint4 *cell, const uint32_t (&values)[8])
 {
     if constexpr (sizeof(T) == 2) {
         const auto pair = [&](int i) { return values[i] | values[i + 1] << 16; };
@@ -107,7 +107,7 @@ struct any_pixels {
     int channels[2], pitch; /* no channels outside the image */
     using held = uint32_t[8];
 
-    CVD_INLINE any_pixels(const cvd_conv &conv, const T *row, int w)
+    CVD_DEVICE any_pixels(const cvd_conv &conv, const T *row, int w)
         : from(row + int64_t(w) * conv.x_pitch), channels{unsigned(w) < unsigned(conv.w) ? conv.c
                                                                                          : 0,
                                                           unsigned(w + 1) < unsigned(conv.w)
@@ -116,7 +116,7 @@ struct any_pixels {
           pitch(conv.x_pitch)
     {
     }
-    CVD_INLINE void load(held &values, bool inside, int64_t row_pitch)
+    CVD_DEVICE void load(held &values, bool inside, int64_t row_pitch)
     {
 #pragma unroll
         for (int j = 0; j < 8; j++)
@@ -125,7 +125,7 @@ struct any_pixels {
         from += row_pitch;
     }
     template <int CELLS>
-    CVD_INLINE void write(uint4 *cell, const held &values) const
+    CVD_DEVICE void write(uint4 *cell, const held &values) const
     {
         write_cell<T, CELLS>(cell, values);
     }
@@ -138,16 +138,16 @@ struct rgb_pixels {
     bool odd, present[2];
     using held = uint32_t[4];
 
-    static CVD_INLINE bool suit(const cvd_conv &conv)
+    static CVD_DEVICE bool suit(const cvd_conv &conv)
     {
         return conv.c == 3 && conv.x_pitch == 3 && conv.w % 2 == 0;
     }
-    CVD_INLINE rgb_pixels(const cvd_conv &conv, const void *row, int w)
+    CVD_DEVICE rgb_pixels(const cvd_conv &conv, const void *row, int w)
         : from(static_cast<const uint32_t *>(row) + (int64_t(w) * 3 >> 1)),
           odd(w & 1), present{unsigned(w) < unsigned(conv.w), unsigned(w + 1) < unsigned(conv.w)}
     {
     }
-    CVD_INLINE void load(held &words, bool inside, int64_t row_pitch)
+    CVD_DEVICE void load(held &words, bool inside, int64_t row_pitch)
     {
 #pragma unroll
         for (int j = 0; j < 4; j++)
@@ -155,7 +155,7 @@ struct rgb_pixels {
         from += row_pitch / 2;
     }
     template <int>
-    CVD_INLINE void write(uint4 *cell, const held &words) const
+    CVD_DEVICE void write(uint4 *cell, const held &words) const
     {
         const int first = odd ? 16 : 0, second = 16 - first; /* bits before each pixel */
         *cell = {__funnelshift_r(words[0], words[1], first), words[1] >> first & 0xffff,
@@ -166,7 +166,7 @@ struct rgb_pixels {
 /* Fills patch [rows][LINES][planes][CELLS], with zeros outside the image. A thread has one cell of
  * every row, and asks for several rows at once so that their latencies overlap. */
 template <class T, class Pixels, int CELLS, int LINES, int AT_ONCE>
-CVD_INLINE void load_patch(uint4 *patch, const stem_args &a, const stem_tile &tile, int rows)
+CVD_DEVICE void load_patch(uint4 *patch, const stem_args &a, const stem_tile &tile, int rows)
 {
     static_assert((LINES == 1 ? CELLS : LINES * (CELLS - CVD_STEM_SPARE_CELLS)) <= THREADS);
     constexpr int PLANES = sizeof(T) / 2;
@@ -197,14 +197,14 @@ CVD_INLINE void load_patch(uint4 *patch, const stem_args &a, const stem_tile &ti
 
 /* Turns the warpgroup's [filter][pixel] results into line [pixel][filter]. */
 template <class T, int WORDS>
-CVD_INLINE void write_line(uint8_t *line, const uint32_t (&words)[WORDS])
+CVD_DEVICE void write_line(uint8_t *line, const uint32_t (&words)[WORDS])
 {
     constexpr int PITCH = CVD_STEM_LINE_PITCH(sizeof(T));
     const int lane = threadIdx.x % 32;
     uint8_t *warp_filters = line + threadIdx.x / 32 * 16 * sizeof(T);
     if constexpr (sizeof(T) == 2) {
-        const uint32_t to =
-            shared_address(warp_filters) + (lane / 16 * 8 + lane % 8) * PITCH + lane / 8 % 2 * 16;
+        const uint32_t to = cvd_shared_address(warp_filters) + (lane / 16 * 8 + lane % 8) * PITCH +
+                            lane / 8 % 2 * 16;
 #pragma unroll
         for (int i = 0; i < WORDS; i += 4)
             asm volatile(
@@ -221,9 +221,9 @@ CVD_INLINE void write_line(uint8_t *line, const uint32_t (&words)[WORDS])
     }
 }
 
-/* Pools the line along the width and stores it, 16 bytes to a thread or their codes. */
+/* Pools the line along the width and stores it, 16 bytes to a thread before any quantising. */
 template <class T, int TWINS, bool QUANTISED>
-CVD_INLINE void store_row(const uint8_t *line, const stem_args &a, const stem_tile &tile, int row)
+CVD_DEVICE void store_row(const uint8_t *line, const stem_args &a, const stem_tile &tile, int row)
 {
     constexpr int PITCH = CVD_STEM_LINE_PITCH(sizeof(T)), PIECE = 16 / sizeof(T);
     const cvd_conv &conv = a.tiling.conv, &pool = a.tiling.pool;
@@ -238,13 +238,10 @@ CVD_INLINE void store_row(const uint8_t *line, const stem_args &a, const stem_ti
     }
     if (filter >= conv.k || row >= a.tiling.output_rows)
         return;
-    const word_clamp<T> clamp(a.epilogue);
+    using word = cvd_word<T>;
+    const cvd_word_clamp<T> clamp(a.epilogue);
     const uint32_t floor = clamp.least;
-    const auto capped = [&](uint32_t bits) { return word<T>::smaller(bits, clamp.most); };
-    const auto larger = [](const uint4 &x, const uint4 &y) -> uint4 {
-        return {word<T>::larger(x.x, y.x), word<T>::larger(x.y, y.y), word<T>::larger(x.z, y.z),
-                word<T>::larger(x.w, y.w)};
-    };
+    const auto capped = [&](uint32_t bits) { return word::min(bits, clamp.most); };
     const uint8_t *from = line - tile.first_conv_column * PITCH + piece * 16;
     const auto pixel = [&](int q) { return *reinterpret_cast<const uint4 *>(from + q * PITCH); };
     T *to = static_cast<T *>(a.d_y) +
@@ -255,12 +252,12 @@ CVD_INLINE void store_row(const uint8_t *line, const stem_args &a, const stem_ti
         const range window = TWINS > 1
                                  ? range{q, q + 1}
                                  : under({q, q + 1}, pool.s, pool.stride_w, pool.pad_left, conv.q);
-        uint4 best = larger(pixel(window.begin), {floor, floor, floor, floor});
-        if (TWINS == 1 && pool.s > 1) { /* reading a pixel twice is quicker than asking */
+        uint4 best = word::max(pixel(window.begin), {floor, floor, floor, floor});
+        if (TWINS == 1 && pool.s > 1) { /* reading a pixel twice is quicker than a branch */
             const int last = window.end - 1;
-            best = larger(best, larger(pixel(min(window.begin + 1, last)), pixel(last)));
+            best = word::max(best, word::max(pixel(min(window.begin + 1, last)), pixel(last)));
             if (pool.s > 3)
-                best = larger(best, pixel(min(window.begin + 2, last)));
+                best = word::max(best, pixel(min(window.begin + 2, last)));
         }
         if constexpr (QUANTISED) {
             best = {capped(best.x), capped(best.y), capped(best.z), capped(best.w)};
@@ -280,7 +277,7 @@ CVD_INLINE void store_row(const uint8_t *line, const stem_args &a, const stem_ti
 /* The sums of the convolution row whose windows start at `top`, a row of the patch. Two taps
  * further on is the next cell at stride 2, the one after it at stride 1, and else the next line. */
 template <class T, int CELLS, class Form, int COUNT, int FRAGMENTS>
-CVD_INLINE void convolve_row(float (&sums)[COUNT], const uint4 (&weights)[FRAGMENTS],
+CVD_DEVICE void convolve_row(float (&sums)[COUNT], const uint4 (&weights)[FRAGMENTS],
                              const float (&bias)[2], uint32_t top, int stride_w)
 {
     constexpr int PLANE_BYTES = CELLS * CVD_STEM_CELL_BYTES,
@@ -288,23 +285,23 @@ CVD_INLINE void convolve_row(float (&sums)[COUNT], const uint4 (&weights)[FRAGME
     constexpr int PER_ROW = FRAGMENTS / Form::ROWS,
                   PAIRS = 4 / sizeof(T); /* of taps, in a fragment */
     const int pair_bytes = Form::LINES > 1 ? LINE_BYTES : 2 * CVD_STEM_CELL_BYTES / stride_w;
-    const uint64_t windows = plain_operand(top, PAIRS == 2 ? pair_bytes : PLANE_BYTES);
+    const uint64_t windows = unswizzled_descriptor(top, PAIRS == 2 ? pair_bytes : PLANE_BYTES);
 #pragma unroll
     for (int i = 0; i < COUNT; i++)
         sums[i] = bias[i / 2 % 2];
-    pin(sums);
-    begin_products();
+    fence_sums(sums);
+    wgmma_fence();
 #pragma unroll
     for (int i = 0; i < FRAGMENTS; i++)
-        multiply<T>(
+        wgmma<T>(
             sums, weights[i],
-            operand_after(windows, i / PER_ROW * ROW_BYTES + i % PER_ROW * PAIRS * pair_bytes));
-    commit_products();
-    await_products<0>();
-    pin(sums);
+            descriptor_at(windows, i / PER_ROW * ROW_BYTES + i % PER_ROW * PAIRS * pair_bytes));
+    wgmma_commit();
+    wgmma_wait<0>();
+    fence_sums(sums);
 }
 
-/* As many per multiprocessor as registers allow: a block's phases hide only under another's. */
+/* As many blocks per multiprocessor as registers allow, since only other blocks hide latency. */
 constexpr int stem_blocks(int element_bytes, int width, int rows)
 {
     if (rows <= 5)
@@ -314,7 +311,7 @@ constexpr int stem_blocks(int element_bytes, int width, int rows)
 
 /* y = max_pool(epilogue(conv(x) + bias)), in fp16, bf16 or tf32 with fp32 sums.
  * Reads    d_x [N][H][W][pitch], of up to four channels and any pitch.
- * Writes   d_y [N][P][Q][pitch], the pool's output, which with CODED is in 8 bits.
+ * Writes   d_y [N][P][Q][pitch], the pool's output, which with QUANTISED is in 8 bits.
  * Threads  one warpgroup per tile. It computes WIDTH pixels of 64 filters a row at a time, pools
  *          down the rows in registers, and along them through shared memory.
  * Needs    a filter of up to ROWS x 4 SLICES taps. The taps that pad it multiply real pixels by
@@ -325,8 +322,8 @@ __global__ void __launch_bounds__(THREADS, stem_blocks(sizeof(T), WIDTH, Form::R
 {
     constexpr int CELLS = WIDTH + CVD_STEM_SPARE_CELLS, PLANES = sizeof(T) / 2;
     constexpr int ROWS = Form::ROWS, TWINS = Form::TWINS;
-    constexpr int FRAGMENTS = ROWS * Form::SLICES * PLANES, WORDS = WIDTH / 2 / word<T>::COUNT;
-    cvd_admit_next_kernel();
+    constexpr int FRAGMENTS = ROWS * Form::SLICES * PLANES, WORDS = WIDTH / 2 / cvd_word<T>::COUNT;
+    cvd_launch_dependents();
     extern __shared__ __align__(1024) uint8_t memory[];
     const cvd_conv &conv = a.tiling.conv, &pool = a.tiling.pool;
     const stem_tile tile(a.tiling);
@@ -350,7 +347,7 @@ __global__ void __launch_bounds__(THREADS, stem_blocks(sizeof(T), WIDTH, Form::R
 #pragma unroll
     for (int i = 0; i < FRAGMENTS; i++)
         weights[i] = d_weights[i * THREADS];
-    publish_shared_stores();
+    fence_async_proxy();
     __syncthreads();
 
     float sums[WIDTH / 2] = {};
@@ -359,7 +356,7 @@ __global__ void __launch_bounds__(THREADS, stem_blocks(sizeof(T), WIDTH, Form::R
         uint32_t best[WORDS];
 #pragma unroll
         for (uint32_t &bits : best)
-            bits = word<T>::LOWEST;
+            bits = cvd_word<T>::LOWEST;
         const range window =
             TWINS > 1 ? range{row, row + 1}
                       : under({row, row + 1}, pool.r, pool.stride_h, pool.pad_top, conv.p);
@@ -367,15 +364,15 @@ __global__ void __launch_bounds__(THREADS, stem_blocks(sizeof(T), WIDTH, Form::R
             const uint4 *top =
                 patch + (p - tile.conv_rows.begin) * conv.stride_h * Form::LINES * PLANES * CELLS;
             if (TWINS > 1 || p != summed_row) {
-                convolve_row<T, CELLS, Form>(sums, weights, bias, shared_address(top),
+                convolve_row<T, CELLS, Form>(sums, weights, bias, cvd_shared_address(top),
                                              conv.stride_w);
                 cvd_apply_activation<WIDTH / 2>(a.epilogue.activation, sums);
             }
             summed_row = p;
 #pragma unroll
             for (int i = 0; i < WORDS; i++) {
-                const uint32_t bits = word<T>::round(sums + i * word<T>::COUNT);
-                best[i] = TWINS > 1 ? bits : word<T>::larger(best[i], bits);
+                const uint32_t bits = cvd_word<T>::round(sums + i * cvd_word<T>::COUNT);
+                best[i] = TWINS > 1 ? bits : cvd_word<T>::max(best[i], bits);
             }
         }
         __syncthreads(); /* the last row's readers are done with the line */
@@ -411,7 +408,7 @@ stem_kernel kernel_for(const cvd_stem_tiling &tiling)
 }
 
 template <int WIDTH>
-stem_kernel quantisation_kernel(const cvd_stem_form &wanted)
+stem_kernel quantising_kernel(const cvd_stem_form &wanted)
 {
     return wanted.slices == 1 ? cvd_stem<half, WIDTH, form<3, 1, 1, 1>, true>
                               : cvd_stem<half, WIDTH, form<7, 2, 1, 1>, true>;
@@ -441,8 +438,8 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
                             cvd_quantised_tensor::of(step, binding, tiling.epilogue.output)};
     auto kernel = CVD_KERNEL_FOR(kernel_for, cvd_precision_storage(step->precision))(tiling);
     if (cvd_precision_is_quantised(step->precision))
-        kernel = tiling.width == CVD_STEM_WIDE ? quantisation_kernel<CVD_STEM_WIDE>(tiling.form)
-                                               : quantisation_kernel<CVD_STEM_NARROW>(tiling.form);
+        kernel = tiling.width == CVD_STEM_WIDE ? quantising_kernel<CVD_STEM_WIDE>(tiling.form)
+                                               : quantising_kernel<CVD_STEM_NARROW>(tiling.form);
     *static_cast<stem_call *>(state) = {args, kernel, unsigned(tiling.grid), THREADS,
                                         unsigned(tiling.shared_bytes)};
     return cvd_allow_all_shared_memory(kernel, binding->stream->device, err);

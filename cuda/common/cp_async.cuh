@@ -1,16 +1,11 @@
-/* copy.cuh: copies from global to shared memory that run in the background from compute capability
- * 8.0 on. Before that they are ordinary loads and stores. */
+/* cp_async.cuh: asynchronous copies from global to shared memory. Before compute capability 8.0
+ * they are ordinary loads and stores. */
 #pragma once
 
-#include <cstdint>
-
-__device__ __forceinline__ unsigned cvd_shared_address(const void *pointer)
-{
-    return unsigned(__cvta_generic_to_shared(pointer));
-}
+#include "common/element.cuh"
 
 /* Writes 16 bytes, of which those past the first `bytes` are zeros. */
-__device__ __forceinline__ void cvd_copy_16(void *to, const void *d_from, int bytes = 16)
+CVD_DEVICE void cvd_cp_async_16(void *to, const void *d_from, int bytes = 16)
 {
 #if __CUDA_ARCH__ >= 800
     asm volatile(
@@ -18,7 +13,7 @@ __device__ __forceinline__ void cvd_copy_16(void *to, const void *d_from, int by
         "l"(d_from), "r"(bytes)
         : "memory");
 #else
-    /* Only whole floats come this way. */
+    /* On these cards, callers copy only whole floats. */
     const uint4 words = bytes ? *static_cast<const uint4 *>(d_from) : uint4{};
     *static_cast<uint4 *>(to) = {words.x, bytes > 4 ? words.y : 0, bytes > 8 ? words.z : 0,
                                  bytes > 12 ? words.w : 0};
@@ -26,7 +21,7 @@ __device__ __forceinline__ void cvd_copy_16(void *to, const void *d_from, int by
 }
 
 /* Writes a float, or zero if it is not wanted. */
-__device__ __forceinline__ void cvd_copy_4(void *to, const void *d_from, bool wanted)
+CVD_DEVICE void cvd_cp_async_4(void *to, const void *d_from, bool wanted)
 {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(cvd_shared_address(to)),
@@ -37,17 +32,17 @@ __device__ __forceinline__ void cvd_copy_4(void *to, const void *d_from, bool wa
 #endif
 }
 
-/* Closes a batch of this thread's copies. */
-__device__ __forceinline__ void cvd_copies_commit()
+/* Closes a group of this thread's copies. */
+CVD_DEVICE void cvd_cp_async_commit()
 {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.commit_group;" ::: "memory");
 #endif
 }
 
-/* Waits for all but this thread's last PENDING batches. */
+/* Waits for all but this thread's last PENDING groups. */
 template <int PENDING>
-__device__ __forceinline__ void cvd_copies_wait()
+CVD_DEVICE void cvd_cp_async_wait()
 {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");

@@ -1,14 +1,14 @@
-/* mma.cuh: one warp's product of 16 rows and 8 columns, 32 bytes deep. Counted in bytes, the
- * fragments of fp16, bf16 and tf32 are alike. */
+/* mma.cuh: ldmatrix, stmatrix and mma.sync, for a warp's tile of 16 rows and 8 columns that is 32
+ * bytes deep. Counted in bytes, the fragments of fp16, bf16 and tf32 have the same layout. */
 #pragma once
 
 #include "common/element.cuh"
-#include "conv/gemm/copy.cuh"
 
 #include <type_traits>
 
-/* Each lane names 16 bytes: lanes 0 to 15 the rows' first halves, the others their second. */
-__device__ __forceinline__ void cvd_load_rows(uint32_t (&rows)[4], uint32_t shared_address)
+/* Loads an A fragment. Lanes 0 to 15 address the first 16 bytes of a row each, and the others the
+ * second 16. */
+CVD_DEVICE void cvd_ldmatrix_x4(uint32_t (&rows)[4], uint32_t shared_address)
 {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(rows[0]), "=r"(rows[1]), "=r"(rows[2]), "=r"(rows[3])
@@ -16,8 +16,8 @@ __device__ __forceinline__ void cvd_load_rows(uint32_t (&rows)[4], uint32_t shar
                  : "memory");
 }
 
-/* The reverse. */
-__device__ __forceinline__ void cvd_store_rows(uint32_t shared_address, const uint32_t (&rows)[4])
+/* Stores a fragment, with the same addressing. */
+CVD_DEVICE void cvd_stmatrix_x4(uint32_t shared_address, const uint32_t (&rows)[4])
 {
 #if __CUDA_ARCH__ >= 900
     asm volatile(
@@ -34,8 +34,9 @@ __device__ __forceinline__ void cvd_store_rows(uint32_t shared_address, const ui
 #endif
 }
 
-/* Lanes 0 to 7 name the first 16 bytes of each column, and lanes 8 to 15 the second. */
-__device__ __forceinline__ void cvd_load_columns(uint32_t (&columns)[2], uint32_t shared_address)
+/* Loads a B fragment. Lanes 0 to 7 address the first 16 bytes of a column each, and lanes 8 to 15
+ * the second 16. */
+CVD_DEVICE void cvd_ldmatrix_x2(uint32_t (&columns)[2], uint32_t shared_address)
 {
     asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
                  : "=r"(columns[0]), "=r"(columns[1])
@@ -51,8 +52,8 @@ __device__ __forceinline__ void cvd_load_columns(uint32_t (&columns)[2], uint32_
 
 /* As cvd_mma below, but 16 bytes deep and only in 16-bit types. */
 template <class T>
-__device__ __forceinline__ void cvd_mma_shallow(float (&sums)[4], uint32_t upper_rows,
-                                                uint32_t lower_rows, uint32_t column)
+CVD_DEVICE void cvd_mma_k8(float (&sums)[4], uint32_t upper_rows, uint32_t lower_rows,
+                           uint32_t column)
 {
     if constexpr (std::is_same_v<T, half>)
         CVD_MMA("f16");
@@ -75,8 +76,7 @@ __device__ __forceinline__ void cvd_mma_shallow(float (&sums)[4], uint32_t upper
 /* Lane 4g + t gives word t of both halves of column g, and sums columns 2t and 2t + 1 of rows g and
  * g + 8. T = float stands for tf32. Before compute capability 8.0 there is only fp16. */
 template <class T>
-__device__ __forceinline__ void cvd_mma(float (&sums)[4], const uint32_t (&rows)[4], uint32_t low,
-                                        uint32_t high)
+CVD_DEVICE void cvd_mma(float (&sums)[4], const uint32_t (&rows)[4], uint32_t low, uint32_t high)
 {
 #if __CUDA_ARCH__ >= 800
     if constexpr (std::is_same_v<T, half>)
@@ -86,8 +86,8 @@ __device__ __forceinline__ void cvd_mma(float (&sums)[4], const uint32_t (&rows)
     else
         CVD_MMA("m16n8k8", "tf32");
 #else
-    cvd_mma_shallow<T>(sums, rows[0], rows[1], low);
-    cvd_mma_shallow<T>(sums, rows[2], rows[3], high);
+    cvd_mma_k8<T>(sums, rows[0], rows[1], low);
+    cvd_mma_k8<T>(sums, rows[2], rows[3], high);
 #endif
 }
 
