@@ -37,7 +37,7 @@ static void sum_window(const cvd_cpu_layer *layer, const cvd_panel *panel,
                     if (i < panel->columns)
                         sums[i / LANES] +=
                             load(weights + i) *
-                            load_part(x + panel->first_filter + i, part_of(panel->columns - i));
+                            load_masked(x + panel->first_filter + i, mask_for(panel->columns - i));
             } else if (x) {
                 x += panel->group * channels;
                 for (int64_t c = 0; c < channels; c++) {
