@@ -2,8 +2,10 @@
 
 #include "base/clock.h"
 #include "base/escape.h"
+#include "base/utf8.h"
 #include "base/wait.h"
 
+#include <cJSON.h>
 #include <errno.h>
 #include <poll.h>
 #include <stdarg.h>
@@ -75,7 +77,8 @@ static void emit(const char *line, size_t length)
     pthread_mutex_unlock(&backlog.lock);
 }
 
-static void start_text_line(cvd_text *line, const char *level, const char *message)
+static void format_text(cvd_text *line, const char *level, const char *message,
+                        const cvd_log_field *fields, size_t count)
 {
     const bool plain = strcmp(level, "info") == 0;
     cvd_text_printf(line, "convd: %s%s", plain ? "" : level, plain ? "" : ": ");
@@ -85,35 +88,50 @@ static void start_text_line(cvd_text *line, const char *level, const char *messa
         else
             cvd_text_append(line, at, 1);
     }
+    for (size_t i = 0; i < count; i++) {
+        cvd_text_printf(line, " %s=", fields[i].key);
+        if (fields[i].text)
+            cvd_json_append_string(line, fields[i].text);
+        else
+            cvd_text_printf(line, "%.7g", fields[i].number);
+    }
 }
 
-static void start_json_line(cvd_text *line, const char *level, const char *message)
+static void format_json(cvd_text *line, const char *level, const char *message,
+                        const cvd_log_field *fields, size_t count)
 {
     struct timespec now;
     struct tm utc;
-    char seconds[32];
+    char time[48];
     clock_gettime(CLOCK_REALTIME, &now);
-    strftime(seconds, sizeof seconds, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &utc));
-    cvd_text_printf(line, "{\"time\":\"%s.%06ldZ\",\"level\":\"%s\",\"message\":", seconds,
-                    now.tv_nsec / 1000, level);
-    cvd_json_append_string(line, message);
+    const size_t length = strftime(time, sizeof time, "%FT%T", gmtime_r(&now.tv_sec, &utc));
+    snprintf(time + length, sizeof time - length, ".%06ldZ", now.tv_nsec / 1000);
+    cJSON *object = cJSON_CreateObject();
+    cJSON_AddStringToObject(object, "time", time);
+    cJSON_AddStringToObject(object, "level", level);
+    cJSON_AddStringToObject(object, "message", message);
+    for (size_t i = 0; i < count; i++) {
+        char number[32];
+        snprintf(number, sizeof number, "%.7g", fields[i].number);
+        if (fields[i].text)
+            cJSON_AddStringToObject(object, fields[i].key, fields[i].text);
+        else
+            cJSON_AddRawToObject(object, fields[i].key, number);
+    }
+    char *printed = cJSON_PrintUnformatted(object);
+    line->failed = !printed;
+    cvd_utf8_append(line, printed ? printed : "");
+    cJSON_free(printed);
+    cJSON_Delete(object);
 }
 
 static void write_line(const char *level, const char *message, const cvd_log_field *fields,
                        size_t count)
 {
     static const char no_memory[] = "convd: error: out of host memory for a log line\n";
-    const bool json = as_json;
     cvd_text line = {0};
-    (json ? start_json_line : start_text_line)(&line, level, message);
-    for (const cvd_log_field *field = fields; count > 0; field++, count--) {
-        cvd_text_printf(&line, json ? ",\"%s\":" : " %s=", field->key);
-        if (field->text)
-            cvd_json_append_string(&line, field->text);
-        else
-            cvd_text_printf(&line, "%.7g", field->number);
-    }
-    cvd_text_printf(&line, json ? "}\n" : "\n");
+    (as_json ? format_json : format_text)(&line, level, message, fields, count);
+    cvd_text_append(&line, "\n", 1);
     emit(line.failed ? no_memory : line.data, line.failed ? strlen(no_memory) : line.length);
     cvd_text_free(&line);
 }

@@ -2,6 +2,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 /* Reads no further than `available` bytes, nor than the first that cannot continue a character. */
 static size_t character_bytes(const char *text, size_t available)
@@ -34,4 +35,13 @@ size_t cvd_utf8_prefix(const char *text, size_t length)
     for (size_t count = 1; count > 0 && offset < length; offset += count)
         count = character_bytes(text + offset, length - offset);
     return offset;
+}
+
+void cvd_utf8_append(cvd_text *out, const char *text)
+{
+    static const char replacement[] = "\xef\xbf\xbd";
+    for (size_t bytes; *text; text += bytes ? bytes : 1) {
+        bytes = cvd_character_bytes(text);
+        cvd_text_append(out, bytes ? text : replacement, bytes ? bytes : strlen(replacement));
+    }
 }

@@ -18,13 +18,8 @@ cJSON *cvd_put_row(cJSON *list)
 
 cJSON *cvd_put_text(cJSON *object, const char *key, const char *text)
 {
-    static const char replacement[] = "\xef\xbf\xbd";
     cvd_text valid = {0};
-    while (*text) {
-        const size_t bytes = cvd_character_bytes(text);
-        cvd_text_append(&valid, bytes ? text : replacement, bytes ? bytes : strlen(replacement));
-        text += bytes ? bytes : 1;
-    }
+    cvd_utf8_append(&valid, text);
     cJSON *member =
         valid.failed ? NULL : cJSON_AddStringToObject(object, key, valid.data ? valid.data : "");
     cvd_text_free(&valid);

@@ -60,18 +60,33 @@ START_TEST(context_goes_first_and_never_pushes_out_the_cause)
 }
 END_TEST
 
-START_TEST(a_log_line_stays_one_line)
+static void capture_warning(const char *message, char *line, size_t capacity)
 {
     FILE *captured = tmpfile();
     const int saved = dup(STDERR_FILENO);
     dup2(fileno(captured), STDERR_FILENO);
-    cvd_log_warning("%s", "a\nb\x1b[2J");
+    cvd_log_warning("%s", message);
     dup2(saved, STDERR_FILENO);
     close(saved);
-    char line[64] = "";
     rewind(captured);
-    ck_assert_uint_gt(fread(line, 1, sizeof line - 1, captured), 0);
+    ck_assert_uint_gt(fread(line, 1, capacity - 1, captured), 0);
     fclose(captured);
+}
+
+START_TEST(a_json_log_line_is_valid_utf8)
+{
+    char line[128] = "";
+    cvd_log_use_json();
+    capture_warning("a\"\n\xff", line, sizeof line);
+    ck_assert_str_eq(line + strlen("{\"time\":\"2000-01-01T00:00:00.000000"),
+                     "Z\",\"level\":\"warning\",\"message\":\"a\\\"\\n\xef\xbf\xbd\"}\n");
+}
+END_TEST
+
+START_TEST(a_log_line_stays_one_line)
+{
+    char line[64] = "";
+    capture_warning("a\nb\x1b[2J", line, sizeof line);
     ck_assert_str_eq(line, "convd: warning: a\\x0ab\\x1b[2J\n");
 }
 END_TEST
@@ -85,6 +100,7 @@ int main(void)
     tcase_add_loop_test(tests, the_nearest_word_is_found, 0, CVD_COUNT(typos));
     tcase_add_test(tests, context_goes_first_and_never_pushes_out_the_cause);
     tcase_add_test(tests, a_log_line_stays_one_line);
+    tcase_add_test(tests, a_json_log_line_is_valid_utf8);
     suite_add_tcase(suite, tests);
     return run_suite(suite);
 }
