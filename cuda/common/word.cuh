@@ -68,11 +68,13 @@ struct cvd_word {
 #undef CVD_WORD_ASM
 };
 
-/* These two hold one float to a bound that is not NaN. */
+/* These two hold one float to a bound that is not NaN. They do not go through cvd_word, whose
+ * integer operands make the depthwise kernels spill registers. */
 CVD_DEVICE float cvd_at_least(float value, float bound)
 {
 #if __CUDA_ARCH__ >= 800
-    return __uint_as_float(cvd_word<float>::max(__float_as_uint(value), __float_as_uint(bound)));
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(bound));
+    return value;
 #else
     return value < bound ? bound : value;
 #endif
@@ -81,7 +83,8 @@ CVD_DEVICE float cvd_at_least(float value, float bound)
 CVD_DEVICE float cvd_at_most(float value, float bound)
 {
 #if __CUDA_ARCH__ >= 800
-    return __uint_as_float(cvd_word<float>::min(__float_as_uint(value), __float_as_uint(bound)));
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(bound));
+    return value;
 #else
     return value > bound ? bound : value;
 #endif

@@ -126,9 +126,12 @@ struct quant_band {
 
     CVD_DEVICE void clamp(const cvd_requantisation &requant)
     {
-        const float least = requant.least, most = requant.most;
+        using word = cvd_word<float>;
+        const uint32_t least = __float_as_uint(requant.least), most = __float_as_uint(requant.most);
         if (__builtin_expect(requant.clamps, 0))
-            for_each([&](float &value) { value = cvd_at_most(cvd_at_least(value, least), most); });
+            for_each([&](float &value) {
+                value = __uint_as_float(word::min(word::max(__float_as_uint(value), least), most));
+            });
     }
 
     template <uint32_t (*QUANTISE)(const float *)>
