@@ -77,16 +77,15 @@ static cvd_status run_in_fp32(assessor *a, cvd_error *err)
         if (!a->expected[i])
             return out_of_memory(err);
     }
-    cvd_runner *runner;
-    CVD_TRY(cvd_runner_create(&runner, job->graph, job->device, job->tuner, err));
-    cvd_status status = CVD_OK;
+    cvd_runner runner;
+    cvd_status status = cvd_runner_open(&runner, job->graph, job->device, job->tuner, err);
     for (int h = 0; status == CVD_OK && h < a->held_out_count; h++) {
-        status = cvd_runner_run(runner, &job->samples, cvd_held_out_sample(h), err);
+        status = cvd_runner_run(&runner, &job->samples, cvd_held_out_sample(h), err);
         for (int i = 0; status == CVD_OK && i < job->graph->output_count; i++)
-            memcpy(a->expected[i] + h * elements_of(a, i), cvd_runner_output(runner, i),
+            memcpy(a->expected[i] + h * elements_of(a, i), cvd_handle_output(runner.handle, i),
                    (size_t)elements_of(a, i) * sizeof(float));
     }
-    cvd_runner_destroy(runner);
+    cvd_runner_close(&runner);
     return status == CVD_OK ? find_spreads(a, err) : status;
 }
 
@@ -109,7 +108,7 @@ static cvd_status compare(const assessor *a, cvd_runner *runner, int count, doub
         CVD_TRY(cvd_runner_run(runner, &a->job->samples, cvd_held_out_sample(h), err));
         for (int i = 0; i < outputs; i++)
             squares[i] +=
-                mean_square_difference(cvd_runner_output(runner, i),
+                mean_square_difference(cvd_handle_output(runner->handle, i),
                                        a->expected[i] + h * elements_of(a, i), elements_of(a, i));
     }
     *error = 0;
@@ -125,12 +124,12 @@ static cvd_status measure(const assessor *a, cvd_quant_type type, int sample_cou
 {
     const cvd_calibration *job = a->job;
     cvd_graph *simulated = NULL;
-    cvd_runner *runner = NULL;
+    cvd_runner runner = {0};
     const bool failed = cvd_graph_copy(&simulated, job->graph, err) ||
                         cvd_graph_simulate(simulated, a->scales, type, a->chosen, err) ||
-                        cvd_runner_create(&runner, simulated, job->device, job->tuner, err) ||
-                        compare(a, runner, sample_count, error, err);
-    cvd_runner_destroy(runner);
+                        cvd_runner_open(&runner, simulated, job->device, job->tuner, err) ||
+                        compare(a, &runner, sample_count, error, err);
+    cvd_runner_close(&runner);
     cvd_graph_destroy(simulated);
     return failed ? cvd_wrap(err, "simulate %s", cvd_quant_type_name(type)) : CVD_OK;
 }

@@ -28,14 +28,13 @@ static cvd_status run_samples(const cvd_calibration *job, const cvd_graph *watch
                               cvd_observer *observer, void *context, cvd_error *err)
 {
     const int64_t offered = job->samples.count - cvd_held_out_count(job->samples.count);
-    cvd_runner *runner;
-    CVD_TRY(cvd_runner_create(&runner, watched, job->device, job->tuner, err));
-    cvd_status status = CVD_OK;
-    for (int sample = 0, seen = 0, taken = 0; sample < job->samples.count; sample++) {
+    cvd_runner runner;
+    cvd_status status = cvd_runner_open(&runner, watched, job->device, job->tuner, err);
+    for (int sample = 0, seen = 0, taken = 0; !status && sample < job->samples.count; sample++) {
         if (cvd_sample_is_held_out(sample) || taken * offered > seen++ * most)
             continue;
         taken++;
-        status = cvd_runner_run(runner, &job->samples, sample, err);
+        status = cvd_runner_run(&runner, &job->samples, sample, err);
         if (status != CVD_OK)
             break;
         for (int i = 0; i < watched->input_count; i++) {
@@ -45,9 +44,9 @@ static cvd_status run_samples(const cvd_calibration *job, const cvd_graph *watch
         }
         for (int i = 0; i < watched->output_count; i++)
             observer(context, watched->outputs[i].tensor, &watched->outputs[i].shape,
-                     cvd_runner_output(runner, i));
+                     cvd_handle_output(runner.handle, i));
     }
-    cvd_runner_destroy(runner);
+    cvd_runner_close(&runner);
     return status;
 }
 

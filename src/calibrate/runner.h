@@ -2,6 +2,7 @@
  * uses it. */
 #pragma once
 
+#include "engine/handle.h"
 #include "tune/tuner.h"
 
 /* A sample is one row of every input: dense, as the graph's ports are shaped. */
@@ -16,13 +17,20 @@ static inline const float *cvd_sample_input(const cvd_samples *samples, const cv
     return samples->inputs[input] + sample * cvd_shape_elements(&graph->inputs[input].shape);
 }
 
-typedef struct cvd_runner cvd_runner;
+typedef struct {
+    const cvd_graph *graph;
+    cvd_device *device;
+    cvd_plan plan;
+    cvd_network network;
+    cvd_handle *handle; /* holds the last run's outputs */
+    void *slot;
+    cvd_input_form forms[CVD_MAX_PORTS];
+} cvd_runner;
 
-/* The graph and the tuner's device must outlive *out, which the caller owns. */
-cvd_status cvd_runner_create(cvd_runner **out, const cvd_graph *graph, cvd_device *device,
-                             cvd_tuner *tuner, cvd_error *err);
-void cvd_runner_destroy(cvd_runner *runner); /* accepts NULL */
+/* The graph and the device must outlive the runner. The caller closes it, after a failure too. */
+cvd_status cvd_runner_open(cvd_runner *runner, const cvd_graph *graph, cvd_device *device,
+                           cvd_tuner *tuner, cvd_error *err);
+void cvd_runner_close(cvd_runner *runner); /* accepts a zeroed one */
 
 cvd_status cvd_runner_run(cvd_runner *runner, const cvd_samples *samples, int sample,
                           cvd_error *err);
-const float *cvd_runner_output(const cvd_runner *runner, int output); /* until the next run */

@@ -23,7 +23,7 @@ struct cvd_handle {
     cvd_stream *stream;
     void *d_arena, *d_workspace;
     void *pinned; /* a blank slot to warm up with, then the outputs */
-    input_memory *inputs;
+    input_memory inputs[CVD_MAX_PORTS];
     size_t *output_offsets; /* in pinned */
     cvd_row *images;        /* room to list any one input's images */
     bound_plan *bound;      /* by plan */
@@ -138,10 +138,9 @@ static cvd_status build(cvd_handle *handle, cvd_error *err)
     const cvd_network *network = handle->network;
     const cvd_plan_set *set = &network->plans;
     cvd_device *device = network->device;
-    handle->inputs = calloc((size_t)set->graph->input_count, sizeof *handle->inputs);
     handle->output_offsets = calloc((size_t)set->graph->output_count, sizeof(size_t));
     handle->bound = calloc((size_t)set->count, sizeof *handle->bound);
-    if (!handle->inputs || !handle->output_offsets || !handle->bound)
+    if (!handle->output_offsets || !handle->bound)
         return out_of_memory(err);
 
     CVD_TRY(device->backend->stream_create(&handle->stream, device, err));
@@ -192,12 +191,11 @@ void cvd_handle_destroy(cvd_handle *handle)
     }
     if (handle->stream)
         device->backend->stream_destroy(handle->stream);
-    for (int i = 0; handle->inputs && i < set->graph->input_count; i++)
+    for (int i = 0; i < set->graph->input_count; i++)
         cvd_device_free(device, CVD_MEMORY_DEVICE, handle->inputs[i].d_staging);
     cvd_device_free(device, CVD_MEMORY_DEVICE, handle->d_arena);
     cvd_device_free(device, CVD_MEMORY_DEVICE, handle->d_workspace);
     cvd_device_free(device, CVD_MEMORY_PINNED, handle->pinned);
-    free(handle->inputs);
     free(handle->output_offsets);
     free(handle->images);
     free(handle->bound);
@@ -233,14 +231,9 @@ cvd_program *cvd_handle_program(const cvd_handle *handle, int plan)
     return handle->bound[plan].program;
 }
 
-static float *output_memory(const cvd_handle *handle, int output)
+float *cvd_handle_output(const cvd_handle *handle, int output)
 {
     return (float *)((char *)handle->pinned + handle->output_offsets[output]);
-}
-
-const float *cvd_handle_output(const cvd_handle *handle, int output)
-{
-    return output_memory(handle, output);
 }
 
 static cvd_status enqueue_inputs(cvd_handle *handle, int plan, const cvd_staged_row *rows,
@@ -271,7 +264,7 @@ static cvd_status enqueue_outputs(cvd_handle *handle, const cvd_memory_plan *mem
         const cvd_view view = port_view(handle, port, memory_plan->plan->batch);
         CVD_TRY(network->device->backend->egress(
             handle->stream, &view, tensor_memory(handle, memory_plan, port->tensor),
-            count * network->layout.outputs[i].images, output_memory(handle, i), err));
+            count * network->layout.outputs[i].images, cvd_handle_output(handle, i), err));
     }
     return CVD_OK;
 }
@@ -317,13 +310,14 @@ static cvd_status run_first(cvd_handle *handle, int plan, const cvd_staged_row *
     return CVD_OK;
 }
 
-static cvd_status warm_with(cvd_handle *handle, cvd_staged_row *rows, cvd_input_form *forms,
-                            int64_t *costs_ns, cvd_error *err)
+static cvd_status warm_with(cvd_handle *handle, cvd_staged_row *rows, int64_t *costs_ns,
+                            cvd_error *err)
 {
     static const cvd_input_form all_forms[] = {{CVD_U8, false}, {CVD_U8, true},  {CVD_F16, false},
                                                {CVD_F16, true}, {CVD_F32, true}, {CVD_F32, false}};
     const cvd_plan_set *set = &handle->network->plans;
     const int last = set->count - 1, full = set->largest_batch;
+    cvd_input_form forms[CVD_MAX_PORTS];
     assert(full >= 1 && set->plans[last].plan->batch == full);
     for (int r = 0; r < full; r++)
         rows[r] = (cvd_staged_row){.slot = handle->pinned, .forms = forms};
@@ -346,10 +340,7 @@ cvd_status cvd_handle_warm(cvd_handle *handle, int64_t *costs_ns, cvd_error *err
 {
     const cvd_plan_set *set = &handle->network->plans;
     cvd_staged_row *rows = calloc((size_t)set->largest_batch, sizeof *rows);
-    cvd_input_form *forms = calloc((size_t)set->graph->input_count, sizeof *forms);
-    const cvd_status status =
-        rows && forms ? warm_with(handle, rows, forms, costs_ns, err) : out_of_memory(err);
+    const cvd_status status = rows ? warm_with(handle, rows, costs_ns, err) : out_of_memory(err);
     free(rows);
-    free(forms);
     return status;
 }

@@ -38,7 +38,7 @@ cvd_status cvd_handle_run(cvd_handle *handle, int plan, const cvd_staged_row *ro
 uint64_t cvd_handle_progress(const cvd_handle *handle);
 
 /* The last run's rows of one output, dense. */
-const float *cvd_handle_output(const cvd_handle *handle, int output);
+float *cvd_handle_output(const cvd_handle *handle, int output);
 
 /* What it holds beside its plans' arena and workspace. */
 typedef struct {

@@ -12,7 +12,7 @@ void cvd_hang_weigh(cvd_hang_round *round, const cvd_instance *instance)
         const int64_t cost_ns = at->info.costs_ns[at->info.bucket_count - 1];
         round->slowest_ns = cvd_max(round->slowest_ns, cost_ns);
         for (int i = 0; i < at->worker_count; i++)
-            if (cvd_worker_activity(at->workers[i]).busy_since_ns)
+            if (at->workers[i]->busy_since_ns)
                 round->running_ns[i % at->info.device_count] += cost_ns;
     }
 }
@@ -21,13 +21,14 @@ static cvd_status check_worker(const cvd_hang_round *round, cvd_instance *instan
                                cvd_error *err)
 {
     const int device = index % instance->info.device_count;
-    const cvd_activity activity = cvd_worker_activity(instance->workers[index]);
-    cvd_stall *stall = &instance->stalls[index];
+    cvd_worker *worker = instance->workers[index];
+    const int64_t busy_since_ns = worker->busy_since_ns;
+    const uint64_t progress = cvd_handle_progress(worker->handle);
+    cvd_stall *stall = &worker->stall;
     /* Up to one tick of a pause counts as awake time, so a shorter stall proves nothing. */
-    if (!activity.busy_since_ns || activity.busy_since_ns != stall->activity.busy_since_ns ||
-        activity.progress != stall->activity.progress)
-        *stall =
-            (cvd_stall){activity, round->now_ns, cvd_max(round->patience_ns, CVD_LONGEST_TICK_NS)};
+    if (!busy_since_ns || busy_since_ns != stall->busy_since_ns || progress != stall->progress)
+        *stall = (cvd_stall){busy_since_ns, progress, round->now_ns,
+                             cvd_max(round->patience_ns, CVD_LONGEST_TICK_NS)};
     /* The limit never falls: a batch that waited behind another is still late once that ends. */
     stall->limit_ns =
         cvd_max(stall->limit_ns,

@@ -118,7 +118,7 @@ static void add_up_memory(const cvd_instance *instance, size_t bytes[CVD_PURPOSE
     for (int i = 0; i < instance->info.device_count; i++)
         bytes[CVD_FOR_WEIGHTS] += cvd_weight_pool_bytes(instance->networks[i].weights);
     for (int i = 0; i < instance->worker_count; i++) {
-        const cvd_handle_memory memory = cvd_worker_memory(instance->workers[i]);
+        const cvd_handle_memory memory = cvd_handle_describe_memory(instance->workers[i]->handle);
         bytes[CVD_FOR_ACTIVATIONS] += instance->networks[0].plans.arena_bytes;
         bytes[CVD_FOR_WORKSPACE] += instance->networks[0].plans.workspace_bytes;
         bytes[CVD_FOR_STAGING] += memory.staging_bytes;
@@ -132,9 +132,6 @@ static cvd_status start_workers(cvd_instance *instance, cvd_error *err)
 {
     const int devices = instance->info.device_count;
     const int count = instance->worker_count = devices * instance->info.options.workers;
-    instance->stalls = calloc((size_t)count, sizeof *instance->stalls);
-    if (!instance->stalls)
-        return cvd_fail(err, CVD_ENOMEM, "start the workers: out of host memory");
     for (int i = 0; i < devices; i++)
         CVD_TRY(cvd_worker_start(&instance->workers[i], instance, i, err));
     CVD_TRY(create_queue(instance, err));
@@ -267,7 +264,6 @@ static void destroy(cvd_instance *instance)
     pthread_mutex_destroy(&instance->lock);
     for (int i = 0; i < instance->info.bucket_count; i++)
         cvd_plan_free(&instance->plans[i]);
-    free(instance->stalls);
     free(instance);
 }
 

@@ -6,20 +6,27 @@
 #include "engine/request.h"
 
 #include <pthread.h>
+#include <semaphore.h>
 
-typedef struct cvd_worker cvd_worker;
-
-/* What a worker is doing. It is stalled for as long as both stay the same. */
+/* What the watchdog last saw of a worker, which is stalled while the first two stay the same. */
 typedef struct {
-    int64_t busy_since_ns; /* when its present batch started; 0 if it has none */
+    int64_t busy_since_ns;
     uint64_t progress;
-} cvd_activity;
-
-/* The watchdog's notes on one worker. */
-typedef struct {
-    cvd_activity activity;
     int64_t seen_ns, limit_ns; /* when that was first seen, and how long it may last */
 } cvd_stall;
+
+typedef struct {
+    cvd_instance *instance;
+    int index;
+    pthread_t thread;
+    sem_t prepared, may_go_on;
+    bool released;
+    cvd_error preparation; /* its status is CVD_OK if the handle is ready */
+    cvd_handle *handle;
+    _Atomic int64_t busy_since_ns; /* when its present batch started; 0 if it has none */
+    cvd_stall stall;               /* only the watchdog's thread uses it */
+    cvd_staged_row rows[];         /* max_batch of them */
+} cvd_worker;
 
 struct cvd_instance {
     cvd_instance_info info;
@@ -34,7 +41,6 @@ struct cvd_instance {
     cvd_queue *queue;
     cvd_worker *workers[CVD_MAX_DEVICES * CVD_MAX_WORKERS];
     int worker_count;
-    cvd_stall *stalls;       /* by worker; only the watchdog's thread uses them */
     pthread_t expiry_thread; /* fails requests that time out while every worker is busy */
     bool has_expiry_thread;
     pthread_mutex_t lock; /* guards the two below; nothing else is locked under it */
@@ -46,9 +52,9 @@ struct cvd_request {
     cvd_ticket ticket; /* first, so that a ticket's address is its request's */
     cvd_instance *instance;
     char *spill; /* stands in for the slots, back to back, while the ticket holds none */
-    cvd_input_form *forms;
-    size_t *written_bytes; /* by input */
-    float **outputs;
+    cvd_input_form forms[CVD_MAX_PORTS];
+    size_t written_bytes[CVD_MAX_PORTS]; /* by input */
+    float *outputs[CVD_MAX_PORTS];
     cvd_submission submission;
     cvd_result result;
     cvd_error error;
@@ -66,7 +72,5 @@ cvd_status cvd_worker_start(cvd_worker **out, cvd_instance *instance, int index,
 cvd_status cvd_worker_await(cvd_worker *worker, cvd_error *err);
 /* Lets it serve the instance's queue. */
 void cvd_worker_release(cvd_worker *worker);
-cvd_handle_memory cvd_worker_memory(const cvd_worker *worker); /* once it is prepared */
-cvd_activity cvd_worker_activity(const cvd_worker *worker);    /* likewise, from any thread */
 /* Waits for the thread and frees the worker. Accepts NULL, and one that was never released. */
 void cvd_worker_join(cvd_worker *worker);

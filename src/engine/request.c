@@ -47,10 +47,7 @@ static bool allocate(cvd_request *request)
     const cvd_row_layout *layout = layout_of(request);
     const size_t rows = (size_t)request->ticket.rows;
     request->ticket.slots = calloc(rows, sizeof(char *));
-    request->forms = calloc((size_t)layout->input_count, sizeof *request->forms);
-    request->written_bytes = calloc((size_t)layout->input_count, sizeof(size_t));
-    request->outputs = calloc((size_t)layout->output_count, sizeof(float *));
-    if (!request->ticket.slots || !request->forms || !request->written_bytes || !request->outputs)
+    if (!request->ticket.slots)
         return false;
     for (int i = 0; i < layout->output_count; i++) {
         const size_t elements = rows * cvd_row_part_elements(&layout->outputs[i]);
@@ -87,11 +84,8 @@ void cvd_request_destroy(cvd_request *request)
     if (!request)
         return;
     cvd_queue_abandon_upload(request->instance->queue, &request->ticket);
-    for (int i = 0; request->outputs && i < layout_of(request)->output_count; i++)
+    for (int i = 0; i < layout_of(request)->output_count; i++)
         free(request->outputs[i]);
-    free(request->outputs);
-    free(request->written_bytes);
-    free(request->forms);
     free(request->ticket.slots);
     free(request->spill);
     cvd_instance_release(request->instance);

@@ -7,7 +7,6 @@
 #include "base/log.h"
 
 #include <errno.h>
-#include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -15,18 +14,6 @@
 
 /* Asking whether a caller has left costs a system call, so it is done only after this wait. */
 enum { CHECK_CALLER_AFTER_NS = 10000000 };
-
-struct cvd_worker {
-    cvd_instance *instance;
-    int index;
-    pthread_t thread;
-    sem_t prepared, may_go_on;
-    bool released;
-    cvd_error preparation; /* its status is CVD_OK if the handle is ready */
-    cvd_handle *handle;
-    _Atomic int64_t busy_since_ns;
-    cvd_staged_row rows[]; /* max_batch of them */
-};
 
 static const cvd_network *network_of(const cvd_worker *worker)
 {
@@ -201,16 +188,6 @@ void cvd_worker_release(cvd_worker *worker)
 {
     worker->released = true;
     sem_post(&worker->may_go_on);
-}
-
-cvd_handle_memory cvd_worker_memory(const cvd_worker *worker)
-{
-    return cvd_handle_describe_memory(worker->handle);
-}
-
-cvd_activity cvd_worker_activity(const cvd_worker *worker)
-{
-    return (cvd_activity){worker->busy_since_ns, cvd_handle_progress(worker->handle)};
 }
 
 void cvd_worker_join(cvd_worker *worker)

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -16,30 +17,19 @@ static const cvd_trial_options trial_options = {.samples = 1024, .seed = 1, .bot
 typedef struct {
     cvd_device *device;
     cvd_trial *trial;
-    cvd_network_timing *network_timing;
+    cvd_network_timing network_timing;
     cvd_placed_step *steps; /* of the last request */
 } racer_state;
-
-static bool receive_bytes(void *to, size_t bytes)
-{
-    for (size_t done = 0; done < bytes;) {
-        const ssize_t count = read(STDIN_FILENO, (char *)to + done, bytes - done);
-        if (count == 0 || (count < 0 && errno != EINTR))
-            return false;
-        done += count > 0 ? (size_t)count : 0;
-    }
-    return true;
-}
 
 /* False once the tuner has closed its end. */
 static bool receive(racer_state *r, cvd_racer_request *request)
 {
-    if (!receive_bytes(request, sizeof *request))
+    if (fread(request, sizeof *request, 1, stdin) != 1)
         return false;
     const size_t bytes = (size_t)request->network.step_count * sizeof *r->steps;
     free(r->steps);
     request->steps = r->steps = malloc(bytes + 1);
-    return r->steps && receive_bytes(r->steps, bytes);
+    return r->steps && fread(r->steps, 1, bytes, stdin) == bytes;
 }
 
 static cvd_status handle_request(racer_state *r, const cvd_racer_request *request,
@@ -51,12 +41,9 @@ static cvd_status handle_request(racer_state *r, const cvd_racer_request *reques
     }
     if (request->kind == CVD_RACER_PREPARE)
         return cvd_trial_create(&r->trial, r->device, &request->step, &trial_options, err);
-    if (request->kind == CVD_RACER_TIME_NETWORK) {
-        if (!r->network_timing)
-            CVD_TRY(cvd_network_timing_create(&r->network_timing, r->device, err));
-        return cvd_network_timing_time(r->network_timing, &request->network, request->steps,
+    if (request->kind == CVD_RACER_TIME_NETWORK)
+        return cvd_network_timing_time(&r->network_timing, &request->network, request->steps,
                                        request->budget_s, &reply->timing, err);
-    }
     if (!r->trial)
         return cvd_fail(err, CVD_EBUSY, "the racing process has no problem prepared");
     cvd_candidate candidate;
@@ -87,7 +74,7 @@ cvd_status cvd_racer_serve(cvd_device *device, cvd_error *err)
     }
     dup2(STDERR_FILENO, STDOUT_FILENO);
 
-    racer_state r = {.device = device};
+    racer_state r = {.device = device, .network_timing.device = device};
     cvd_racer_request request;
     while (receive(&r, &request)) {
         cvd_racer_reply reply = {0};
@@ -96,7 +83,7 @@ cvd_status cvd_racer_serve(cvd_device *device, cvd_error *err)
             break;
     }
     cvd_trial_destroy(r.trial);
-    cvd_network_timing_destroy(r.network_timing);
+    cvd_network_timing_free(&r.network_timing);
     free(r.steps);
     close(tuner);
     return CVD_OK;

@@ -13,46 +13,18 @@
 enum { FEWEST_REPLAYS = 3, MOST_REPLAYS = 127, PATTERN_BYTES = 1 << 20, SEED = 1 };
 
 /* Each step has weights of its own, or a repeated layer would find them in the device's cache. */
-typedef struct layer_weights {
+typedef struct cvd_layer_weights {
     cvd_trial_data data;
-    struct layer_weights *next; /* a layer may start other steps in other buckets */
+    struct cvd_layer_weights *next; /* a layer may start other steps in other buckets */
 } layer_weights;
-
-struct cvd_network_timing {
-    cvd_device *device;
-    cvd_stream *stream;
-    cvd_weight_pool *weights;
-    layer_weights **layers;
-    int layer_count;
-    void *d_arena, *d_workspace;
-    size_t arena_bytes, workspace_bytes;
-    size_t input_bytes; /* of the arena's start that hold random numbers */
-};
 
 static cvd_status out_of_memory(cvd_error *err)
 {
     return cvd_fail(err, CVD_ENOMEM, "time a network: out of host memory");
 }
 
-cvd_status cvd_network_timing_create(cvd_network_timing **out, cvd_device *device, cvd_error *err)
+void cvd_network_timing_free(cvd_network_timing *timer)
 {
-    cvd_network_timing *timer = calloc(1, sizeof *timer);
-    if (!timer)
-        return out_of_memory(err);
-    timer->device = device;
-    if (device->backend->stream_create(&timer->stream, device, err) ||
-        cvd_weight_pool_create(&timer->weights, device, err)) {
-        cvd_network_timing_destroy(timer);
-        return err->status;
-    }
-    *out = timer;
-    return CVD_OK;
-}
-
-void cvd_network_timing_destroy(cvd_network_timing *timer)
-{
-    if (!timer)
-        return;
     if (timer->stream)
         timer->device->backend->stream_destroy(timer->stream);
     cvd_weight_pool_destroy(timer->weights);
@@ -66,7 +38,6 @@ void cvd_network_timing_destroy(cvd_network_timing *timer)
         }
     }
     free(timer->layers);
-    free(timer);
 }
 
 static cvd_status grow(cvd_device *device, void **d_memory, size_t *bytes, size_t wanted_bytes,
@@ -106,6 +77,10 @@ static cvd_status fill_inputs(cvd_network_timing *timer, size_t bytes, cvd_dtype
 static cvd_status reserve(cvd_network_timing *timer, const cvd_network_layout *layout,
                           cvd_dtype type, cvd_error *err)
 {
+    if (!timer->stream)
+        CVD_TRY(timer->device->backend->stream_create(&timer->stream, timer->device, err));
+    if (!timer->weights)
+        CVD_TRY(cvd_weight_pool_create(&timer->weights, timer->device, err));
     if (!timer->layers) {
         timer->layers = calloc((size_t)layout->layer_count, sizeof(layer_weights *));
         if (!timer->layers)

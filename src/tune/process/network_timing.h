@@ -4,11 +4,20 @@
 
 #include "tune/process/protocol.h"
 
-typedef struct cvd_network_timing cvd_network_timing;
+/* The owner sets the device and zeroes the rest. All networks given to it must come from one graph,
+ * since it keeps their packed weights. */
+typedef struct {
+    cvd_device *device;
+    cvd_stream *stream;
+    cvd_weight_pool *weights;
+    struct cvd_layer_weights **layers;
+    int layer_count;
+    void *d_arena, *d_workspace;
+    size_t arena_bytes, workspace_bytes;
+    size_t input_bytes; /* of the arena's start that hold random numbers */
+} cvd_network_timing;
 
-/* All networks given to it must come from one graph, since it keeps their packed weights. */
-cvd_status cvd_network_timing_create(cvd_network_timing **out, cvd_device *device, cvd_error *err);
-void cvd_network_timing_destroy(cvd_network_timing *timer); /* accepts NULL */
+void cvd_network_timing_free(cvd_network_timing *timer);
 
 /* Replays the network once to warm the caches, and then for about budget_s. */
 cvd_status cvd_network_timing_time(cvd_network_timing *timer, const cvd_network_layout *layout,
