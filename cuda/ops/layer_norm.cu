@@ -145,7 +145,7 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
                       .d_y = binding->d_values[last->output],
                       .tiling = cvd_norm_make_tiling(step, config),
                       .channel_weight = 1 / float(channels),
-                      .epsilon = first->operation.function.alpha,
+                      .epsilon = first->operation.normalise.epsilon,
                       .activation = last->operation.activation,
                       .backwards = binding->depth % 2 != 0};
     if (last != first) {

@@ -37,7 +37,8 @@ static bool is_run(const cvd_loops *loops, int64_t size, int64_t x_stride, int64
 static bool is_over_channels(const cvd_step *step)
 {
     const cvd_node *node = &step->nodes[0];
-    if (node->operation.op != CVD_OP_NORMALISE || node->operation.nest.operands[0].in_weights)
+    if (node->operation.op != CVD_OP_NORMALISE ||
+        node->operation.normalise.nest.operands[0].in_weights)
         return false;
     const cvd_view *x = input_of(step), *y = cvd_node_output(step, node);
     const cvd_coalesced coalesced = cvd_coalesce_loops(step, node);

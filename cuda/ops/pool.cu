@@ -56,7 +56,7 @@ __global__ void cvd_pool(const pool_args a)
 /* A thread waits for each of its loads in turn. */
 size_t configs(const cvd_step *step, const cvd_device *device, cvd_config *out)
 {
-    const int *size = step->nodes[0].operation.window.size;
+    const int *size = step->nodes[0].operation.pool.window.size;
     const double load_s = 0.1e-6, slowness = 1.5;
     const size_t count = cvd_plain_config(step, device, out);
     out->estimate_s =
@@ -73,7 +73,7 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *, const cvd
     const pool_args args = {
         binding->d_values[node->inputs[0]],        binding->d_values[node->output],
         cvd_conv_pixels(&pool) * (pool.c / width), pool,
-        node->operation.op == CVD_OP_AVG_POOL,     node->operation.count_padding};
+        node->operation.op == CVD_OP_AVG_POOL,     node->operation.pool.count_padding};
     *static_cast<pool_call *>(state) = {
         args, CVD_PACKED_KERNEL_FOR(cvd_pool, cvd_precision_storage(step->precision), width),
         cvd_blocks_for(args.packs)};

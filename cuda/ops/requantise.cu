@@ -100,7 +100,7 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *, const cvd
                             .y = cvd_quantised_tensor::of(step, binding, node->output),
                             .packs = cvd_view_elements(cvd_node_output(step, node)) / width,
                             .pool = cvd_node_conv(step, node),
-                            .function = node->operation.function};
+                            .function = cvd_operation_function(&node->operation)};
     if (op == CVD_OP_ADD)
         args.addend = cvd_quantised_tensor::of(step, binding, node->inputs[1]);
     *static_cast<requantise_call *>(state) = {

@@ -40,7 +40,7 @@ static void take_activation(const cvd_step *step, cvd_epilogue *epilogue, cvd_ep
     if (!node || is_clamped(epilogue) || !cvd_operation_is_activation(&node->operation) ||
         node->inputs[0] != epilogue->output)
         return;
-    const cvd_function function = node->operation.function;
+    const cvd_function function = node->operation.map.function;
     const bool after_residual = epilogue->residual != CVD_NO_VALUE;
     const bool in_order = rules.activation_last ? node->operation.activation == CVD_ACTIVATION_NONE
                                                 : function.kind == CVD_FN_CLIP || !after_residual;

@@ -55,7 +55,7 @@ static int64_t elements_of(cvd_stride move, int64_t pitch)
 
 cvd_coalesced cvd_coalesce_loops(const cvd_step *step, const cvd_node *node)
 {
-    const cvd_loop_nest *nest = &node->operation.nest;
+    const cvd_loop_nest *nest = cvd_operation_nest(&node->operation);
     const cvd_access *accesses[CVD_ACCESSES] = {&nest->operands[0], &nest->operands[1],
                                                 &nest->output};
     const cvd_view *output = cvd_node_output(step, node);
@@ -78,10 +78,10 @@ cvd_coalesced cvd_coalesce_loops(const cvd_step *step, const cvd_node *node)
         for (int access = 0; access < CVD_ACCESSES; access++)
             strides[access] = elements_of(accesses[access]->steps[axis], pitches[access]);
         bool is_inner = cvd_axis_in(nest->marked, axis);
-        if (is_inner && node->operation.op == CVD_OP_RESAMPLE) {
+        if (is_inner && nest->extent) {
             coalesced.tap_stride = strides[CVD_X];
             strides[CVD_X] = 0;
-            strides[CVD_Y] = 1;
+            strides[CVD_Y] = nest->operand_count > 1 ? strides[CVD_Y] : 1;
             is_inner = false;
         }
         insert_loop(is_inner ? &inner : &outer, nest->sizes[axis], strides,
@@ -97,26 +97,31 @@ cvd_status cvd_loop_args_bind(void *state, const cvd_step *step, const cvd_confi
 {
     (void)config;
     const cvd_node *node = &step->nodes[0];
+    const cvd_loop_nest *nest = cvd_operation_nest(&node->operation);
     const cvd_operation *operation = &node->operation;
+    const bool resamples = operation->op == CVD_OP_RESAMPLE;
     cvd_loop_args *bound = state;
     *bound = (cvd_loop_args){.coalesced = cvd_coalesce_loops(step, node),
                              .d_output = binding->d_values[node->output],
-                             .function = operation->function,
-                             .fold = operation->fold,
-                             .taps = operation->taps,
-                             .weight_count = operation->weight_count,
+                             .function = cvd_operation_function(operation),
+                             .taps = resamples ? operation->resample.taps : 0,
+                             .extent = nest->extent,
+                             .weight_count = nest->weight_count,
                              .activation = operation->activation};
-    const size_t count = (size_t)operation->weight_count;
+    if (resamples || operation->op == CVD_OP_REDUCE)
+        bound->fold = resamples ? operation->resample.fold : operation->reduce.fold;
+    if (operation->op == CVD_OP_NORMALISE)
+        bound->function.alpha = operation->normalise.epsilon;
+    const size_t count = (size_t)nest->weight_count;
     if (count > 0)
         CVD_TRY(cvd_weight_pool_floats(binding->weights, node->weights, count, count,
                                        &bound->d_weights, err));
-    for (int i = 0; i < operation->nest.operand_count; i++) {
-        bound->in_weights[i] = operation->nest.operands[i].in_weights;
+    for (int i = 0; i < nest->operand_count; i++) {
+        bound->in_weights[i] = nest->operands[i].in_weights;
         if (bound->in_weights[i])
             bound->d_operands[i] = bound->d_weights;
         else
-            bound->d_operands[i] =
-                binding->d_values[node->inputs[cvd_nest_input(&operation->nest, i)]];
+            bound->d_operands[i] = binding->d_values[node->inputs[cvd_nest_input(nest, i)]];
     }
     return CVD_OK;
 }
@@ -153,7 +158,7 @@ cvd_status cvd_concat_bind(void *state, const cvd_step *step, const cvd_config *
                                  .pixels = cvd_view_pixels(output),
                                  .channels = (int)output->dims[CVD_C],
                                  .pitch = (int)output->strides[CVD_W],
-                                 .run = node->operation.run,
+                                 .run = node->operation.concat.run,
                                  .activation = node->operation.activation};
     int64_t end = 0;
     for (int i = 0; i < node->input_count; i++) {

@@ -21,8 +21,8 @@ typedef struct {
 } cvd_loops;
 
 typedef struct {
-    /* Reduce and normalise have their marked axes in `inner`. Resample has no operand y: that walk
-     * counts the rows of its table, and x leaves the marked axis to tap_stride. */
+    /* The marked axes are in `inner`, unless x looks its index there up. Then x leaves that axis to
+     * tap_stride, and if there is no operand y, its offset counts the places along the axis. */
     cvd_loops outer, inner;
     int64_t starts[CVD_ACCESSES], tap_stride;
 } cvd_coalesced;
@@ -36,9 +36,9 @@ typedef struct {
     bool in_weights[CVD_MAX_OPERANDS];        /* and so fp32, whatever the precision */
     const float *d_weights;
     void *d_output;
-    cvd_function function;
+    cvd_function function; /* of a map; alpha is also the epsilon of a normalisation */
     cvd_fold fold;
-    int taps, weight_count;
+    int taps, extent, weight_count;
     cvd_activation activation;
 } cvd_loop_args;
 

@@ -25,19 +25,12 @@ typedef struct {
     cvd_remembered *memory; /* NULL, or that many for each value, zeroed at first */
 } cvd_reference;
 
-typedef struct {
-    int64_t n, c, h, w;
-} cvd_point;
-
 /* One element of any of the step's values, as a number. That of a coded value is rounded. */
 double cvd_reference_at(const cvd_reference *reference, int value, cvd_point at);
 
 /* That for a node's output before the rounding, and the rounding, which only codes have. */
 double cvd_reference_unrounded_at(const cvd_reference *reference, int value, cvd_point at);
 double cvd_view_round(const cvd_view *view, double number);
-
-/* That for the output of a general operation, before its activation. */
-double cvd_reference_general_at(const cvd_reference *reference, const cvd_node *node, cvd_point at);
 
 /* Where the point lies in the view's memory, in elements, and the reverse. */
 int64_t cvd_point_offset(const cvd_view *view, cvd_point at);

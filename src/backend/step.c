@@ -70,7 +70,7 @@ static bool is_tied(const cvd_graph *graph, const cvd_layer *conv)
     const cvd_quantisation own = graph->tensors[conv->inputs[0]].quantisation;
     const cvd_quantisation other = graph->tensors[projection->inputs[0]].quantisation;
     bool tied = cvd_is_quantised(own) && own.type == other.type;
-    for (int k = 0; tied && k < conv->operation.filters; k++) {
+    for (int k = 0; tied && k < conv->operation.conv.filters; k++) {
         const double unit = (double)own.scale * conv->weight_scales[k];
         tied = fabs((double)other.scale * projection->weight_scales[k] - unit) <= 1e-6 * unit;
     }
@@ -113,7 +113,8 @@ cvd_step cvd_step_from_layers(const cvd_graph *graph, const int *layers, int lay
             node->inputs[j] = value_for(&step, tensors, layer->inputs[j], CVD_VALUE_INPUT);
             reads[node->inputs[j]]++;
         }
-        node->output = value_for(&step, tensors, layer->outputs[0], CVD_VALUE_OUTPUT);
+        for (int j = 0; j < layer->output_count; j++)
+            node->outputs[j] = value_for(&step, tensors, layer->outputs[j], CVD_VALUE_OUTPUT);
         node->tied = layer->input_count > 1 &&
                      step.values[node->inputs[1]].role != CVD_VALUE_INPUT && is_tied(graph, layer);
     }
@@ -139,41 +140,51 @@ const cvd_view *cvd_node_output(const cvd_step *step, const cvd_node *node)
     return &step->values[node->output].view;
 }
 
+int cvd_node_output_count(const cvd_node *node)
+{
+    return 1 + cvd_operator_of(node->operation.op)->further_outputs;
+}
+
 size_t cvd_node_weight_count(const cvd_step *step, const cvd_node *node)
 {
-    const cvd_operation *operation = &node->operation;
     const int64_t *dims = cvd_node_input(step, node, 0)->dims;
-    switch (operation->op) {
-    case CVD_OP_CONV:
-        return (size_t)(operation->filters * (dims[CVD_C] / operation->groups) *
-                        operation->window.size[0] * operation->window.size[1]);
-    case CVD_OP_LINEAR:
-        return (size_t)(operation->filters * dims[CVD_C] * dims[CVD_H] * dims[CVD_W]);
-    case CVD_OP_SCALE:
-        return (size_t)dims[CVD_C];
-    default:
-        return (size_t)operation->weight_count;
-    }
+    const cvd_shape input = {CVD_VIEW_RANK, {dims[0], dims[1], dims[2], dims[3]}};
+    return cvd_operation_weight_count(&node->operation, &input);
 }
 
 size_t cvd_node_bias_count(const cvd_step *step, const cvd_node *node)
 {
-    if (cvd_op_is_general(node->operation.op) || cvd_node_weight_count(step, node) == 0)
-        return 0;
-    return (size_t)cvd_node_output(step, node)->dims[CVD_C];
+    const bool has_bias = cvd_operator_of(node->operation.op)->has_bias;
+    return has_bias ? (size_t)cvd_node_output(step, node)->dims[CVD_C] : 0;
+}
+
+cvd_operands cvd_node_operands(const cvd_step *step, const cvd_node *node)
+{
+    cvd_operands x = {.operation = &node->operation,
+                      .input_count = node->input_count,
+                      .output_dims = cvd_node_output(step, node)->dims,
+                      .weights = node->weights,
+                      .bias = node->bias,
+                      .node = node};
+    for (int i = 0; i < node->input_count; i++)
+        x.input_dims[i] = cvd_node_input(step, node, i)->dims;
+    return x;
+}
+
+double cvd_node_terms(const cvd_step *step, const cvd_node *node)
+{
+    const cvd_operator *definition = cvd_operator_of(node->operation.op);
+    const cvd_operands x = cvd_node_operands(step, node);
+    return definition->terms ? definition->terms(&x) : 1;
 }
 
 const cvd_node *cvd_step_producer(const cvd_step *step, int value)
 {
-    for (int i = 0; i < step->node_count; i++)
-        if (step->nodes[i].output == value)
-            return &step->nodes[i];
+    for (const cvd_node *node = step->nodes; node < step->nodes + step->node_count; node++)
+        for (int i = 0; i < cvd_node_output_count(node); i++)
+            if (node->outputs[i] == value)
+                return node;
     return NULL;
-}
-
-bool cvd_step_is(const cvd_step *step, cvd_op op)
-{
-    return step->node_count == 1 && step->nodes[0].operation.op == op;
 }
 
 int cvd_step_reads(const cvd_step *step, int value)
@@ -214,34 +225,28 @@ bool cvd_step_residual(const cvd_step *step, int *residual, int *output)
 double cvd_step_flops(const cvd_step *step)
 {
     double flops = 0;
-    for (int i = 0; i < step->node_count; i++) {
-        const cvd_node *node = &step->nodes[i];
-        const cvd_view *output = cvd_node_output(step, node);
-        const cvd_loop_nest *nest = &node->operation.nest;
-        if (node->operation.op == CVD_OP_REDUCE)
-            flops +=
-                2 * (double)cvd_nest_count(nest, nest->marked) * (double)cvd_view_elements(output);
-        else if (!cvd_op_is_general(node->operation.op))
-            flops +=
-                2 * (double)cvd_node_weight_count(step, node) * (double)cvd_view_pixels(output);
-    }
+    for (const cvd_node *node = step->nodes; node < step->nodes + step->node_count; node++)
+        if (cvd_operator_of(node->operation.op)->multiply_adds)
+            flops += 2 * cvd_node_terms(step, node) *
+                     (double)cvd_view_elements(cvd_node_output(step, node));
     return flops;
 }
 
 /* At most this many of an operand's elements are read: fewer than its tensor has, for a slice. */
-static double walked_elements(const cvd_step *step, const cvd_node *node, const cvd_access *access)
+static double accessed_elements(const cvd_step *step, const cvd_node *node,
+                                const cvd_loop_nest *nest, int operand)
 {
-    const cvd_loop_nest *nest = &node->operation.nest;
     double count = nest->per_image ? (double)cvd_node_output(step, node)->dims[CVD_N] : 1;
-    for (int axis = 0; axis < nest->rank; axis++)
-        if (access->steps[axis].pixels || access->steps[axis].channels)
+    for (int axis = 0; axis < nest->rank; axis++) {
+        const cvd_stride stride = nest->operands[operand].steps[axis];
+        if (stride.pixels || stride.channels)
             count *= nest->sizes[axis];
-    return node->operation.op == CVD_OP_RESAMPLE ? count * node->operation.taps : count;
+    }
+    return nest->extent ? count * cvd_node_terms(step, node) : count;
 }
 
-static bool reads_one_place_twice(const cvd_node *node)
+static bool reads_one_place_twice(const cvd_node *node, const cvd_loop_nest *nest)
 {
-    const cvd_loop_nest *nest = &node->operation.nest;
     const cvd_access *a = &nest->operands[0], *b = &nest->operands[1];
     return nest->operand_count == 2 && !a->in_weights && !b->in_weights &&
            node->inputs[0] == node->inputs[1] && !memcmp(&a->start, &b->start, sizeof a->start) &&
@@ -253,13 +258,13 @@ static double elements_read(const cvd_step *step, int value)
     const double all = (double)cvd_view_elements(&step->values[value].view);
     double count = 0;
     for (const cvd_node *node = step->nodes; node < step->nodes + step->node_count; node++) {
-        const cvd_loop_nest *nest = &node->operation.nest;
-        for (int i = 0; nest->operand_count == 0 && i < node->input_count; i++)
+        const cvd_loop_nest *nest = cvd_operation_nest(&node->operation);
+        for (int i = 0; !nest && i < node->input_count; i++)
             if (node->inputs[i] == value)
                 return all;
-        for (int i = 0; i < nest->operand_count - reads_one_place_twice(node); i++)
+        for (int i = 0; nest && i < nest->operand_count - reads_one_place_twice(node, nest); i++)
             if (!nest->operands[i].in_weights && node->inputs[cvd_nest_input(nest, i)] == value)
-                count += walked_elements(step, node, &nest->operands[i]);
+                count += accessed_elements(step, node, nest, i);
     }
     return count < all ? count : all;
 }
@@ -287,7 +292,8 @@ double cvd_step_bytes(const cvd_step *step)
 cvd_conv cvd_node_conv(const cvd_step *step, const cvd_node *node)
 {
     const cvd_view *x = cvd_node_input(step, node, 0), *y = cvd_node_output(step, node);
-    const cvd_window *window = &node->operation.window;
+    static const cvd_window none;
+    const cvd_window *own = cvd_operation_window(&node->operation), *window = own ? own : &none;
     return (cvd_conv){
         .n = (int)x->dims[CVD_N],
         .c = (int)x->dims[CVD_C],
@@ -306,7 +312,7 @@ cvd_conv cvd_node_conv(const cvd_step *step, const cvd_node *node)
         .pad_left = window->pad_before[1],
         .pad_bottom = window->pad_after[0],
         .pad_right = window->pad_after[1],
-        .groups = node->operation.groups,
+        .groups = node->operation.op == CVD_OP_CONV ? node->operation.conv.groups : 0,
         .x_pitch = (int)x->strides[CVD_W],
         .y_pitch = (int)y->strides[CVD_W],
         .residual_pitch =

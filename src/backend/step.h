@@ -38,8 +38,6 @@ static inline cvd_dtype cvd_precision_storage(cvd_precision precision)
                                                           : CVD_F16;
 }
 
-enum { CVD_N, CVD_C, CVD_H, CVD_W, CVD_VIEW_RANK };
-
 /* Every tensor starts at a multiple of this many bytes, and so does a workspace. */
 enum { CVD_ALIGNMENT = 256 };
 
@@ -76,8 +74,12 @@ typedef struct {
 /* One layer inside a step. */
 typedef struct {
     cvd_operation operation;
-    int input_count, inputs[CVD_MAX_LAYER_INPUTS], output; /* indices into the step's values */
-    const float *weights, *bias;                           /* borrowed from the graph */
+    int input_count, inputs[CVD_MAX_LAYER_INPUTS]; /* indices into the step's values */
+    union {
+        int outputs[CVD_MAX_LAYER_OUTPUTS];
+        int output; /* the first, which for most operators is the only one */
+    };
+    const float *weights, *bias; /* borrowed from the graph */
     /* Only a convolution of codes has them: each weight is a code times its filter's. */
     const float *weight_scales;
     /* Its sums have the scales of those that make its residual, so the two can be one sum. */
@@ -102,8 +104,15 @@ cvd_step cvd_step_from_layers(const cvd_graph *graph, const int *layers, int lay
 
 const cvd_view *cvd_node_input(const cvd_step *step, const cvd_node *node, int index);
 const cvd_view *cvd_node_output(const cvd_step *step, const cvd_node *node);
+int cvd_node_output_count(const cvd_node *node);
 size_t cvd_node_weight_count(const cvd_step *step, const cvd_node *node);
 size_t cvd_node_bias_count(const cvd_step *step, const cvd_node *node);
+
+/* The node as its operator's definition sees it, without a way to read its inputs. */
+cvd_operands cvd_node_operands(const cvd_step *step, const cvd_node *node);
+
+/* How many inputs go into one element of the node's output. */
+double cvd_node_terms(const cvd_step *step, const cvd_node *node);
 
 /* Whether the node is a convolution of codes. */
 static inline bool cvd_node_is_quantised_conv(const cvd_step *step, const cvd_node *node)
@@ -114,9 +123,6 @@ static inline bool cvd_node_is_quantised_conv(const cvd_step *step, const cvd_no
 
 /* The node that gives a value; NULL for an input. */
 const cvd_node *cvd_step_producer(const cvd_step *step, int value);
-
-/* Whether the step is one node of this operation. */
-bool cvd_step_is(const cvd_step *step, cvd_op op);
 
 /* An input that the step only adds to an output of the same layout, so that the two could share
  * memory. False if there is none. */

@@ -37,30 +37,6 @@ static const double tolerances[CVD_PRECISION_COUNT] = {
  * to this many terms and follows that root beyond. */
 static const double long_sum_terms = 8192;
 
-/* How many inputs go into one output. */
-static double node_terms(const cvd_step *step, const cvd_node *node)
-{
-    const int64_t *dims = cvd_node_input(step, node, 0)->dims;
-    const int *size = node->operation.window.size;
-    switch (node->operation.op) {
-    case CVD_OP_CONV:
-        return (double)cvd_node_weight_count(step, node) / node->operation.filters;
-    case CVD_OP_AVG_POOL:
-        return (double)size[0] * size[1];
-    case CVD_OP_GLOBAL_AVG_POOL:
-        return (double)(dims[CVD_H] * dims[CVD_W]);
-    case CVD_OP_SOFTMAX:
-        return (double)dims[CVD_C];
-    case CVD_OP_REDUCE:
-    case CVD_OP_NORMALISE:
-        return (double)cvd_nest_count(&node->operation.nest, node->operation.nest.marked);
-    case CVD_OP_RESAMPLE:
-        return node->operation.taps;
-    default:
-        return 1;
-    }
-}
-
 static double step_tolerance(const cvd_step *step)
 {
     double tolerance = tolerances[step->precision];
@@ -68,7 +44,7 @@ static double step_tolerance(const cvd_step *step)
         if (step->values[v].role != CVD_VALUE_INPUT && step->values[v].view.type == CVD_F16)
             tolerance = fmax(tolerance, tolerances[CVD_FP16]);
     for (int i = 0; i < step->node_count; i++) {
-        const double growth = sqrt(node_terms(step, &step->nodes[i]) / long_sum_terms);
+        const double growth = sqrt(cvd_node_terms(step, &step->nodes[i]) / long_sum_terms);
         tolerance = fmax(tolerance, tolerances[CVD_FP32] * growth);
     }
     return tolerance;
@@ -80,19 +56,10 @@ static double step_tolerance(const cvd_step *step)
 static double least_rms(const cvd_step *step, const cvd_node *node)
 {
     const double subnormal = cvd_node_output(step, node)->type == CVD_F16 ? 0x1p-14 : 0x1p-126;
-    switch (node->operation.op) {
-    case CVD_OP_SOFTMAX:
-        return subnormal;
-    case CVD_OP_AVG_POOL:
-    case CVD_OP_GLOBAL_AVG_POOL:
-        return fmax(0.25 / sqrt(node_terms(step, node)), subnormal);
-    case CVD_OP_REDUCE:
-        if (node->operation.fold == CVD_FOLD_MEAN)
-            return fmax(0.25 / sqrt(node_terms(step, node)), subnormal);
-        return node->operation.fold == CVD_FOLD_SUM ? 0.25 * sqrt(node_terms(step, node)) : 0.25;
-    default:
-        return 0.25;
-    }
+    const cvd_operator *definition = cvd_operator_of(node->operation.op);
+    const double gain =
+        definition->gain ? definition->gain(&node->operation, cvd_node_terms(step, node)) : 1;
+    return fmax(0.25 * gain, subnormal);
 }
 
 /* Numbers of either sign between scale / 16 and scale, which `type` holds exactly. */
@@ -112,39 +79,22 @@ static float *random_floats(uint64_t *random, int64_t count, int64_t period, dou
     return floats;
 }
 
-/* Roots, logarithms and powers are tried on positive numbers, where they are finite. */
-static void keep_in_domain(const cvd_step *step, float *floats, int64_t count)
+/* Lets the operator adapt the random numbers of one of the node's inputs, or of CVD_WEIGHTS. */
+static void adapt(const cvd_node *node, int input, float *values, int64_t count, uint64_t *random)
 {
-    const cvd_function_kind kind = step->nodes[0].operation.function.kind;
-    if (kind == CVD_FN_SQRT || kind == CVD_FN_LOG || kind == CVD_FN_POW)
-        for (int64_t i = 0; i < count; i++)
-            floats[i] = fabsf(floats[i]);
-}
-
-/* A resample's indices climb with its rows, as real ones do, and a few stand for the fill. */
-static void make_indices(const cvd_operation *resample, float *table, uint64_t *random)
-{
-    const int64_t count = resample->weight_count / 2, extent = resample->extent;
-    for (int64_t i = 0; i < count; i++) {
-        const int64_t index = (i * extent / count + cvd_random_below(random, 3)) % extent;
-        table[2 * i] = cvd_random_below(random, 8) == 0 ? -1 : (float)index;
-    }
-}
-
-/* Whether the step is a squeeze-and-excite: it scales each image by gates made from its average. */
-static bool gates_by_average(const cvd_step *step)
-{
-    return step->nodes[0].operation.op == CVD_OP_GLOBAL_AVG_POOL &&
-           step->nodes[step->node_count - 1].operation.op == CVD_OP_MAP;
+    const cvd_operator *definition = cvd_operator_of(node->operation.op);
+    if (definition->test_data)
+        definition->test_data(&node->operation, input, values, count, random);
 }
 
 /* Makes outputs as large as inputs. An average of random numbers is small, so the weights that read
  * it make up for that, or gates would hardly depend on it. */
 static double weight_scale(const cvd_step *step, int index)
 {
-    const double pixels =
-        index == 1 && gates_by_average(step) ? node_terms(step, &step->nodes[0]) : 1;
-    return sqrt(3 * pixels / node_terms(step, &step->nodes[index]));
+    const cvd_node *source = cvd_step_producer(step, step->nodes[index].inputs[0]);
+    const bool averaged = source && source->operation.op == CVD_OP_GLOBAL_AVG_POOL;
+    const double pixels = averaged ? cvd_node_terms(step, source) : 1;
+    return sqrt(3 * pixels / cvd_node_terms(step, &step->nodes[index]));
 }
 
 static bool make_weights(cvd_trial_data *problem, int index, uint64_t *random)
@@ -160,14 +110,11 @@ static bool make_weights(cvd_trial_data *problem, int index, uint64_t *random)
     const double scale = weight_scale(step, index);
     node->weights = problem->weights[index] =
         random_floats(random, count, WEIGHT_PERIOD, scale, type);
-    if (node->weights && cvd_op_is_general(node->operation.op)) {
-        keep_in_domain(step, problem->weights[index], count);
-        if (node->operation.op == CVD_OP_RESAMPLE)
-            make_indices(&node->operation, problem->weights[index], random);
-        return true;
-    }
     if (!node->weights)
         return false;
+    adapt(node, CVD_WEIGHTS, problem->weights[index], count, random);
+    if (bias_count == 0)
+        return true;
     if (cvd_node_is_quantised_conv(step, node)) {
         float *scales = problem->weight_scales[index] = calloc((size_t)bias_count, sizeof *scales);
         if (!(node->weight_scales = scales))
@@ -178,9 +125,9 @@ static bool make_weights(cvd_trial_data *problem, int index, uint64_t *random)
     return node->bias != NULL;
 }
 
-static bool make_input(cvd_trial_value *input, const cvd_step *step, const cvd_view *view,
-                       uint64_t *random)
+static bool make_input(cvd_trial_value *input, const cvd_step *step, int value, uint64_t *random)
 {
+    const cvd_view *view = &step->values[value].view;
     input->period = cvd_min(INPUT_PERIOD, view->dims[CVD_N] * view->strides[CVD_N]);
     const int64_t count = input->period + view->dims[CVD_C];
     input->floats =
@@ -188,7 +135,12 @@ static bool make_input(cvd_trial_value *input, const cvd_step *step, const cvd_v
     input->stored = malloc((size_t)count * cvd_dtype_bytes(view->type));
     if (!input->floats || !input->stored)
         return false;
-    keep_in_domain(step, input->floats, count);
+    for (const cvd_node *node = step->nodes; node < step->nodes + step->node_count; node++)
+        for (int i = 0; i < node->input_count; i++)
+            if (node->inputs[i] == value)
+                adapt(node, i, input->floats, count, random);
+    for (int64_t i = input->period; i < count; i++)
+        input->floats[i] = input->floats[i - input->period];
     for (size_t i = 0; cvd_dtype_is_quantised(view->type) && i < (size_t)count; i++)
         input->floats[i] = (float)cvd_view_round(
             view, view->type == CVD_U8 ? fabsf(input->floats[i]) : input->floats[i]);
@@ -243,13 +195,16 @@ typedef struct {
     size_t run; /* so many in a row share a pixel */
 } sampling;
 
-/* Gates cost the reference a whole image, and then serve all of that image's samples. */
+/* An average that other nodes read costs the reference a whole image, and then serves all of that
+ * image's samples. */
 static int64_t affordable_images(const cvd_step *step, int64_t images)
 {
-    if (!gates_by_average(step))
+    int64_t terms = 0;
+    for (const cvd_node *node = step->nodes; node < step->nodes + step->node_count - 1; node++)
+        if (node->operation.op == CVD_OP_GLOBAL_AVG_POOL)
+            terms += cvd_view_elements(cvd_node_input(step, node, 0)) / images;
+    if (terms == 0)
         return images;
-    const cvd_view *x = cvd_node_input(step, &step->nodes[0], 0);
-    int64_t terms = cvd_view_elements(x) / x->dims[CVD_N];
     for (int i = 0; i < step->node_count; i++)
         terms += (int64_t)cvd_node_weight_count(step, &step->nodes[i]);
     return cvd_min(images, cvd_max(MOST_AVERAGED_TERMS / terms, FEWEST_AVERAGED_IMAGES));
@@ -272,29 +227,31 @@ static sampling affordable_samples(const cvd_step *step, const cvd_node *node, s
 {
     for (const cvd_node *n = step->nodes; n <= node; n++)
         if (n->operation.op == CVD_OP_REDUCE || n->operation.op == CVD_OP_NORMALISE)
-            wanted = (size_t)fmin((double)wanted, MOST_SAMPLED_TERMS / node_terms(step, n));
+            wanted = (size_t)fmin((double)wanted, MOST_SAMPLED_TERMS / cvd_node_terms(step, n));
     double element_terms = 1, pixel_terms = 0;
     int convs = 0;
     for (const cvd_node *n = step->nodes; n <= node; n++) {
-        const int *window = n->operation.window.size;
-        convs += n->operation.op == CVD_OP_CONV;
-        element_terms *= node_terms(step, n);
-        pixel_terms *= fmax(1, (double)window[0] * window[1]);
+        const cvd_window *window = cvd_operation_window(&n->operation);
+        const cvd_view *map = cvd_node_output(step, n);
+        convs += n->operation.op == CVD_OP_CONV && cvd_view_pixels(map) > map->dims[CVD_N];
+        element_terms *= cvd_node_terms(step, n);
+        pixel_terms *= window ? (double)window->size[0] * window->size[1] : 1;
         pixel_terms += (double)cvd_node_weight_count(step, n);
     }
     const double pixels =
         fmax(MOST_CHAINED_TERMS / fmin(element_terms, pixel_terms), FEWEST_CHAINED_PIXELS);
-    if (convs > 1 && !gates_by_average(step) && pixels < (double)wanted)
+    if (convs > 1 && pixels < (double)wanted)
         return (sampling){(size_t)fmin((double)wanted, pixels * CHAINED_CHANNELS),
                           CHAINED_CHANNELS};
     return (sampling){wanted < CORNERS ? CORNERS : wanted, 1};
 }
 
-static bool make_samples(cvd_trial_value *output, const cvd_reference *reference,
-                         const cvd_node *node, size_t wanted, uint64_t *random)
+static bool make_samples(cvd_trial_value *output, const cvd_reference *reference, int value,
+                         size_t wanted, uint64_t *random)
 {
+    const cvd_node *node = cvd_step_producer(reference->step, value);
     const sampling samples = affordable_samples(reference->step, node, wanted);
-    const cvd_view *view = cvd_node_output(reference->step, node);
+    const cvd_view *view = &reference->step->values[value].view;
     const int64_t channels = view->dims[CVD_C], pitch = view->strides[CVD_W];
     const size_t elements = (size_t)cvd_view_elements(view);
     const size_t count = elements < samples.count ? elements : samples.count;
@@ -320,8 +277,8 @@ static bool make_samples(cvd_trial_value *output, const cvd_reference *reference
     double squares = 0;
     for (size_t i = 0; i < count; i++) {
         cvd_sampled_output *sample = &output->samples[i];
-        sample->expected = cvd_reference_unrounded_at(reference, node->output,
-                                                      cvd_point_at_offset(view, sample->offset));
+        sample->expected =
+            cvd_reference_unrounded_at(reference, value, cvd_point_at_offset(view, sample->offset));
         squares += sample->expected * sample->expected;
     }
     output->rms = fmax(sqrt(squares / (double)count), least_rms(reference->step, node));
@@ -342,14 +299,15 @@ cvd_status cvd_trial_data_init(cvd_trial_data *problem, const cvd_step *step, si
     for (int v = 0; ok && v < step->value_count; v++) {
         cvd_trial_value *value = &problem->values[v];
         if (step->values[v].role == CVD_VALUE_INPUT)
-            ok = make_input(value, step, &problem->step.values[v].view, &seed);
+            ok = make_input(value, &problem->step, v, &seed);
         reference.inputs[v] = (cvd_reference_input){value->floats, value->period};
     }
     for (int i = 0; ok && i < step->node_count; i++) {
         const cvd_node *node = &problem->step.nodes[i];
         ok = make_weights(problem, i, &seed);
-        if (ok && step->values[node->output].role == CVD_VALUE_OUTPUT)
-            ok = make_samples(&problem->values[node->output], &reference, node, samples, &seed);
+        for (const int *v = node->outputs; v < node->outputs + cvd_node_output_count(node); v++)
+            if (ok && step->values[*v].role == CVD_VALUE_OUTPUT)
+                ok = make_samples(&problem->values[*v], &reference, *v, samples, &seed);
     }
     free(reference.memory);
     return ok ? CVD_OK : cvd_fail(err, CVD_ENOMEM, "out of host memory");

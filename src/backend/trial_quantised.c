@@ -40,10 +40,10 @@ static double largest_quant(const cvd_step *step, const cvd_node *node, double t
 void cvd_trial_quantise_weights(const cvd_step *step, const cvd_node *node, double largest,
                                 float *weights, float *scales, uint64_t *random)
 {
-    const size_t each = cvd_node_weight_count(step, node) / (size_t)node->operation.filters;
+    const size_t each = cvd_node_weight_count(step, node) / (size_t)node->operation.conv.filters;
     const double most = largest_quant(step, node, (double)each);
     const cvd_node *twin = node->tied ? cvd_step_producer(step, node->inputs[1]) : NULL;
-    for (int k = 0; k < node->operation.filters; k++) {
+    for (int k = 0; k < node->operation.conv.filters; k++) {
         if (twin)
             scales[k] = twin->weight_scales[k] * cvd_node_input(step, twin, 0)->scale /
                         cvd_node_input(step, node, 0)->scale;

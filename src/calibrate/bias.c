@@ -77,13 +77,13 @@ static double tap_loss(const channel_sums *inputs, int64_t channels, cvd_quant_t
 static void shift_biases(cvd_layer_scales *scales, cvd_quant_type type, const cvd_graph *graph,
                          const cvd_layer *conv, const bias_sums *all)
 {
-    const cvd_window *window = &conv->operation.window;
+    const cvd_window *window = &conv->operation.conv.window;
     const cvd_shape *input = &graph->tensors[conv->inputs[0]].shape;
     const int64_t channels = input->dims[1], taps = (int64_t)window->size[0] * window->size[1];
     const channel_sums *residual = conv->input_count > 1 && cvd_conv_quantises_input(graph, conv, 1)
                                        ? all->tensors[conv->inputs[1]]
                                        : NULL;
-    for (int k = 0; k < conv->operation.filters; k++) {
+    for (int k = 0; k < conv->operation.conv.filters; k++) {
         const float *tap = conv->weights + k * channels * taps;
         double loss =
             residual ? (residual[k].exact[type] - residual[k].rounded[type]) / residual->count : 0;

@@ -44,11 +44,11 @@ static double arithmetic_time(const speed_model *s, const cvd_layer *conv, int e
 {
     const cvd_operation *operation = &conv->operation;
     const int64_t bytes = s->graph->tensors[conv->inputs[0]].shape.dims[1] * element_bytes;
-    const double taps = (double)operation->window.size[0] * operation->window.size[1];
+    const double taps = (double)operation->conv.window.size[0] * operation->conv.window.size[1];
     const double steps =
         taps > 1 && 2 * bytes <= STEP_BYTES ? 0.5 : (double)cvd_ceil_div(bytes, STEP_BYTES);
-    return elements(s, conv->outputs[0]) / operation->filters *
-           (double)cvd_round_up(operation->filters, FEWEST_FILTERS) * taps * steps * STEP_TIME;
+    return elements(s, conv->outputs[0]) / operation->conv.filters *
+           (double)cvd_round_up(operation->conv.filters, FEWEST_FILTERS) * taps * steps * STEP_TIME;
 }
 
 static bool stays_quantised(const speed_model *s, const cvd_layer *layer)

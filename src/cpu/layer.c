@@ -68,7 +68,8 @@ cvd_cpu_layer cvd_cpu_layer_at(const cvd_step *step, int index, const cvd_bindin
     const cvd_epilogue epilogue = cvd_epilogue_match(step, index, rules);
     cvd_cpu_layer layer = {.kernels = cvd_cpu_kernels(binding->stream->device),
                            .op = node->operation.op,
-                           .count_padding = node->operation.count_padding,
+                           .count_padding = node->operation.op == CVD_OP_AVG_POOL &&
+                                            node->operation.pool.count_padding,
                            .conv = cvd_node_conv(step, node),
                            .x = binding->d_values[node->inputs[0]]};
     layer.out = (cvd_cpu_epilogue){

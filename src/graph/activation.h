@@ -21,20 +21,21 @@ static inline bool cvd_operand_follows(const cvd_loop_nest *nest, int operand, b
  * near a tie may go either way, so a trial would take a sound fused kernel for a wrong one. */
 static inline bool cvd_operation_is_activation(const cvd_operation *operation)
 {
-    return operation->op == CVD_OP_MAP && operation->function.kind != CVD_FN_COPY &&
-           !cvd_function_quantises(operation->function.kind) &&
-           operation->nest.operand_count == 1 && cvd_operand_follows(&operation->nest, 0, true);
+    return operation->op == CVD_OP_MAP && operation->map.function.kind != CVD_FN_COPY &&
+           !cvd_function_quantises(operation->map.function.kind) &&
+           operation->map.nest.operand_count == 1 &&
+           cvd_operand_follows(&operation->map.nest, 0, true);
 }
 
 /* For a product of a tensor and one number per channel, which input has those; otherwise -1. */
 static inline int cvd_operation_gates(const cvd_operation *operation)
 {
-    if (operation->op != CVD_OP_MAP || operation->function.kind != CVD_FN_MUL ||
+    if (operation->op != CVD_OP_MAP || operation->map.function.kind != CVD_FN_MUL ||
         operation->activation != CVD_ACTIVATION_NONE)
         return -1;
     for (int gates = 0; gates < 2; gates++)
-        if (cvd_operand_follows(&operation->nest, gates, false) &&
-            cvd_operand_follows(&operation->nest, 1 - gates, true))
+        if (cvd_operand_follows(&operation->map.nest, gates, false) &&
+            cvd_operand_follows(&operation->map.nest, 1 - gates, true))
             return gates;
     return -1;
 }

@@ -41,7 +41,7 @@ static void own_layer(const cvd_graph *graph, cvd_layer *layer, bool *failed)
     layer->bias =
         duplicate(layer->bias, cvd_layer_bias_count(graph, layer) * sizeof(float), failed);
     layer->weight_scales =
-        duplicate(layer->weight_scales, (size_t)layer->operation.filters * sizeof(float), failed);
+        duplicate(layer->weight_scales, cvd_layer_bias_count(graph, layer) * sizeof(float), failed);
     if (layer->fp16_reason)
         layer->fp16_reason = duplicate(layer->fp16_reason, strlen(layer->fp16_reason) + 1, failed);
 }

@@ -1,7 +1,5 @@
 #include "graph/graph.h"
 
-#include "base/arith.h"
-#include "graph/check.h"
 #include "graph/infer.h"
 
 #include <assert.h>
@@ -133,20 +131,7 @@ void cvd_graph_destroy(cvd_graph *graph)
 
 size_t cvd_layer_weight_count(const cvd_graph *graph, const cvd_layer *layer)
 {
-    const cvd_operation *operation = &layer->operation;
-    const cvd_shape *input = &graph->tensors[layer->inputs[0]].shape;
-    switch (operation->op) {
-    case CVD_OP_CONV:
-        return (size_t)(input->dims[1] / operation->groups * operation->window.size[0] *
-                        operation->window.size[1] * operation->filters);
-    case CVD_OP_LINEAR:
-        return (size_t)(cvd_shape_elements(input) / cvd_max(input->dims[0], 1) *
-                        operation->filters);
-    case CVD_OP_SCALE:
-        return (size_t)input->dims[1];
-    default:
-        return (size_t)operation->weight_count;
-    }
+    return cvd_operation_weight_count(&layer->operation, &graph->tensors[layer->inputs[0]].shape);
 }
 
 size_t cvd_layer_bias_count(const cvd_graph *graph, const cvd_layer *layer)
@@ -170,71 +155,45 @@ cvd_status cvd_graph_add_input(cvd_graph *graph, const char *name, const cvd_sha
     return CVD_OK;
 }
 
-/* What a new layer needs room for. */
-typedef struct {
-    cvd_shape output;
-    size_t weight_count, bias_count;
-} layer_sizes;
-
-static cvd_status append_layer(cvd_graph *graph, const char *name, const cvd_operation *operation,
-                               const int *inputs, int input_count, const layer_sizes *sizes,
+cvd_status cvd_graph_add_layer(cvd_graph *graph, const char *name, const cvd_operation *operation,
+                               const int *inputs, int input_count, const cvd_shape *given,
                                int *tensor, cvd_error *err)
 {
+    assert(input_count <= CVD_MAX_LAYER_INPUTS);
     if (graph->layer_count == CVD_MAX_LAYERS)
         return cvd_fail(err, CVD_EINVAL, "a network has at most %d layers", CVD_MAX_LAYERS);
-    cvd_layer layer = {
-        .name = strdup(name),
-        .operation = *operation,
-        .input_count = input_count,
-        .output_count = 1,
-        .outputs = {graph->tensor_count},
-        .weights = sizes->weight_count ? calloc(sizes->weight_count, sizeof(float)) : NULL,
-        .bias = sizes->bias_count ? calloc(sizes->bias_count, sizeof(float)) : NULL,
-    };
-    if (!layer.name || (sizes->weight_count && !layer.weights) ||
-        (sizes->bias_count && !layer.bias) || !reserve_tensor(graph) || !reserve_layer(graph)) {
-        cvd_layer_release(&layer);
-        return out_of_memory(err);
-    }
-    for (int i = 0; i < input_count; i++) {
-        layer.inputs[i] = inputs[i];
-        graph->tensors[inputs[i]].readers++;
-    }
-    *tensor = graph->tensor_count++;
-    graph->tensors[*tensor] = (cvd_tensor){.shape = sizes->output, .producer = graph->layer_count};
-    graph->layers[graph->layer_count++] = layer;
-    return CVD_OK;
-}
-
-cvd_status cvd_graph_add_layer(cvd_graph *graph, const char *name, const cvd_operation *operation,
-                               const int *inputs, int input_count, int *tensor, cvd_error *err)
-{
+    cvd_layer layer = {.operation = *operation, .input_count = input_count};
     cvd_shape shapes[CVD_MAX_LAYER_INPUTS] = {0};
-    for (int i = 0; i < input_count && i < CVD_MAX_LAYER_INPUTS; i++) {
+    for (int i = 0; i < input_count; i++) {
         assert(inputs[i] >= 0 && inputs[i] < graph->tensor_count);
+        layer.inputs[i] = inputs[i];
         shapes[i] = graph->tensors[inputs[i]].shape;
     }
     cvd_inferred inferred;
-    CVD_TRY(cvd_infer_layer(operation, shapes, input_count, &inferred, err));
-    layer_sizes sizes = {.output = inferred.output};
-    if (inferred.weights.rank > 0) {
-        sizes.weight_count = (size_t)cvd_shape_elements(&inferred.weights);
-        sizes.bias_count = (size_t)inferred.weights.dims[0];
-    }
-    return append_layer(graph, name, operation, inputs, input_count, &sizes, tensor, err);
-}
+    CVD_TRY(cvd_infer_layer(operation, shapes, input_count, given, &inferred, err));
 
-cvd_status cvd_graph_add_general(cvd_graph *graph, const char *name, const cvd_operation *operation,
-                                 const int *inputs, int input_count, const cvd_shape *output,
-                                 int *tensor, cvd_error *err)
-{
-    assert(cvd_op_is_general(operation->op) && input_count <= CVD_MAX_LAYER_INPUTS);
-    cvd_shape shapes[CVD_MAX_LAYER_INPUTS] = {0};
+    const cvd_operator *definition = cvd_operator_of(operation->op);
+    const size_t weight_count = cvd_operation_weight_count(operation, shapes);
+    bool ok = (layer.name = strdup(name)) && reserve_layer(graph) &&
+              (!weight_count || (layer.weights = calloc(weight_count, sizeof(float)))) &&
+              (!definition->has_bias ||
+               (layer.bias = calloc((size_t)inferred.outputs[0].dims[1], sizeof(float))));
+    const int first = graph->tensor_count;
+    for (int i = 0; ok && i <= definition->further_outputs && (ok = reserve_tensor(graph)); i++) {
+        layer.outputs[layer.output_count++] = graph->tensor_count;
+        graph->tensors[graph->tensor_count++] =
+            (cvd_tensor){.shape = inferred.outputs[i], .producer = graph->layer_count};
+    }
+    if (!ok) {
+        graph->tensor_count = first;
+        cvd_layer_release(&layer);
+        return out_of_memory(err);
+    }
     for (int i = 0; i < input_count; i++)
-        shapes[i] = graph->tensors[inputs[i]].shape;
-    CVD_TRY(cvd_check_general(operation, shapes, input_count, output, err));
-    const layer_sizes sizes = {.output = *output, .weight_count = (size_t)operation->weight_count};
-    return append_layer(graph, name, operation, inputs, input_count, &sizes, tensor, err);
+        graph->tensors[inputs[i]].readers++;
+    graph->layers[graph->layer_count++] = layer;
+    *tensor = first;
+    return CVD_OK;
 }
 
 cvd_status cvd_graph_add_output(cvd_graph *graph, const char *name, int tensor, cvd_error *err)

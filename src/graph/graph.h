@@ -4,13 +4,12 @@
 
 #include "base/error.h"
 #include "graph/declaration.h"
-#include "graph/operation.h"
+#include "graph/operator.h"
 #include "graph/preprocessing.h"
 #include "graph/quantisation/quantisation.h"
 #include "graph/shape.h"
 
-/* Only a concat has more than two inputs. */
-enum { CVD_MAX_LAYER_INPUTS = 8, CVD_MAX_LAYER_OUTPUTS = 1, CVD_NO_LAYER = -1 };
+enum { CVD_NO_LAYER = -1 };
 enum { CVD_MAX_LAYERS = 1 << 18, CVD_MAX_PORTS = 256 /* inputs, and outputs */ };
 
 typedef struct {
@@ -25,7 +24,7 @@ typedef struct {
     cvd_operation operation;
     int input_count, inputs[CVD_MAX_LAYER_INPUTS]; /* tensor indices */
     int output_count, outputs[CVD_MAX_LAYER_OUTPUTS];
-    float *weights, *bias; /* see cvd_op; NULL where it has none */
+    float *weights, *bias; /* as its operator says; NULL where it has none */
     /* In a graph that rounds to 8 bits, a convolution may have one of these. Its weights are then
      * codes times their filter's scale. */
     float *weight_scales;
@@ -98,16 +97,13 @@ size_t cvd_layer_bias_count(const cvd_graph *graph, const cvd_layer *layer);
 cvd_status cvd_graph_add_input(cvd_graph *graph, const char *name, const cvd_shape *shape,
                                int *tensor, cvd_error *err);
 
-/* Checks the operation against its inputs, infers the output's shape and appends the layer, with
- * zeroed weights and bias of the right size for the caller to fill. The caller keeps names unique,
- * and puts the name before an error. infer.h states the limits on sizes. */
+/* Checks the operation against its inputs, infers the outputs' shapes and appends the layer, with
+ * zeroed weights and bias of the right size for the caller to fill. `given` is as in infer.h.
+ * *tensor receives the first output, and any others follow it. The caller keeps names unique, and
+ * puts the name before an error. */
 cvd_status cvd_graph_add_layer(cvd_graph *graph, const char *name, const cvd_operation *operation,
-                               const int *inputs, int input_count, int *tensor, cvd_error *err);
-
-/* The same for a general operation, whose output's shape is given; check.h has the rules. */
-cvd_status cvd_graph_add_general(cvd_graph *graph, const char *name, const cvd_operation *operation,
-                                 const int *inputs, int input_count, const cvd_shape *output,
-                                 int *tensor, cvd_error *err);
+                               const int *inputs, int input_count, const cvd_shape *given,
+                               int *tensor, cvd_error *err);
 
 cvd_status cvd_graph_add_output(cvd_graph *graph, const char *name, int tensor, cvd_error *err);
 

@@ -1,6 +1,7 @@
-/* loop_nest.h: the loops of a general operation, and how each of its tensors is walked. Plain data.
- * A tensor in memory is a list of pixels, each a list of channels. Distances are given in those two
- * units, so they hold for whatever pitch a plan chooses. */
+/* loop_nest.h: the loops of an operation on tensors of any rank, and the strides at which it reads
+ * and writes them. It is plain data.
+ * A tensor in memory is a list of pixels, each of which is a list of channels. Strides are given in
+ * those two units, so they hold for whatever pitch a plan chooses. */
 #pragma once
 
 #include "graph/shape.h"
@@ -13,22 +14,26 @@ typedef struct {
 /* The element for the loop indices i is at start + the sum of i[axis] * steps[axis]. */
 typedef struct {
     cvd_stride start, steps[CVD_MAX_RANK];
-    bool in_weights; /* it walks the layer's weights; otherwise the next of the layer's inputs */
+    bool in_weights; /* it reads the layer's weights, and otherwise the layer's next input */
 } cvd_access;
 
 enum { CVD_MAX_OPERANDS = 2 };
 
 typedef struct {
     int rank, sizes[CVD_MAX_RANK];
-    unsigned marked; /* a bit for each axis that the operation reduces, normalises or resamples */
-    bool per_image;  /* the loops cover one image, and are run for each */
-    int operand_count;
+    unsigned marked; /* a bit for each axis that the operation reduces, normalises or looks up */
+    /* If it is not 0, the first operand has this size along the marked axis, and its index there is
+     * looked up in other data instead of following the loop. */
+    int extent;
+    bool per_image; /* the loops cover one image, and are run for each */
+    int operand_count, weight_count;
     cvd_access operands[CVD_MAX_OPERANDS];
-    /* Starts at 0 and reaches every element once, each step by pixels or by channels alone. */
+    /* It starts at 0 and reaches every element once. Each step is in pixels or in channels alone.
+     */
     cvd_access output;
 } cvd_loop_nest;
 
-/* The nest of a map that takes its operands from the very place that it writes. */
+/* The nest of an operation that reads its operands at the place where it writes. */
 cvd_loop_nest cvd_nest_in_place(const cvd_shape *shape, int operand_count);
 
 static inline bool cvd_axis_in(unsigned axes, int axis)
@@ -45,7 +50,7 @@ static inline int64_t cvd_nest_count(const cvd_loop_nest *nest, unsigned axes)
     return count;
 }
 
-/* Which of the layer's inputs an operand walks, unless it is in the weights. */
+/* Which of the layer's inputs an operand reads, unless it is in the weights. */
 static inline int cvd_nest_input(const cvd_loop_nest *nest, int operand)
 {
     return operand > 0 && !nest->operands[0].in_weights;

@@ -23,6 +23,12 @@ typedef struct {
 
 /* The elements of one row: CVD_BATCH counts as 1. INT64_MAX stands for any more than that. */
 int64_t cvd_shape_elements(const cvd_shape *shape);
+/* The elements of a tensor of rank 2 or 4 that follow its first axis. */
+static inline int64_t cvd_shape_features(const cvd_shape *shape)
+{
+    return shape->rank == 4 ? shape->dims[1] * shape->dims[2] * shape->dims[3] : shape->dims[1];
+}
+
 bool cvd_shape_equal(const cvd_shape *a, const cvd_shape *b);
 
 typedef struct {

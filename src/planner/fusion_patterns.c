@@ -61,8 +61,8 @@ static bool conv_chain(const cvd_graph *graph, int last, const char *kinds, cvd_
         if (!layer)
             return false;
         const cvd_operation *conv = &layer->operation;
-        if (kinds[i - 1] == 'p' ? conv->window.size[0] != 1 || conv->window.size[1] != 1
-                                : conv->groups == 1 || conv->groups != conv->filters)
+        if (kinds[i - 1] == 'p' ? conv->conv.window.size[0] != 1 || conv->conv.window.size[1] != 1
+                                : conv->conv.groups == 1 || conv->conv.groups != conv->conv.filters)
             return false;
         last = cvd_private_producer(graph, layer->inputs[0]);
     }
@@ -150,8 +150,8 @@ static bool normalise_then_scale(const cvd_graph *graph, int last, cvd_group *ou
 static bool is_dense_1x1(const cvd_layer *layer)
 {
     const cvd_operation *conv = &layer->operation;
-    return conv->op == CVD_OP_CONV && conv->groups == 1 && conv->window.size[0] == 1 &&
-           conv->window.size[1] == 1;
+    return conv->op == CVD_OP_CONV && conv->conv.groups == 1 && conv->conv.window.size[0] == 1 &&
+           conv->conv.window.size[1] == 1;
 }
 
 /* Adds a layer to a group that is in order; false if it is full, or there is no layer. */
@@ -171,7 +171,7 @@ static const cvd_layer *insert_conv(const cvd_graph *graph, int last, cvd_group 
 {
     cvd_group own = {0};
     const cvd_layer *conv = take_conv(graph, last, &own);
-    bool fits = conv && conv->operation.groups == 1;
+    bool fits = conv && conv->operation.conv.groups == 1;
     for (int i = 0; fits && i < own.layer_count; i++)
         fits = insert(group, own.layers[i]);
     return fits ? conv : NULL;

@@ -19,14 +19,15 @@ typedef struct {
 
 static bool is_map(const cvd_layer *layer, cvd_function_kind kind)
 {
-    return layer && layer->operation.op == CVD_OP_MAP && layer->operation.function.kind == kind;
+    return layer && layer->operation.op == CVD_OP_MAP && layer->operation.map.function.kind == kind;
 }
 
 static bool only_moves(const cvd_layer *layer)
 {
     const cvd_operation *operation = &layer->operation;
     return operation->op == CVD_OP_FLATTEN || operation->op == CVD_OP_IDENTITY ||
-           (operation->op == CVD_OP_RESAMPLE && operation->taps == 1) || is_map(layer, CVD_FN_COPY);
+           (operation->op == CVD_OP_RESAMPLE && operation->resample.taps == 1) ||
+           is_map(layer, CVD_FN_COPY);
 }
 
 static bool rescales(const cvd_layer *layer)
@@ -34,13 +35,13 @@ static bool rescales(const cvd_layer *layer)
     return layer->operation.op == CVD_OP_SCALE || is_map(layer, CVD_FN_ADD) ||
            is_map(layer, CVD_FN_MUL) ||
            ((is_map(layer, CVD_FN_SUB) || is_map(layer, CVD_FN_DIV)) &&
-            !layer->operation.nest.operands[0].in_weights);
+            !layer->operation.map.nest.operands[0].in_weights);
 }
 
 /* Adds a layer of one input to the path, unless it gives the numbers a new meaning. */
 static bool passes_through(const cvd_layer *layer, path *way)
 {
-    const cvd_function function = layer->operation.function;
+    const cvd_function function = cvd_operation_function(&layer->operation);
     if (layer->operation.op == CVD_OP_MAP && cvd_function_quantises(function.kind)) {
         way->rounded = true;
         way->wide |= function.alpha != 1 &&
@@ -80,8 +81,8 @@ static const cvd_layer *source_of_input(const cvd_graph *graph, const cvd_layer 
 
 static bool is_fold(const cvd_layer *layer, cvd_fold fold)
 {
-    return layer && layer->operation.op == CVD_OP_REDUCE && layer->operation.fold == fold &&
-           layer->operation.nest.operand_count == 1;
+    return layer && layer->operation.op == CVD_OP_REDUCE && layer->operation.reduce.fold == fold &&
+           layer->operation.reduce.nest.operand_count == 1;
 }
 
 static bool is_sum_of_exponentials(const cvd_graph *graph, const cvd_layer *layer)
@@ -107,10 +108,10 @@ static bool is_log_softmax(const cvd_graph *graph, const cvd_layer *layer)
 
 static bool has_constant_one(const cvd_layer *layer)
 {
-    for (int64_t i = 0; i < (int64_t)layer->operation.weight_count; i++)
+    for (int64_t i = 0; i < (int64_t)layer->operation.map.nest.weight_count; i++)
         if (layer->weights[i] != 1)
             return false;
-    return layer->operation.weight_count > 0;
+    return layer->operation.map.nest.weight_count > 0;
 }
 
 /* Knows 1 / (1 + exp(x)) and exp(x) / (1 + exp(x)). Other constants there scale the sigmoid. */
@@ -133,8 +134,8 @@ static cvd_score_kind judge_quotient(const cvd_graph *graph, const cvd_layer *la
 static bool is_linear(const cvd_graph *graph, const cvd_layer *layer)
 {
     const cvd_shape *map = &graph->tensors[layer->outputs[0]].shape;
-    return layer->operation.op == CVD_OP_CONV && layer->operation.groups == 1 &&
-           layer->operation.filters > 1 && (map->rank < 4 || map->dims[2] * map->dims[3] == 1);
+    return layer->operation.op == CVD_OP_CONV && layer->operation.conv.groups == 1 &&
+           layer->operation.conv.filters > 1 && (map->rank < 4 || map->dims[2] * map->dims[3] == 1);
 }
 
 /* Whether each result is one of the inputs' numbers, or a mean of some. */

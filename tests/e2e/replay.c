@@ -193,7 +193,7 @@ static cvd_exit tune_and_replay(const cvd_settings *settings, int count, cvd_err
 {
     cvd_setup setup;
     cvd_tuned tuned = {0};
-    cvd_exit outcome = cvd_setup_open(&setup, settings, NULL, err);
+    cvd_exit outcome = cvd_setup_open(&setup, settings, err);
     if (outcome == CVD_EXIT_DONE &&
         (cvd_setup_tune(&setup, &setup.models[0], &settings->batches, &tuned, err) ||
          replay_all(setup.device, &tuned, count, err)))

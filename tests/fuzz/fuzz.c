@@ -1,6 +1,6 @@
 #include "fuzz.h"
 
-#include "graph/check.h"
+#include "graph/infer.h"
 
 #include <assert.h>
 #include <stdio.h>
@@ -13,9 +13,13 @@ static void check_layer(const cvd_graph *graph, const cvd_layer *layer)
     for (int i = 0; i < layer->input_count; i++)
         inputs[i] = graph->tensors[layer->inputs[i]].shape;
     const cvd_shape *output = &graph->tensors[layer->outputs[0]].shape;
-    if (cvd_op_is_general(layer->operation.op) &&
-        (cvd_check_general(&layer->operation, inputs, layer->input_count, output, &err) ||
-         cvd_check_table(&layer->operation, layer->weights, &err)))
+    const cvd_operator *definition = cvd_operator_of(layer->operation.op);
+    cvd_inferred inferred;
+    if (definition->shape_is_given &&
+        cvd_infer_layer(&layer->operation, inputs, layer->input_count, output, &inferred, &err))
+        abort();
+    if (definition->check_weights &&
+        definition->check_weights(&layer->operation, layer->weights, &err))
         abort();
 }
 

@@ -27,9 +27,9 @@ static const cvd_model *the_model(void)
     for (int i = 0; i < PORTS && !failed; i++)
         failed = cvd_graph_add_input(model.graph, inputs[i], &shapes[i], &tensors[i], &err);
     for (int i = 0; i < PORTS && !failed; i++)
-        failed =
-            cvd_graph_add_layer(model.graph, outputs[i], &relu, &tensors[i], 1, &result, &err) ||
-            cvd_graph_add_output(model.graph, outputs[i], result, &err);
+        failed = cvd_graph_add_layer(model.graph, outputs[i], &relu, &tensors[i], 1, NULL, &result,
+                                     &err) ||
+                 cvd_graph_add_output(model.graph, outputs[i], result, &err);
     assert(!failed);
     return &model;
 }

@@ -60,8 +60,8 @@ const char *refusal(const cvd_step *step, const cvd_device *device)
 {
     if (!cvd_node_is_quantised_conv(step, &step->nodes[0]))
         return "needs an input in 8 bits";
-    return step->nodes[0].operation.groups > 1 ? "does not take groups"
-                                               : cvd_refuse_fused(step, device);
+    return step->nodes[0].operation.conv.groups > 1 ? "does not take groups"
+                                                    : cvd_refuse_fused(step, device);
 }
 
 cvd_status bind(void *state, const cvd_step *step, const cvd_config *, const cvd_binding *binding,

@@ -53,7 +53,7 @@ static bool take_concat(cvd_fused_gemm *product, const cvd_step *step, const cvd
                         const cvd_conv *conv)
 {
     const cvd_node *concat = plain_producer(step, node->inputs[0], CVD_OP_CONCAT);
-    if (!concat || concat->operation.run || concat->input_count > CVD_MAX_SOURCES ||
+    if (!concat || concat->operation.concat.run || concat->input_count > CVD_MAX_SOURCES ||
         !cvd_conv_is_pointwise(conv))
         return false;
     for (int i = 0; i < concat->input_count; i++)

@@ -40,7 +40,7 @@ static cvd_status check_model(const cvd_model *model, cvd_error *err)
     bool has_dense_conv = false;
     for (int l = 0; l < model->graph->layer_count; l++) {
         const cvd_layer *layer = &model->graph->layers[l];
-        if (cvd_function_quantises(layer->operation.function.kind))
+        if (cvd_function_quantises(cvd_operation_function(&layer->operation).kind))
             return cvd_fail(err, CVD_EINVAL,
                             "layer %s already quantises, with a scale of its own; run the model as "
                             "it is, or calibrate its unquantised original",

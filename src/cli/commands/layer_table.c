@@ -58,17 +58,17 @@ static cvd_status build_graph(cvd_model *model, const int n[COLUMN_COUNT], cvd_e
     const cvd_shape shape = {4, {CVD_BATCH, n[C], n[H], n[W]}};
     const cvd_operation conv = {.op = CVD_OP_CONV,
                                 .activation = CVD_ACTIVATION_RELU,
-                                .window = {.size = {n[R], n[R]},
-                                           .stride = {n[STRIDE], n[STRIDE]},
-                                           .dilation = {n[DILATION], n[DILATION]},
-                                           .pad_before = {n[PAD], n[PAD]},
-                                           .pad_after = {n[PAD], n[PAD]}},
-                                .filters = n[K],
-                                .groups = n[GROUPS]};
+                                .conv = {.window = {.size = {n[R], n[R]},
+                                                    .stride = {n[STRIDE], n[STRIDE]},
+                                                    .dilation = {n[DILATION], n[DILATION]},
+                                                    .pad_before = {n[PAD], n[PAD]},
+                                                    .pad_after = {n[PAD], n[PAD]}},
+                                         .filters = n[K],
+                                         .groups = n[GROUPS]}};
     int input, output;
     CVD_TRY(cvd_graph_create(&model->graph, true, err));
     CVD_TRY(cvd_graph_add_input(model->graph, "input", &shape, &input, err));
-    CVD_TRY(cvd_graph_add_layer(model->graph, model->name, &conv, &input, 1, &output, err));
+    CVD_TRY(cvd_graph_add_layer(model->graph, model->name, &conv, &input, 1, NULL, &output, err));
     return cvd_graph_add_output(model->graph, "output", output, err);
 }
 
@@ -138,10 +138,10 @@ cvd_status cvd_layer_table_quantise(const cvd_layer_table *table, cvd_quant_type
         cvd_layer *conv = &graph->layers[0];
         if (cvd_quant_futility(graph, conv, type))
             continue;
-        conv->weight_scales = calloc((size_t)conv->operation.filters, sizeof(float));
+        conv->weight_scales = calloc((size_t)conv->operation.conv.filters, sizeof(float));
         if (!conv->weight_scales)
             return cvd_fail(err, CVD_ENOMEM, "out of host memory");
-        for (int k = 0; k < conv->operation.filters; k++)
+        for (int k = 0; k < conv->operation.conv.filters; k++)
             conv->weight_scales[k] = 1;
         graph->tensors[conv->inputs[0]].quantisation =
             graph->tensors[conv->outputs[0]].quantisation = quantisation;

@@ -35,7 +35,7 @@ static int find_gates(const cvd_step *step)
         return -1;
     const int64_t *x = cvd_node_input(step, map, 1 - gates)->dims;
     const bool whole = memcmp(x, cvd_node_output(step, map)->dims, CVD_VIEW_RANK * sizeof *x) == 0;
-    return whole && (map->operation.nest.per_image || conv.n == 1) ? gates : -1;
+    return whole && (map->operation.map.nest.per_image || conv.n == 1) ? gates : -1;
 }
 
 static const char *refusal(const cvd_step *step, const cvd_device *device)

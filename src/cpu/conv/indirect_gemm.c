@@ -74,8 +74,8 @@ static cvd_gemm_source source(const cvd_conv *conv)
 static const char *refusal(const cvd_step *step, const cvd_device *device)
 {
     (void)device;
-    const cvd_operation *conv = &step->nodes[0].operation;
-    if (conv->groups > 1 && conv->groups == conv->filters)
+    const cvd_operation *operation = &step->nodes[0].operation;
+    if (operation->conv.groups > 1 && operation->conv.groups == operation->conv.filters)
         return "a group of one filter is no matrix product";
     return cvd_gemm_refusal(step, source);
 }

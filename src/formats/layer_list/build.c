@@ -3,10 +3,8 @@
 #include "formats/layer_list/layer_list.h"
 
 #include "base/log.h"
-#include "formats/layer_list/general.h"
 #include "formats/layer_list/skipped_blocks.h"
 #include "formats/safetensors.h"
-#include "graph/check.h"
 
 #include <assert.h>
 #include <float.h>
@@ -108,12 +106,12 @@ static cvd_status describe_port(cvd_port *port, const cJSON *object, bool batche
 static cvd_status add_input(cvd_graph *graph, const cvd_list_entry *input, cvd_error *err)
 {
     int tensor;
-    CVD_TRY(cvd_graph_add_input(graph, input->name, &input->shapes.output, &tensor, err));
+    CVD_TRY(cvd_graph_add_input(graph, input->name, &input->shapes.outputs[0], &tensor, err));
     CVD_TRY(describe_port(&graph->inputs[tensor], input->source, graph->batched, err));
     const cvd_shape *served = &graph->inputs[tensor].shape; /* four axes may be sent as NHWC */
-    if (served->rank == 4 && !cvd_shape_equal(served, &input->shapes.output))
+    if (served->rank == 4 && !cvd_shape_equal(served, &input->shapes.outputs[0]))
         return cvd_fail(err, CVD_EINVAL, "an image cannot be served as another shape of image");
-    const int channels = (int)input->shapes.output.dims[1];
+    const int channels = (int)input->shapes.outputs[0].dims[1];
     double *scratch = calloc(2 * ((size_t)channels + CVD_COLOURS), sizeof *scratch);
     if (!scratch)
         return cvd_fail(err, CVD_ENOMEM, "out of memory for its mean and std");
@@ -142,9 +140,9 @@ static cvd_status find_tensors(stored_layer *out, cvd_safetensors *file,
 {
     const char *name = entry->name;
     const cvd_shape *weights = &entry->shapes.weights, per_filter = {1, {weights->dims[0]}};
-    if (cvd_op_is_general(entry->settings.operation.op))
+    if (!cvd_operator_of(entry->settings.operation.op)->has_bias)
         return find_tensor(file, name, "weight", weights, false, &out->weight, err);
-    if (entry->settings.operation.op != CVD_OP_SCALE || entry->settings.plain_scale) {
+    if (!entry->settings.is_batch_norm) {
         CVD_TRY(find_tensor(file, name, "weight", weights, false, &out->weight, err));
         return find_tensor(file, name, "bias", &per_filter, true, &out->bias, err);
     }
@@ -188,8 +186,11 @@ static cvd_status fill_layer(cvd_layer *layer, const cvd_list_entry *entry,
         CVD_TRY(cvd_safetensors_read(stored->weight, layer->weights, err));
     if (stored->bias)
         CVD_TRY(cvd_safetensors_read(stored->bias, layer->bias, err));
+    const cvd_operator *definition = cvd_operator_of(layer->operation.op);
+    if (definition->check_weights)
+        CVD_TRY(definition->check_weights(&layer->operation, layer->weights, err));
     if (!stored->mean)
-        return cvd_check_table(&layer->operation, layer->weights, err);
+        return CVD_OK;
     const size_t channels = (size_t)entry->shapes.weights.dims[0];
     float *scratch = calloc(2 * channels, sizeof *scratch);
     if (!scratch)
@@ -213,12 +214,8 @@ static cvd_status add_layer(cvd_graph *graph, const cvd_list_entry *entry,
     if (entry->shapes.weights.rank > 0 && find_tensors(&stored, weights->file, entry, err))
         return cvd_wrap(err, "%s", weights->path);
     int tensor;
-    if (cvd_op_is_general(entry->settings.operation.op))
-        CVD_TRY(cvd_graph_add_general(graph, entry->name, &entry->settings.operation, entry->inputs,
-                                      entry->input_count, &entry->shapes.output, &tensor, err));
-    else
-        CVD_TRY(cvd_graph_add_layer(graph, entry->name, &entry->settings.operation, entry->inputs,
-                                    entry->input_count, &tensor, err));
+    CVD_TRY(cvd_graph_add_layer(graph, entry->name, &entry->settings.operation, entry->inputs,
+                                entry->input_count, entry->shapes.outputs, &tensor, err));
     if (fill_layer(&graph->layers[graph->tensors[tensor].producer], entry, &stored, err))
         return cvd_wrap(err, "%s", weights->path);
     return CVD_OK;
@@ -268,7 +265,7 @@ static cvd_status fill_graph(cvd_graph *graph, const cvd_layer_list *list, weigh
             return cvd_wrap(err, "input %s", list->entries[i].name);
     CVD_TRY(open_weights(weights, list, err));
     for (int i = list->input_count; i < list->entry_count; i++)
-        if (add_layer(graph, &list->entries[i], weights, err))
+        if (list->entries[i].source && add_layer(graph, &list->entries[i], weights, err))
             return cvd_wrap(err, "layer %s", list->entries[i].name);
     assert(graph->tensor_count == list->entry_count);
     for (int i = 0; i < list->output_count; i++) {

@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "base/utf8.h"
 #include "formats/input_shape.h"
-#include "formats/layer_list/general.h"
 #include "formats/text_file.h"
 
 #include <ctype.h>
@@ -96,7 +95,7 @@ static cvd_status parse_name(cvd_list_entry *entry, cvd_error *err)
 static cvd_status set_input_shape(const cvd_layer_list *list, cvd_list_entry *input,
                                   const cvd_shape *sizes, cvd_error *err)
 {
-    cvd_shape *shape = &input->shapes.output;
+    cvd_shape *shape = &input->shapes.outputs[0];
     *shape = (cvd_shape){0};
     if (list->batched)
         shape->dims[shape->rank++] = CVD_BATCH;
@@ -131,7 +130,7 @@ static cvd_status replace_input_shapes(cvd_layer_list *list, const cvd_load_opti
     cvd_shape written[CVD_MAX_PORTS];
     for (int i = 0; i < list->input_count; i++) {
         names[i] = list->entries[i].name;
-        written[i] = list->entries[i].shapes.output;
+        written[i] = list->entries[i].shapes.outputs[0];
     }
     for (size_t i = 0; i < options->input_shape_count; i++) {
         const char *text = options->input_shapes[i];
@@ -142,7 +141,8 @@ static cvd_status replace_input_shapes(cvd_layer_list *list, const cvd_load_opti
             cvd_wrap(err, "--input-shape %s", text);
             return cvd_blame(err, CVD_CAUSE_INPUT_SHAPE);
         }
-        list->reshaped |= !cvd_shape_equal(&written[input], &list->entries[input].shapes.output);
+        list->reshaped |=
+            !cvd_shape_equal(&written[input], &list->entries[input].shapes.outputs[0]);
     }
     return CVD_OK;
 }
@@ -152,18 +152,37 @@ static cvd_status parse_from(const cvd_layer_list *list, cvd_list_entry *layer, 
     const cJSON *from = cvd_json_find(layer->source, "from");
     layer->input_count = 1;
     layer->inputs[0] = list->entry_count - 1;
-    const bool general = cvd_op_is_general(layer->settings.operation.op);
-    if (general && cJSON_IsArray(from) && !from->child) /* it reads only its weights */
+    const cvd_operator *definition = cvd_operator_of(layer->settings.operation.op);
+    if (definition->least_inputs == 0 && cJSON_IsArray(from) &&
+        !from->child) /* it reads only its weights */
         layer->input_count = 0;
     else if (from)
         CVD_TRY(find_entries(list, from, layer->inputs, CVD_MAX_LAYER_INPUTS, &layer->input_count,
                              err));
     else if (list->input_count > 1 && list->entry_count == list->input_count)
         return cvd_fail(err, CVD_EINVAL, "with several inputs, the first layer needs \"from\"");
-    const bool is_sum = layer->settings.operation.op == CVD_OP_ADD;
-    if (!general && layer->input_count != (is_sum ? 2 : 1))
+    const bool is_sum =
+        layer->settings.operation.op == CVD_OP_ADD; /* a conv has no residual here */
+    if (!definition->shape_is_given && layer->input_count != definition->least_inputs)
         return cvd_fail(err, CVD_EINVAL, "\"from\" must name %s",
                         is_sum ? "the two tensors to add" : "one tensor");
+    return CVD_OK;
+}
+
+/* The outputs of a layer after its first are named "NAME:1" and so on. */
+static cvd_status add_further_outputs(cvd_layer_list *list, const cvd_list_entry *layer,
+                                      cvd_error *err)
+{
+    for (int i = 1; i <= cvd_operator_of(layer->settings.operation.op)->further_outputs; i++) {
+        char name[CVD_MAX_NAME_BYTES + 16];
+        snprintf(name, sizeof name, "%s:%d", layer->name, i);
+        const cJSON *kept = cJSON_AddStringToObject(list->document, "", name);
+        if (!kept)
+            return cvd_fail(err, CVD_ENOMEM, "out of memory for the layer list");
+        list->entries[list->entry_count] = (cvd_list_entry){
+            .name = kept->valuestring, .shapes.outputs = {layer->shapes.outputs[i]}};
+        CVD_TRY(commit_entry(list, err));
+    }
     return CVD_OK;
 }
 
@@ -180,13 +199,9 @@ static cvd_status parse_layer(cvd_layer_list *list, cvd_list_entry *layer, cvd_e
     }
     cvd_shape shapes[CVD_MAX_LAYER_INPUTS];
     for (int i = 0; i < layer->input_count; i++)
-        shapes[i] = list->entries[layer->inputs[i]].shapes.output;
-    if (cvd_op_is_general(layer->settings.operation.op))
-        CVD_TRY(cvd_layer_general_infer(&layer->settings, list->batched, shapes, layer->input_count,
-                                        &layer->shapes, err));
-    else
-        CVD_TRY(cvd_infer_layer(&layer->settings.operation, shapes, layer->input_count,
-                                &layer->shapes, err));
+        shapes[i] = list->entries[layer->inputs[i]].shapes.outputs[0];
+    CVD_TRY(cvd_layer_settings_infer(&layer->settings, list->batched, shapes, layer->input_count,
+                                     &layer->shapes, err));
     if (!layer->name && layer->shapes.weights.rank > 0)
         return cvd_fail(err, CVD_EINVAL, "it needs a \"name\", by which its weights are found");
     if (!layer->name) {
@@ -195,7 +210,8 @@ static cvd_status parse_layer(cvd_layer_list *list, cvd_list_entry *layer, cvd_e
                  list->entry_count - list->input_count + 1);
         layer->name = layer->default_name;
     }
-    return commit_entry(list, err);
+    CVD_TRY(commit_entry(list, err));
+    return add_further_outputs(list, layer, err);
 }
 
 /* Parses each object of a list. `noun` and the name, or else the position, go before an error. */
@@ -301,7 +317,8 @@ cvd_status cvd_layer_list_parse(cvd_layer_list *list, const char *text,
     CVD_TRY(get_objects(list->document, "inputs", CVD_MAX_PORTS, &inputs, err));
     CVD_TRY(get_objects(list->document, "layers", CVD_MAX_LAYERS, &layers, err));
     list->input_count = cJSON_GetArraySize(inputs);
-    list->entries = calloc((size_t)list->input_count + (size_t)cJSON_GetArraySize(layers),
+    list->entries = calloc((size_t)list->input_count +
+                               (size_t)cJSON_GetArraySize(layers) * CVD_MAX_LAYER_OUTPUTS,
                            sizeof *list->entries);
     if (!list->entries)
         return cvd_fail(err, CVD_ENOMEM, "out of memory for the layer list");

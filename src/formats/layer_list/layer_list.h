@@ -2,15 +2,15 @@
  * docs/reference/layer-list.md describes the file. */
 #pragma once
 
-#include "formats/layer_list/layers.h"
+#include "formats/layer_list/attributes.h"
 #include "formats/load.h"
 #include "graph/infer.h"
 
-/* An input or a layer: whatever "from" can name. Each makes one tensor. */
+/* Whatever "from" can name: an input, a layer, or a further output of the layer before it. */
 typedef struct {
     const char *name;
     char default_name[32]; /* "relu#7": what name points to if the file gives none */
-    const cJSON *source;   /* its object in the file */
+    const cJSON *source;   /* its object in the file; NULL for a further output */
     cvd_inferred shapes;
     cvd_layer_settings settings;                   /* layers only */
     int input_count, inputs[CVD_MAX_LAYER_INPUTS]; /* indices of earlier entries */

@@ -148,7 +148,7 @@ static cvd_status read_root(cvd_scales *scales, const cJSON *root, const cvd_gra
         const cvd_layer *layer = &graph->layers[l];
         const target to = {&scales->tensors[layer->outputs[0]],
                            cvd_layer_is_dense_conv(layer) ? &scales->layers[l] : NULL,
-                           layer->operation.filters};
+                           layer->operation.conv.filters};
         if (read_entry(&to, cvd_json_find(layers, layer->name), err))
             return cvd_wrap(err, "layer %s", layer->name);
     }

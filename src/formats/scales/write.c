@@ -67,7 +67,7 @@ static bool put_scales(cJSON *root, const cvd_scales *scales, const cvd_graph *g
         const cvd_layer *layer = &graph->layers[l];
         ok = put_tensor(cJSON_AddObjectToObject(layers, layer->name),
                         &scales->tensors[layer->outputs[0]], &scales->layers[l],
-                        layer->operation.filters);
+                        layer->operation.conv.filters);
     }
     return ok;
 }

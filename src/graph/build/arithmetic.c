@@ -22,7 +22,8 @@ static cvd_array *map(cvd_builder *b, cvd_function function, cvd_array *x, cvd_a
     const bool y_leads = y && (cvd_array_is_constant(x) ||
                                (!cvd_array_fills_tensor(b, x) && cvd_array_fills_tensor(b, y)));
     const cvd_place place = cvd_place_like(b, y_leads ? y : x);
-    return cvd_build_nest(b, (cvd_operation){.op = CVD_OP_MAP, .function = function}, x, y, &place);
+    return cvd_build_nest(b, (cvd_operation){.op = CVD_OP_MAP, .map.function = function}, x, y,
+                          &place);
 }
 
 static cvd_array *filling_a_tensor(cvd_builder *b, cvd_array *x)

@@ -141,7 +141,7 @@ cvd_array *cvd_build_layer(cvd_builder *b, const cvd_operation *operation, cvd_a
         return NULL;
     const int inputs[] = {x->tensor, addend ? addend->tensor : CVD_NO_TENSOR};
     const cvd_status status = cvd_graph_add_layer(b->graph, next_name(b).text, operation, inputs,
-                                                  addend ? 2 : 1, &result->tensor, &b->error);
+                                                  addend ? 2 : 1, NULL, &result->tensor, &b->error);
     return if_ok(b, status, result);
 }
 
@@ -152,11 +152,12 @@ cvd_array *cvd_build_general(cvd_builder *b, const cvd_operation *operation, con
         return cvd_build_fail(b, "its result is empty, with shape %s",
                               cvd_shape_format(&place->array.shape).text);
     cvd_array *result = cvd_build_clone(b, &place->array);
-    if (!result || !cvd_builder_spend(b, operation->weight_count))
+    const cvd_loop_nest *nest = cvd_operation_nest(operation);
+    if (!result || !cvd_builder_spend(b, nest ? nest->weight_count : 0))
         return NULL;
     const cvd_status status =
-        cvd_graph_add_general(b->graph, next_name(b).text, operation, inputs, input_count,
-                              &place->tensor, &result->tensor, &b->error);
+        cvd_graph_add_layer(b->graph, next_name(b).text, operation, inputs, input_count,
+                            &place->tensor, &result->tensor, &b->error);
     return if_ok(b, status, result);
 }
 
@@ -192,7 +193,7 @@ cvd_array *cvd_build_nest(cvd_builder *b, cvd_operation operation, cvd_array *x,
     if (cvd_array_count(x) == 0)
         return cvd_build_fail(b, "it works on an empty tensor, of shape %s",
                               cvd_shape_format(&x->shape).text);
-    cvd_loop_nest *nest = &operation.nest;
+    cvd_loop_nest *nest = cvd_operation_nest(&operation);
     nest->rank = x->shape.rank;
     for (int axis = 0; axis < nest->rank; axis++)
         nest->sizes[axis] = (int)x->shape.dims[axis];
@@ -205,10 +206,10 @@ cvd_array *cvd_build_nest(cvd_builder *b, cvd_operation operation, cvd_array *x,
     for (int i = 0; i < nest->operand_count; i++) {
         const cvd_array *operand = i ? y : x;
         if (cvd_array_is_constant(operand)) {
-            assert(operation.weight_count == 0);
+            assert(nest->weight_count == 0);
             weights = *operand;
             nest->operands[i] = pack_constant(&weights);
-            operation.weight_count = (int)cvd_array_count(&weights);
+            nest->weight_count = (int)cvd_array_count(&weights);
         } else {
             nest->operands[i] = access_of(operand);
             inputs[input_count++] = operand->tensor;

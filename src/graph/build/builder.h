@@ -162,7 +162,7 @@ cvd_array *cvd_build_quantise(cvd_builder *b, cvd_function_kind kind, cvd_array 
                               const cvd_scaling *scaling);
 cvd_array *cvd_build_dequantise(cvd_builder *b, cvd_array *quants, const cvd_scaling *scaling);
 
-/* How one axis is remade from another: see CVD_OP_RESAMPLE. */
+/* How one axis is remade from another: see graph/ops/resample.c. */
 typedef struct {
     float index, coefficient;
 } cvd_tap;

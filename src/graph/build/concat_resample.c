@@ -112,18 +112,16 @@ cvd_array *cvd_build_resample(cvd_builder *b, cvd_array *x, int axis, const cvd_
         return resample_constant(b, x, axis, table, &loops);
 
     const size_t tap_count = (size_t)(table->size * table->taps_each);
+    const cvd_loop_nest nest = {
+        .marked = 1U << axis, .extent = (int)extent, .weight_count = 2 * (int)tap_count + 1};
     const cvd_operation resample = {.op = CVD_OP_RESAMPLE,
-                                    .nest.marked = 1U << axis,
-                                    .fold = table->fold,
-                                    .taps = (int)table->taps_each,
-                                    .extent = (int)extent,
-                                    .weight_count = 2 * (int)tap_count + 1};
+                                    .resample = {nest, table->fold, (int)table->taps_each}};
     const cvd_place place = cvd_place_by_axis(b, &loops, cvd_array_channel_axis(x));
     cvd_array *result = cvd_build_nest(b, resample, &loops, NULL, &place);
     if (!result)
         return NULL;
     cvd_layer *layer = cvd_builder_producer(b, result);
-    layer->operation.nest.operands[0].steps[axis] =
+    layer->operation.resample.nest.operands[0].steps[axis] =
         x->steps[axis]; /* even for a table of one row */
     memcpy(layer->weights, table->taps, tap_count * sizeof *table->taps);
     layer->weights[2 * tap_count] = table->fill;
@@ -171,7 +169,8 @@ static cvd_array *concat_tensors(cvd_builder *b, cvd_array *const *parts, int co
     }
     const cvd_operation concat = {
         .op = CVD_OP_CONCAT,
-        .run = axis == channel_axis ? 0 : (int)elements_from(&like->shape, axis, channel_axis)};
+        .concat.run =
+            axis == channel_axis ? 0 : (int)elements_from(&like->shape, axis, channel_axis)};
     const cvd_place place = cvd_place_by_axis(b, like, channel_axis);
     return cvd_build_general(b, &concat, inputs, count, &place);
 }

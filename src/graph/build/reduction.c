@@ -62,7 +62,8 @@ static cvd_array *reduce_product(cvd_builder *b, cvd_fold fold, cvd_array *x, cv
     if (fold == CVD_FOLD_MEAN && covers_the_pixels(b, x, axes, channel_axis))
         return cvd_build_layer(b, &(cvd_operation){.op = CVD_OP_GLOBAL_AVG_POOL}, x, NULL,
                                &place.array);
-    const cvd_operation reduce = {.op = CVD_OP_REDUCE, .nest.marked = axes, .fold = fold};
+    const cvd_operation reduce = {.op = CVD_OP_REDUCE,
+                                  .reduce = {.nest.marked = axes, .fold = fold}};
     return cvd_build_nest(b, reduce, x, y, &place);
 }
 
@@ -104,7 +105,8 @@ cvd_array *cvd_build_normalise(cvd_builder *b, cvd_array *x, unsigned axes, floa
         return cvd_build_fail(b, "epsilon is %g; it cannot be negative", epsilon);
     const cvd_place place = cvd_place_like(b, x);
     const cvd_operation normalise = {
-        .op = CVD_OP_NORMALISE, .nest.marked = axes, .function.alpha = fmaxf(epsilon, 1e-30F)};
+        .op = CVD_OP_NORMALISE,
+        .normalise = {.nest.marked = axes, .epsilon = fmaxf(epsilon, 1e-30F)}};
     return cvd_build_nest(b, normalise, x, NULL, &place);
 }
 
@@ -126,10 +128,11 @@ static cvd_array *multiply_by_weights(cvd_builder *b, cvd_array *x, cvd_array *w
     if (!filters || !cvd_builder_admits(b, &like.shape) ||
         !cvd_builder_spend(b, cvd_array_count(filters)))
         return NULL;
-    const cvd_operation conv = {.op = CVD_OP_CONV,
-                                .window = {.size = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}},
-                                .filters = (int)filters->shape.dims[0],
-                                .groups = 1};
+    const cvd_operation conv = {
+        .op = CVD_OP_CONV,
+        .conv = {.window = {.size = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}},
+                 .filters = (int)filters->shape.dims[0],
+                 .groups = 1}};
     const cvd_place place = cvd_place_by_axis(b, &like, last);
     cvd_array *result = cvd_build_layer(b, &conv, cvd_build_store(b, x, last), NULL, &place.array);
     return result && cvd_array_read(b, filters, cvd_builder_producer(b, result)->weights) ? result

@@ -33,15 +33,16 @@ static cvd_array *slide_window(cvd_builder *b, cvd_operation operation, cvd_arra
     const int last = x->shape.rank - 1;
     const bool is_image = x->shape.rank == 4;
     const cvd_sliding_window *pair[2] = {is_image ? &slides[0] : &no_slide, &slides[last - 2]};
+    cvd_window *window = cvd_operation_window(&operation);
     for (int i = 0; i < 2; i++) {
-        operation.window.size[i] = (int)pair[i]->size;
-        operation.window.stride[i] = (int)pair[i]->stride;
-        operation.window.dilation[i] = (int)pair[i]->dilation;
-        operation.window.pad_before[i] = (int)cvd_min(pair[i]->before, INT32_MAX);
-        operation.window.pad_after[i] = (int)cvd_min(pair[i]->after, INT32_MAX);
+        window->size[i] = (int)pair[i]->size;
+        window->stride[i] = (int)pair[i]->stride;
+        window->dilation[i] = (int)pair[i]->dilation;
+        window->pad_before[i] = (int)cvd_min(pair[i]->before, INT32_MAX);
+        window->pad_after[i] = (int)cvd_min(pair[i]->after, INT32_MAX);
     }
     cvd_array like = *x;
-    like.shape.dims[1] = operation.op == CVD_OP_CONV ? operation.filters : x->shape.dims[1];
+    like.shape.dims[1] = operation.op == CVD_OP_CONV ? operation.conv.filters : x->shape.dims[1];
     like.shape.dims[last] = slide_outputs(pair[1], x->shape.dims[last]);
     if (is_image)
         like.shape.dims[2] = slide_outputs(pair[0], x->shape.dims[2]);
@@ -123,7 +124,7 @@ cvd_array *cvd_build_conv(cvd_builder *b, cvd_array *x, cvd_array *weights, cvd_
     for (int axis = 2; x && rank > 4 && axis < rank - 1; axis++)
         x = unfold(b, x, axis, &padded[axis - 2]);
     const cvd_operation conv = {
-        .op = CVD_OP_CONV, .filters = (int)weights->shape.dims[0], .groups = (int)groups};
+        .op = CVD_OP_CONV, .conv = {.filters = (int)weights->shape.dims[0], .groups = (int)groups}};
     cvd_array *result = x ? slide_window(b, conv, x, padded) : NULL;
     const cvd_layer *layer = result ? cvd_builder_producer(b, result) : NULL;
     return layer && cvd_array_read(b, weights, layer->weights) &&
@@ -281,9 +282,11 @@ cvd_array *cvd_build_pool(cvd_builder *b, cvd_array *x, cvd_pooling pooling,
     if (!slides_fit(b, x, padded))
         return NULL;
     if (axes <= 2 && !(overhangs && pooling.count_padding))
-        return slide_window(
-            b, (cvd_operation){.op = pooling.op, .count_padding = pooling.count_padding}, x,
-            padded);
+        return slide_window(b,
+                            (cvd_operation){.op = pooling.op,
+                                            .pool.count_padding = pooling.count_padding &&
+                                                                  pooling.op == CVD_OP_AVG_POOL},
+                            x, padded);
     for (int i = 0; x && i < axes; i++)
         x = pool_axis(b, x, 2 + i, pooling, &padded[i], slides[i].after);
     return x;

@@ -4,8 +4,10 @@
 
 cvd_quantisation cvd_layer_quantisation(const cvd_graph *graph, const cvd_layer *layer)
 {
-    const cvd_quantisation quantisation = cvd_quantisation_of(layer->operation.function);
-    if (!cvd_is_quantised(quantisation) || !cvd_operand_follows(&layer->operation.nest, 0, true) ||
+    const cvd_quantisation quantisation =
+        cvd_quantisation_of(cvd_operation_function(&layer->operation));
+    if (!cvd_is_quantised(quantisation) ||
+        !cvd_operand_follows(&layer->operation.map.nest, 0, true) ||
         !cvd_shape_equal(&graph->tensors[layer->inputs[0]].shape,
                          &graph->tensors[layer->outputs[0]].shape))
         return (cvd_quantisation){0};
@@ -15,8 +17,8 @@ cvd_quantisation cvd_layer_quantisation(const cvd_graph *graph, const cvd_layer 
 static bool only_copies(const cvd_operation *operation)
 {
     return operation->op == CVD_OP_FLATTEN ||
-           (operation->op == CVD_OP_MAP && operation->function.kind == CVD_FN_COPY &&
-            operation->weight_count == 0);
+           (operation->op == CVD_OP_MAP && operation->map.function.kind == CVD_FN_COPY &&
+            operation->map.nest.weight_count == 0);
 }
 
 static void swap_with_copy(cvd_graph *graph, cvd_layer *rounding, cvd_layer *copy)
@@ -27,8 +29,8 @@ static void swap_with_copy(cvd_graph *graph, cvd_layer *rounding, cvd_layer *cop
     rounding->operation = copy->operation;
     copy->name = was.name;
     copy->operation = was.operation;
-    copy->operation.nest = cvd_nest_in_place(shape, 1);
-    copy->operation.nest.per_image = graph->batched;
+    copy->operation.map.nest = cvd_nest_in_place(shape, 1);
+    copy->operation.map.nest.per_image = graph->batched;
     graph->tensors[rounding->outputs[0]].shape = *shape;
 }
 

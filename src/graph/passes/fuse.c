@@ -13,7 +13,8 @@
 static cvd_layer *host_of(const cvd_graph *graph, int tensor)
 {
     const int host = cvd_private_producer(graph, tensor);
-    return host == CVD_NO_LAYER ? NULL : &graph->layers[host];
+    return host == CVD_NO_LAYER || graph->layers[host].output_count > 1 ? NULL
+                                                                        : &graph->layers[host];
 }
 
 /* Whether the layer is of this kind and ends with its bias, so that more arithmetic may follow. */
@@ -104,14 +105,15 @@ cvd_status cvd_pass_fuse(cvd_graph *graph, cvd_error *err)
     cvd_status status = CVD_OK;
     for (int l = 0; l < graph->layer_count && status == CVD_OK; l++) {
         cvd_layer *layer = &graph->layers[l];
-        const int output = layer->outputs[0];
+        const cvd_layer unfused = *layer;
         if (layer->operation.op == CVD_OP_IDENTITY)
             fuse_activation(graph, layer);
         else if (layer->operation.op == CVD_OP_SCALE)
             status = fuse_scale(graph, layer, err);
         else if (layer->operation.op == CVD_OP_ADD)
             fuse_sum(graph, layer, depths);
-        measure_depth(graph, output, depths);
+        for (int i = 0; i < unfused.output_count; i++)
+            measure_depth(graph, unfused.outputs[i], depths);
     }
     free(depths);
     return status;

@@ -22,9 +22,11 @@ static int extent_of(const cvd_shape *shape, int axis)
 
 static void lower_linear(cvd_operation *operation, const cvd_shape *input)
 {
+    const int filters = operation->linear.features;
     operation->op = CVD_OP_CONV;
-    operation->groups = 1;
-    operation->window = (cvd_window){
+    operation->conv.filters = filters;
+    operation->conv.groups = 1;
+    operation->conv.window = (cvd_window){
         .size = {extent_of(input, 0), extent_of(input, 1)}, .stride = {1, 1}, .dilation = {1, 1}};
 }
 

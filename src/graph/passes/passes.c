@@ -29,6 +29,16 @@ static void release_unused_layers(cvd_graph *graph)
     }
 }
 
+/* A pass may have given the tensor's producer another output, or moved it. */
+static bool is_written(const cvd_graph *graph, int tensor)
+{
+    const cvd_layer *producer = &graph->layers[graph->tensors[tensor].producer];
+    bool written = graph->tensors[tensor].readers > 0;
+    for (int i = 0; i < producer->output_count; i++)
+        written |= producer->outputs[i] == tensor;
+    return written;
+}
+
 cvd_status cvd_pass_remove_dead(cvd_graph *graph, cvd_error *err)
 {
     int *new_index = calloc((size_t)graph->tensor_count + 1, sizeof *new_index);
@@ -36,10 +46,10 @@ cvd_status cvd_pass_remove_dead(cvd_graph *graph, cvd_error *err)
         return cvd_fail(err, CVD_ENOMEM, "out of memory for dropping unused layers");
     release_unused_layers(graph);
 
-    /* An input stays even if nothing reads it: callers send it all the same. */
+    /* An input stays even if nothing reads it, and so does each output of a layer that stays. */
     int tensor_count = 0;
     for (int t = 0; t < graph->tensor_count; t++) {
-        if (graph->tensors[t].readers == 0 && graph->tensors[t].producer != CVD_NO_LAYER)
+        if (graph->tensors[t].producer != CVD_NO_LAYER && !is_written(graph, t))
             continue;
         new_index[t] = tensor_count;
         graph->tensors[tensor_count++] = graph->tensors[t];

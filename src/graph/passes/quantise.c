@@ -21,7 +21,7 @@ static cvd_status out_of_memory(cvd_error *err)
 bool cvd_graph_has_quantisers(const cvd_graph *graph)
 {
     for (int l = 0; l < graph->layer_count; l++)
-        if (cvd_function_quantises(graph->layers[l].operation.function.kind))
+        if (cvd_function_quantises(cvd_operation_function(&graph->layers[l].operation).kind))
             return true;
     return false;
 }
@@ -39,14 +39,15 @@ static const char *input_fault(const cvd_graph *graph, const cvd_layer *conv, cv
 {
     const int producer = graph->tensors[conv->inputs[0]].producer;
     const cvd_layer *source = producer == CVD_NO_LAYER ? NULL : &graph->layers[producer];
-    if (!source || !cvd_function_quantises(source->operation.function.kind))
+    if (!source || !cvd_function_quantises(cvd_operation_function(&source->operation).kind))
         return "the layer before it does not quantise";
     if (cvd_is_quantised(quantisation_of(graph, source, type)))
         return NULL;
-    if ((source->operation.function.kind == CVD_FN_QUANTISE_FP8) != (type == CVD_QUANT_FP8))
+    if ((cvd_operation_function(&source->operation).kind == CVD_FN_QUANTISE_FP8) !=
+        (type == CVD_QUANT_FP8))
         return type == CVD_QUANT_FP8 ? "the model quantises its input to int8"
                                      : "the model quantises its input to fp8";
-    return cvd_is_quantised(cvd_quantisation_of(source->operation.function))
+    return cvd_is_quantised(cvd_quantisation_of(cvd_operation_function(&source->operation)))
                ? "its input is rearranged as it is quantised"
                : "its input has a zero point; quantise with symmetric activations";
 }
@@ -55,7 +56,7 @@ static const char *input_fault(const cvd_graph *graph, const cvd_layer *conv, cv
 static cvd_status find_weight_scales(const cvd_graph *graph, cvd_layer *conv, cvd_quant_type type,
                                      cvd_error *err)
 {
-    const size_t filters = (size_t)conv->operation.filters;
+    const size_t filters = (size_t)conv->operation.conv.filters;
     const size_t each = cvd_layer_weight_count(graph, conv) / filters;
     float *scales = calloc(filters, sizeof *scales);
     if (!scales)
@@ -183,7 +184,7 @@ static cvd_status decode(decoder *d, int tensor, int *out, cvd_error *err)
     int *twin = &d->tensors[tensor].twin;
     if (cvd_is_quantised(graph->tensors[tensor].quantisation) && !*twin) {
         CVD_TRY(cvd_graph_add_layer(graph, cvd_twin_name(graph, tensor, "fp16").text,
-                                    &(cvd_operation){.op = CVD_OP_IDENTITY}, &tensor, 1, twin,
+                                    &(cvd_operation){.op = CVD_OP_IDENTITY}, &tensor, 1, NULL, twin,
                                     err));
         d->ordered[d->count++] = graph->layers[graph->layer_count - 1];
     }

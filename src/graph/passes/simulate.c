@@ -24,13 +24,13 @@ static cvd_status round_weights(const simulation *s, int l, cvd_error *err)
 {
     cvd_layer *layer = &s->graph->layers[l];
     const cvd_layer_scales *own = &s->scales->layers[l];
-    const size_t filters = (size_t)layer->operation.filters;
+    const size_t filters = (size_t)layer->operation.conv.filters;
     const size_t each = cvd_layer_weight_count(s->graph, layer) / filters;
     layer->weight_scales = calloc(filters, sizeof *layer->weight_scales);
     if (!layer->weight_scales)
         return out_of_memory(err);
     float *weight = layer->weights;
-    for (int k = 0; k < layer->operation.filters; k++) {
+    for (int k = 0; k < layer->operation.conv.filters; k++) {
         const cvd_function rounding = cvd_filter_quantiser(own, s->type, k);
         for (size_t i = 0; i < each; i++, weight++)
             *weight = (float)cvd_function_value(rounding, *weight, 0);
@@ -44,13 +44,14 @@ static cvd_status round_weights(const simulation *s, int l, cvd_error *err)
 static cvd_status add_twin(const simulation *s, int tensor, cvd_error *err)
 {
     const cvd_tensor source = s->graph->tensors[tensor];
-    cvd_operation map = {.op = CVD_OP_MAP,
-                         .function = cvd_tensor_quantiser(&s->scales->tensors[tensor], s->type),
-                         .nest = cvd_nest_in_place(&source.shape, 1)};
-    map.nest.per_image = s->graph->batched;
-    return cvd_graph_add_general(s->graph,
-                                 cvd_twin_name(s->graph, tensor, cvd_quant_type_name(s->type)).text,
-                                 &map, &tensor, 1, &source.shape, &s->twins[tensor], err);
+    cvd_operation quantiser = {.op = CVD_OP_MAP,
+                               .map.function =
+                                   cvd_tensor_quantiser(&s->scales->tensors[tensor], s->type),
+                               .map.nest = cvd_nest_in_place(&source.shape, 1)};
+    quantiser.map.nest.per_image = s->graph->batched;
+    return cvd_graph_add_layer(s->graph,
+                               cvd_twin_name(s->graph, tensor, cvd_quant_type_name(s->type)).text,
+                               &quantiser, &tensor, 1, &source.shape, &s->twins[tensor], err);
 }
 
 /* Copies the layers to `ordered`, each twin's just before its first reader. */

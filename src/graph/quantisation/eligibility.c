@@ -12,7 +12,7 @@ const char *cvd_quant_refusal(const cvd_graph *graph, const cvd_layer *conv, cvd
 {
     if (!cvd_layer_is_dense_conv(conv))
         return "grouped and depthwise convolutions have no 8-bit kernel";
-    const size_t terms = cvd_layer_weight_count(graph, conv) / (size_t)conv->operation.filters;
+    const size_t terms = cvd_layer_weight_count(graph, conv) / (size_t)conv->operation.conv.filters;
     return type == CVD_QUANT_INT8 && terms > MOST_INT8_TERMS ? "its sums could overflow 32 bits"
                                                              : NULL;
 }
@@ -42,8 +42,8 @@ int cvd_layer_projection(const cvd_graph *graph, const cvd_layer *conv)
         return CVD_NO_LAYER;
     const cvd_layer *projection = &graph->layers[layer];
     const cvd_operation *operation = &projection->operation;
-    return operation->groups == 1 && operation->window.size[0] == 1 &&
-                   operation->window.size[1] == 1 && projection->input_count == 1 &&
+    return operation->conv.groups == 1 && operation->conv.window.size[0] == 1 &&
+                   operation->conv.window.size[1] == 1 && projection->input_count == 1 &&
                    operation->activation == CVD_ACTIVATION_NONE
                ? layer
                : CVD_NO_LAYER;

@@ -6,7 +6,7 @@
 /* Only these run in 8 bits. */
 static inline bool cvd_layer_is_dense_conv(const cvd_layer *layer)
 {
-    return layer->operation.op == CVD_OP_CONV && layer->operation.groups == 1;
+    return layer->operation.op == CVD_OP_CONV && layer->operation.conv.groups == 1;
 }
 
 /* Why a convolution cannot run in this type, whatever its scales; NULL if it can. */

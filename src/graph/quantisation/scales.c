@@ -4,15 +4,15 @@
 
 #include <stdlib.h>
 
-/* A general layer's weights are left out, as they are often tables that follow the input's shape.
+/* The weights of a loop nest are left out, as they are often tables that follow the input's shape.
  * PRelu's slopes are trained. */
 static uint64_t hash_weights(const cvd_graph *graph)
 {
     uint64_t hash = CVD_HASH_START;
     for (int l = 0; l < graph->layer_count; l++) {
         const cvd_layer *layer = &graph->layers[l];
-        if (cvd_op_is_general(layer->operation.op) &&
-            layer->operation.function.kind != CVD_FN_PRELU)
+        if (cvd_operation_nest(&layer->operation) &&
+            cvd_operation_function(&layer->operation).kind != CVD_FN_PRELU)
             continue;
         hash = cvd_hash_floats(hash, layer->weights, cvd_layer_weight_count(graph, layer));
         hash = cvd_hash_floats(hash, layer->bias, cvd_layer_bias_count(graph, layer));
@@ -32,58 +32,15 @@ static uint64_t hash_pixel_scaling(const cvd_graph *graph)
     return hash;
 }
 
-static bool map_is_never_negative(const cvd_operation *map, bool operands_are)
-{
-    switch (map->function.kind) {
-    case CVD_FN_ABS:
-    case CVD_FN_EXP:
-    case CVD_FN_SQRT:
-    case CVD_FN_SIGMOID:
-    case CVD_FN_SOFTPLUS:
-    case CVD_FN_HARD_SIGMOID:
-        return true;
-    case CVD_FN_CLIP:
-        return map->function.beta >= 0 && (map->function.alpha >= 0 || operands_are);
-    case CVD_FN_COPY:
-    case CVD_FN_ADD:
-    case CVD_FN_MUL:
-    case CVD_FN_MIN:
-    case CVD_FN_MAX:
-        return operands_are;
-    default:
-        return false;
-    }
-}
-
 static bool is_never_negative(const cvd_layer *layer, const cvd_tensor_scales *tensors)
 {
-    const cvd_operation *operation = &layer->operation;
-    if (operation->activation == CVD_ACTIVATION_RELU)
-        return true;
-    bool operands_are = true;
+    const cvd_operator *definition = cvd_operator_of(layer->operation.op);
+    bool inputs_are = true;
     for (int i = 0; i < layer->input_count; i++)
-        operands_are &= tensors[layer->inputs[i]].never_negative;
-    for (int i = 0; i < operation->weight_count; i++) /* a table's index -1 is no operand */
-        operands_are &= layer->weights[i] >= 0 || (operation->op == CVD_OP_RESAMPLE && i % 2 == 0 &&
-                                                   i + 1 < operation->weight_count);
-    switch (operation->op) {
-    case CVD_OP_SOFTMAX:
-        return true;
-    case CVD_OP_MAP:
-        return map_is_never_negative(operation, operands_are);
-    case CVD_OP_ADD:
-    case CVD_OP_IDENTITY:
-    case CVD_OP_MAX_POOL:
-    case CVD_OP_AVG_POOL:
-    case CVD_OP_GLOBAL_AVG_POOL:
-    case CVD_OP_FLATTEN:
-    case CVD_OP_REDUCE:
-    case CVD_OP_RESAMPLE:
-    case CVD_OP_CONCAT:
-        return operands_are;
-    default:
-        return false;
-    }
+        inputs_are &= tensors[layer->inputs[i]].never_negative;
+    return layer->operation.activation == CVD_ACTIVATION_RELU ||
+           (definition->is_never_negative &&
+            definition->is_never_negative(&layer->operation, layer->weights, inputs_are));
 }
 
 static bool fill(cvd_scales *scales, const cvd_graph *graph)
@@ -102,8 +59,8 @@ static bool fill(cvd_scales *scales, const cvd_graph *graph)
             is_never_negative(layer, scales->tensors);
         cvd_layer_scales *own = &scales->layers[l];
         for (int type = 0; cvd_layer_is_dense_conv(layer) && type < CVD_QUANT_TYPES; type++) {
-            own->weight_scales[type] = calloc((size_t)layer->operation.filters, sizeof(float));
-            own->bias_shifts[type] = calloc((size_t)layer->operation.filters, sizeof(float));
+            own->weight_scales[type] = calloc((size_t)layer->operation.conv.filters, sizeof(float));
+            own->bias_shifts[type] = calloc((size_t)layer->operation.conv.filters, sizeof(float));
             if (!own->weight_scales[type] || !own->bias_shifts[type])
                 return false;
         }

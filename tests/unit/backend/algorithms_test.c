@@ -198,7 +198,8 @@ END_TEST
 
 static bool is_lone_activation(const cvd_step *step)
 {
-    return cvd_step_is(step, CVD_OP_MAP) && step->value_count == 2 &&
+    return step->node_count == 1 && step->nodes[0].operation.op == CVD_OP_MAP &&
+           step->value_count == 2 &&
            memcmp(step->values[0].view.dims, step->values[1].view.dims,
                   sizeof step->values[0].view.dims) == 0;
 }

@@ -30,17 +30,18 @@ static cvd_operation case_operation(const step_case *row)
 {
     cvd_operation operation = {.op = row->op,
                                .activation = row->relu ? CVD_ACTIVATION_RELU : CVD_ACTIVATION_NONE,
-                               .count_padding = row->count_padding};
+                               .pool.count_padding = row->count_padding};
     if (row->op == CVD_OP_CONV) {
-        operation.filters = row->k;
-        operation.groups = or_one(row->groups);
+        operation.conv.filters = row->k;
+        operation.conv.groups = or_one(row->groups);
     }
     if (row->op == CVD_OP_CONV || row->op == CVD_OP_MAX_POOL || row->op == CVD_OP_AVG_POOL)
-        operation.window = (cvd_window){{or_one(row->size[0]), or_one(row->size[1])},
-                                        {or_one(row->stride[0]), or_one(row->stride[1])},
-                                        {or_one(row->dilation[0]), or_one(row->dilation[1])},
-                                        {row->pad[0], row->pad[1]},
-                                        {row->pad[2], row->pad[3]}};
+        *cvd_operation_window(&operation) =
+            (cvd_window){{or_one(row->size[0]), or_one(row->size[1])},
+                         {or_one(row->stride[0]), or_one(row->stride[1])},
+                         {or_one(row->dilation[0]), or_one(row->dilation[1])},
+                         {row->pad[0], row->pad[1]},
+                         {row->pad[2], row->pad[3]}};
     return operation;
 }
 
@@ -48,13 +49,14 @@ static cvd_operation case_operation(const step_case *row)
 static void transform(const cvd_operation *operation, int64_t dims[CVD_VIEW_RANK])
 {
     if (operation->op == CVD_OP_CONV)
-        dims[CVD_C] = operation->filters;
+        dims[CVD_C] = operation->conv.filters;
     if (operation->op == CVD_OP_FLATTEN)
         dims[CVD_C] *= dims[CVD_H] * dims[CVD_W];
     if (operation->op == CVD_OP_FLATTEN || operation->op == CVD_OP_GLOBAL_AVG_POOL)
         dims[CVD_H] = dims[CVD_W] = 1;
-    for (int axis = 0; axis < 2 && operation->window.size[0]; axis++)
-        dims[CVD_H + axis] = cvd_window_outputs(&operation->window, axis, dims[CVD_H + axis]);
+    const cvd_window *window = cvd_operation_window(operation);
+    for (int axis = 0; axis < 2 && window; axis++)
+        dims[CVD_H + axis] = cvd_window_outputs(window, axis, dims[CVD_H + axis]);
 }
 
 /* A node that alone reads the last one's output. */
@@ -76,15 +78,15 @@ static cvd_operation map_of(cvd_function function, const int64_t dims[CVD_VIEW_R
 {
     const cvd_access in_order = {.steps = {{.pixels = 1}, {.channels = 1}}};
     cvd_operation map = {.op = CVD_OP_MAP,
-                         .function = function,
-                         .nest = {.rank = 2,
-                                  .sizes = {(int)(dims[CVD_H] * dims[CVD_W]), (int)dims[CVD_C]},
-                                  .per_image = true,
-                                  .operand_count = 1,
-                                  .operands = {in_order},
-                                  .output = in_order}};
+                         .map.function = function,
+                         .map.nest = {.rank = 2,
+                                      .sizes = {(int)(dims[CVD_H] * dims[CVD_W]), (int)dims[CVD_C]},
+                                      .per_image = true,
+                                      .operand_count = 1,
+                                      .operands = {in_order},
+                                      .output = in_order}};
     if (cvd_function_is_binary(function.kind))
-        map.nest.operands[map.nest.operand_count++].steps[1].channels = 1;
+        map.map.nest.operands[map.map.nest.operand_count++].steps[1].channels = 1;
     return map;
 }
 

@@ -29,7 +29,8 @@ static size_t offer_one(const cvd_step *step, const cvd_device *device, cvd_conf
 static bool weights_are_quants(const cvd_step *step, const cvd_node *node)
 {
     const cvd_dtype type = step->precision == CVD_FP8 ? CVD_F8 : CVD_I8;
-    const size_t count = cvd_node_weight_count(step, node), each = count / node->operation.filters;
+    const size_t count = cvd_node_weight_count(step, node),
+                 each = count / node->operation.conv.filters;
     for (size_t i = 0; i < count; i++) {
         const float quant = node->weights[i] / node->weight_scales[i / each];
         if (!(fabsf(quant - cvd_element_round(type, quant)) <= 1e-4F * fabsf(quant)))

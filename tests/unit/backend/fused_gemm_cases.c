@@ -157,12 +157,11 @@ static cvd_node conv_node(const builder *b, const conv_case *conv, int x,
     cvd_node node = {
         .operation = {.op = CVD_OP_CONV,
                       .activation = conv->relu ? CVD_ACTIVATION_RELU : CVD_ACTIVATION_NONE,
-                      .filters = conv->k,
-                      .groups = 1},
+                      .conv = {.filters = conv->k, .groups = 1}},
         .input_count = 1,
         .inputs = {x}};
     const int64_t *in = b->step.values[x].view.dims;
-    cvd_window *window = &node.operation.window;
+    cvd_window *window = &node.operation.conv.window;
     dims[CVD_N] = in[CVD_N];
     dims[CVD_C] = conv->k;
     for (int axis = 0; axis < 2; axis++) {

@@ -21,7 +21,7 @@ static const struct {
 static bool meets_quants(const cvd_operation *operation)
 {
     const cvd_op op = operation->op;
-    return (op == CVD_OP_CONV && operation->groups == 1) || op == CVD_OP_ADD ||
+    return (op == CVD_OP_CONV && operation->conv.groups == 1) || op == CVD_OP_ADD ||
            op == CVD_OP_IDENTITY || op == CVD_OP_MAX_POOL || cvd_operation_is_activation(operation);
 }
 

@@ -141,7 +141,7 @@ START_TEST(conv_reads_an_inner_value)
         .nodes = {{{.op = CVD_OP_IDENTITY, .activation = CVD_ACTIVATION_RELU},
                    .input_count = 1,
                    .output = 1},
-                  {{.op = CVD_OP_CONV, .window = window, .filters = 1, .groups = 1},
+                  {{.op = CVD_OP_CONV, .conv = {window, .filters = 1, .groups = 1}},
                    .input_count = 1,
                    .inputs = {1},
                    .output = 2,

@@ -130,7 +130,7 @@ static void compute(const stand_in *self, char *y)
     float *weights = copy_operands(self, node->weights, CVD_F32, weight_count);
     node->weights = weights;
     if (self->fault == DROPS_A_TERM)
-        for (size_t i = 0; i < weight_count; i += weight_count / node->operation.filters)
+        for (size_t i = 0; i < weight_count; i += weight_count / node->operation.conv.filters)
             weights[i] = 0;
 
     cvd_reference reference = {.step = &step};

@@ -192,7 +192,7 @@ END_TEST
 START_TEST(a_narrow_head_in_8_bits_must_be_a_3x3)
 {
     cvd_step step = quantised_bottleneck(QUANTS_UNSIGNED);
-    cvd_window *window = &step.nodes[0].operation.window;
+    cvd_window *window = &step.nodes[0].operation.conv.window;
     window->size[_i] = 5;
     window->pad_before[_i] = window->pad_after[_i] = 2;
     ck_assert_ptr_nonnull(strstr(cvd_chain_refusal(&step, gpus), "must be a 3x3"));

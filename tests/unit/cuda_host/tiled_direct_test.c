@@ -32,7 +32,8 @@ START_TEST(tilings_are_sound)
     for (size_t i = 0; i < step_case_count + RANDOM_CASES; i++) {
         const step_case row = i < step_case_count ? step_cases[i] : random_case(i);
         const cvd_step step = case_step(&row, CVD_FP16);
-        if (!cvd_step_is(&step, CVD_OP_CONV) || cvd_tiled_refusal(&step, &gpu))
+        if (step.node_count != 1 || step.nodes[0].operation.op != CVD_OP_CONV ||
+            cvd_tiled_refusal(&step, &gpu))
             continue;
         cvd_config configs[CVD_MAX_CONFIGS];
         const size_t count = cvd_tiled_configs(&step, &gpu, configs);

@@ -131,7 +131,8 @@ START_TEST(tilings_are_sound)
     size_t checked = 0;
     for (size_t i = 0; i < step_case_count; i++) {
         const cvd_step step = case_step(&step_cases[i], CVD_FP32);
-        if (!cvd_step_is(&step, CVD_OP_CONV) || cvd_winograd_refusal(&step))
+        if (step.node_count != 1 || step.nodes[0].operation.op != CVD_OP_CONV ||
+            cvd_winograd_refusal(&step))
             continue;
         cvd_config configs[CVD_MAX_CONFIGS];
         const size_t count = cvd_winograd_configs(&step, &hopper, configs);

@@ -14,13 +14,15 @@ enum { IMAGE_ELEMENTS = CHANNELS * PIXELS, MOST_IMAGES = 16, PIECE_BYTES = 47 };
 static void add_scaling(cvd_graph *graph, const char *name, float factor, const int *inputs,
                         int input_count)
 {
-    const cvd_operation conv = {.op = CVD_OP_CONV,
-                                .window = {.size = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}},
-                                .filters = CHANNELS,
-                                .groups = 1};
+    const cvd_operation conv = {
+        .op = CVD_OP_CONV,
+        .conv = {.window = {.size = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}},
+                 .filters = CHANNELS,
+                 .groups = 1}};
     cvd_error err;
     int tensor;
-    assert_ok(cvd_graph_add_layer(graph, name, &conv, inputs, input_count, &tensor, &err), &err);
+    assert_ok(cvd_graph_add_layer(graph, name, &conv, inputs, input_count, NULL, &tensor, &err),
+              &err);
     for (int c = 0; c < CHANNELS; c++)
         graph->layers[graph->layer_count - 1].weights[c * CHANNELS + c] = factor;
     assert_ok(cvd_graph_add_output(graph, name, tensor, &err), &err);

@@ -35,16 +35,17 @@ static void begin(network *net, int channels)
 static int add_conv(network *net, int input, int residual, int filters,
                     const cvd_algorithm *algorithm)
 {
-    const cvd_operation conv = {.op = CVD_OP_CONV,
-                                .window = {.size = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}},
-                                .filters = filters,
-                                .groups = 1};
+    const cvd_operation conv = {
+        .op = CVD_OP_CONV,
+        .conv = {.window = {.size = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}},
+                 .filters = filters,
+                 .groups = 1}};
     char name[16];
     snprintf(name, sizeof name, "conv%d", net->graph->layer_count);
     net->choices[net->graph->layer_count].candidate.algorithm = algorithm;
     int output;
     assert_ok(cvd_graph_add_layer(net->graph, name, &conv, (int[]){input, residual},
-                                  residual == NONE ? 1 : 2, &output, &err),
+                                  residual == NONE ? 1 : 2, NULL, &output, &err),
               &err);
     return output;
 }

@@ -35,8 +35,8 @@ START_TEST(windows_have_short_forms_and_defaults)
     write_layers(windows[_i].layer);
     cvd_model *model = assert_loads(NULL);
     const cvd_operation *operation = &model->graph->layers[0].operation;
-    ck_assert_mem_eq(&operation->window, &windows[_i].window, sizeof(cvd_window));
-    ck_assert_int_eq(operation->count_padding, windows[_i].count_padding);
+    ck_assert_mem_eq(&operation->pool.window, &windows[_i].window, sizeof(cvd_window));
+    ck_assert_int_eq(operation->pool.count_padding, windows[_i].count_padding);
     ck_assert_str_eq(model->name, "m");
     ck_assert_str_eq(model->graph->outputs[0].name, "output");
     cvd_model_destroy(model);

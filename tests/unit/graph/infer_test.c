@@ -8,8 +8,8 @@
 #define IMAGE(c, h, w) {4, {CVD_BATCH, c, h, w}}
 #define SQUARE(size, stride, dilation, before, after)                                              \
     {{size, size}, {stride, stride}, {dilation, dilation}, {before, before}, {after, after}}
-#define CONV(k, g, ...) {.op = CVD_OP_CONV, .filters = (k), .groups = (g), .window = __VA_ARGS__}
-#define POOL(...) {.op = CVD_OP_MAX_POOL, .window = __VA_ARGS__}
+#define CONV(k, g, ...) {.op = CVD_OP_CONV, .conv = {.filters = (k), .groups = (g), .window = __VA_ARGS__}}
+#define POOL(...) {.op = CVD_OP_MAX_POOL, .pool.window = __VA_ARGS__}
 /* clang-format on */
 
 static const struct {
@@ -25,7 +25,11 @@ static const struct {
     {"a conv may see only padding", CONV(1, 1, SQUARE(1, 1, 1, 2, 2)), IMAGE(1, 1, 1),
      "[N, 1, 5, 5]", "[1, 1, 1, 1]"},
     {"a fixed batch stays", POOL(SQUARE(2, 2, 1, 0, 0)), {4, {5, 3, 7, 7}}, "[5, 3, 3, 3]", "[]"},
-    {"linear flattens", {.op = CVD_OP_LINEAR, .filters = 5}, IMAGE(2, 3, 4), "[N, 5]", "[5, 24]"},
+    {"linear flattens",
+     {.op = CVD_OP_LINEAR, .linear.features = 5},
+     IMAGE(2, 3, 4),
+     "[N, 5]",
+     "[5, 24]"},
     {"flatten", {.op = CVD_OP_FLATTEN}, IMAGE(2, 3, 4), "[N, 24]", "[]"},
     {"global pool", {.op = CVD_OP_GLOBAL_AVG_POOL}, IMAGE(2, 3, 4), "[N, 2, 1, 1]", "[]"},
     {"scale of features", {.op = CVD_OP_SCALE}, {2, {CVD_BATCH, 7}}, "[N, 7]", "[7]"},
@@ -35,10 +39,10 @@ START_TEST(shapes_are_inferred)
 {
     cvd_error err;
     cvd_inferred out;
-    ck_assert_msg(cvd_infer_layer(&accepted[_i].operation, &accepted[_i].input, 1, &out, &err) ==
-                      CVD_OK,
+    ck_assert_msg(cvd_infer_layer(&accepted[_i].operation, &accepted[_i].input, 1, NULL, &out,
+                                  &err) == CVD_OK,
                   "%s: %s", accepted[_i].why, err.text);
-    const cvd_shape_text output = cvd_shape_format(&out.output);
+    const cvd_shape_text output = cvd_shape_format(&out.outputs[0]);
     const cvd_shape_text weights = cvd_shape_format(&out.weights);
     ck_assert_str_eq(output.text, accepted[_i].output);
     ck_assert_str_eq(weights.text, accepted[_i].weights);
@@ -61,7 +65,7 @@ static const struct {
     {"does not fit the height", CONV(4, 1, SQUARE(65536, 1, 65536, 0, 0)), {IMAGE(4, 5, 4)}},
     {"needs channels, height and width", POOL(SQUARE(1, 1, 1, 0, 0)), {{2, {CVD_BATCH, 4}}}},
     {"an output of shape", CONV(1 << 30, 1, SQUARE(1, 1, 1, 65536, 65536)), {IMAGE(1, 1, 1)}},
-    {"weights of shape", {.op = CVD_OP_LINEAR, .filters = 1 << 30}, {IMAGE(2, 1, 1)}},
+    {"weights of shape", {.op = CVD_OP_LINEAR, .linear.features = 1 << 30}, {IMAGE(2, 1, 1)}},
     {"cannot add [N, 2, 4, 4] and [N, 2, 4, 1]",
      {.op = CVD_OP_ADD},
      {IMAGE(2, 4, 4), IMAGE(2, 4, 1)}},
@@ -77,7 +81,7 @@ START_TEST(bad_layers_are_refused)
     cvd_inferred out;
     const int input_count = refused[_i].inputs[1].rank > 0 ? 2 : 1;
     ck_assert_int_eq(
-        cvd_infer_layer(&refused[_i].operation, refused[_i].inputs, input_count, &out, &err),
+        cvd_infer_layer(&refused[_i].operation, refused[_i].inputs, input_count, NULL, &out, &err),
         CVD_EINVAL);
     ck_assert_msg(strstr(err.text, refused[_i].message), "%s", err.text);
 }
@@ -108,8 +112,8 @@ START_TEST(a_pool_is_accepted_just_when_no_window_is_empty)
         const cvd_shape input = IMAGE(1, extent, extent);
         cvd_error err;
         cvd_inferred out;
-        const bool taken = cvd_infer_layer(&pool, &input, 1, &out, &err) == CVD_OK;
-        if ((taken ? out.output.dims[2] : 0) != count_sound_windows(&pool.window, extent))
+        const bool taken = cvd_infer_layer(&pool, &input, 1, NULL, &out, &err) == CVD_OK;
+        if ((taken ? out.outputs[0].dims[2] : 0) != count_sound_windows(&pool.pool.window, extent))
             ck_abort_msg("case %d was %s", bits, taken ? "accepted" : err.text);
     }
 }

@@ -13,15 +13,17 @@ static const struct {
     cvd_operation operation;
 } words[] = {
     {"conv(",
-     {.op = CVD_OP_CONV, .filters = 2, .groups = 1, .window = {{3, 1}, {1, 1}, {1, 1}, {1}, {1}}}},
+     {.op = CVD_OP_CONV,
+      .conv = {.filters = 2, .groups = 1, .window = {{3, 1}, {1, 1}, {1, 1}, {1}, {1}}}}},
     {"depthwise(",
-     {.op = CVD_OP_CONV, .filters = 2, .groups = 2, .window = {{3, 1}, {1, 1}, {1, 1}, {2}, {0}}}},
+     {.op = CVD_OP_CONV,
+      .conv = {.filters = 2, .groups = 2, .window = {{3, 1}, {1, 1}, {1, 1}, {2}, {0}}}}},
     {"bn(", {.op = CVD_OP_SCALE}},
     {"relu(", {.op = CVD_OP_IDENTITY, .activation = CVD_ACTIVATION_RELU}},
     {"add(", {.op = CVD_OP_ADD}},
     {"pool(", {.op = CVD_OP_GLOBAL_AVG_POOL}},
     {"flatten(", {.op = CVD_OP_FLATTEN}},
-    {"linear(", {.op = CVD_OP_LINEAR, .filters = 2}},
+    {"linear(", {.op = CVD_OP_LINEAR, .linear.features = 2}},
 };
 
 static void seed_weights(const cvd_graph *graph, const cvd_layer *layer)
@@ -30,8 +32,8 @@ static void seed_weights(const cvd_graph *graph, const cvd_layer *layer)
     cvd_inferred shapes;
     uint64_t state = (uint64_t)graph->layer_count;
     if (!layer->weights ||
-        cvd_infer_layer(&layer->operation, &graph->tensors[layer->inputs[0]].shape, 1, &shapes,
-                        &err))
+        cvd_infer_layer(&layer->operation, &graph->tensors[layer->inputs[0]].shape, 1, NULL,
+                        &shapes, &err))
         return;
     for (int64_t i = 0; i < cvd_shape_elements(&shapes.weights); i++)
         layer->weights[i] = cvd_random_float(&state);
@@ -49,7 +51,7 @@ static bool add_layer(cvd_graph *graph, const char *text, int *tensors)
     const int input_count = from[1] == ',' ? 2 : 1;
     const int inputs[] = {tensors[from[0] - 'a'], input_count == 2 ? tensors[from[2] - 'a'] : 0};
     cvd_error err;
-    if (cvd_graph_add_layer(graph, name, &words[kind].operation, inputs, input_count,
+    if (cvd_graph_add_layer(graph, name, &words[kind].operation, inputs, input_count, NULL,
                             &tensors[text[0] - 'a'], &err))
         return false;
     seed_weights(graph, &graph->layers[graph->layer_count - 1]);
@@ -118,14 +120,14 @@ static double convolve(const cvd_layer *layer, const cvd_shape *input, const dou
 {
     const cvd_operation *conv = &layer->operation;
     const int height = extent_of(input, 2), width = extent_of(input, 3);
-    const int channels = extent_of(input, 1) / conv->groups;
-    const int first_channel = k / (conv->filters / conv->groups) * channels;
-    int weight = k * channels * conv->window.size[0] * conv->window.size[1];
+    const int channels = extent_of(input, 1) / conv->conv.groups;
+    const int first_channel = k / (conv->conv.filters / conv->conv.groups) * channels;
+    int weight = k * channels * conv->conv.window.size[0] * conv->conv.window.size[1];
     double sum = layer->bias[k];
     for (int c = first_channel; c < first_channel + channels; c++)
-        for (int r = 0; r < conv->window.size[0]; r++)
-            for (int s = 0; s < conv->window.size[1]; s++, weight++) {
-                const int y = row + r - conv->window.pad_before[0];
+        for (int r = 0; r < conv->conv.window.size[0]; r++)
+            for (int s = 0; s < conv->conv.window.size[1]; s++, weight++) {
+                const int y = row + r - conv->conv.window.pad_before[0];
                 if (y >= 0 && y < height)
                     sum += layer->weights[weight] * x[(c * height + y) * width + column + s];
             }

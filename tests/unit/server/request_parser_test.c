@@ -25,8 +25,9 @@ static void create_graph(void)
     for (int i = 0; i < PORTS; i++)
         assert_ok(cvd_graph_add_input(graph, inputs[i], &shapes[i], &tensors[i], &err), &err);
     for (int i = 0; i < PORTS; i++) {
-        assert_ok(cvd_graph_add_layer(graph, outputs[i], &relu, &tensors[i], 1, &result, &err),
-                  &err);
+        assert_ok(
+            cvd_graph_add_layer(graph, outputs[i], &relu, &tensors[i], 1, NULL, &result, &err),
+            &err);
         assert_ok(cvd_graph_add_output(graph, outputs[i], result, &err), &err);
     }
 }

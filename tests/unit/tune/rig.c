@@ -26,13 +26,14 @@ cvd_graph *chain_graph(const char *layers, const char *name)
         const int size = layers[i] == 'd' ? 1 : 3, pad = size / 2, input = tensor;
         cvd_operation operation = {
             .op = CVD_OP_MAX_POOL,
-            .window = {{size, size}, {1, 1}, {1, 1}, {pad, pad}, {pad, pad}}};
+            .pool.window = {{size, size}, {1, 1}, {1, 1}, {pad, pad}, {pad, pad}}};
         if (layers[i] != 'p')
-            operation =
-                (cvd_operation){CVD_OP_CONV, .window = operation.window, .filters = 8, .groups = 1};
+            operation = (cvd_operation){CVD_OP_CONV,
+                                        .conv = {operation.pool.window, .filters = 8, .groups = 1}};
         char layer[64];
         snprintf(layer, sizeof layer, "%s%d", name, i);
-        assert_ok(cvd_graph_add_layer(graph, layer, &operation, &input, 1, &tensor, &err), &err);
+        assert_ok(cvd_graph_add_layer(graph, layer, &operation, &input, 1, NULL, &tensor, &err),
+                  &err);
     }
     assert_ok(cvd_graph_add_output(graph, "out", tensor, &err), &err);
     return graph;

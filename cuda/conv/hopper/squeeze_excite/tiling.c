@@ -49,7 +49,7 @@ static bool take_layer(const cvd_step *step, int *next, cvd_excite_layer *out)
     const cvd_node *map = &step->nodes[++*next];
     if (*next + 1 == step->node_count || !cvd_operation_is_activation(&map->operation))
         return true;
-    out->function = map->operation.function;
+    out->function = map->operation.map.function;
     out->after = map->operation.activation;
     const cvd_view *result = cvd_node_output(step, map);
     return continues_chain(step, (*next)++, 0) && is_one_pixel(result) &&
@@ -74,7 +74,7 @@ static bool take_layers(const cvd_step *step, cvd_excite_tiling *tiling)
     const int gates = is_one_pixel(x) ? continues_chain(step, next, 1) : cvd_operation_gates(&bare);
     return continues_chain(step, next, gates) && product->inputs[1 - gates] == pool->inputs[0] &&
            memcmp(x->dims, y->dims, sizeof x->dims) == 0 &&
-           (bare.nest.per_image || x->dims[CVD_N] == 1) &&
+           (bare.map.nest.per_image || x->dims[CVD_N] == 1) &&
            cvd_node_input(step, product, gates)->dims[CVD_C] == x->dims[CVD_C];
 }
 
@@ -94,7 +94,7 @@ static const char *describe(const cvd_step *step, cvd_excite_tiling *tiling)
     const int width = PACK_BYTES / (int)cvd_dtype_bytes(x->type);
     if (x->dims[CVD_C] % width || x->strides[CVD_W] % width || y->strides[CVD_W] % width)
         return "needs channels and pitches that are multiples of 16 bytes";
-    tiling->filters = step->nodes[tiling->reduce.node].operation.filters;
+    tiling->filters = step->nodes[tiling->reduce.node].operation.conv.filters;
     if (x->dims[CVD_C] > MOST_CHANNELS || tiling->filters > MOST_FILTERS ||
         cvd_max(x->strides[CVD_N], y->strides[CVD_N]) > MOST_IMAGE_ELEMENTS ||
         x->dims[CVD_N] > INT32_MAX / LARGEST_CLUSTER)

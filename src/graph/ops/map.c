@@ -1,0 +1,88 @@
+/* map: a function of one or two operands. With the function `copy` it rearranges a tensor. */
+#include "graph/ops/nest.h"
+
+#include <math.h>
+
+static cvd_status check_quantiser(cvd_function function, cvd_error *err)
+{
+    const cvd_quant_range range = function.kind == CVD_FN_QUANTISE_FP8
+                                      ? (cvd_quant_range){0, 0}
+                                      : cvd_function_range(function.kind);
+    if (!(function.alpha > 0 && isfinite(function.alpha)))
+        return cvd_fail(err, CVD_EINVAL, "its scale (alpha) is %g, and must be finite and above 0",
+                        function.alpha);
+    if (!(function.beta >= range.least && function.beta <= range.most) ||
+        function.beta != floorf(function.beta))
+        return cvd_fail(err, CVD_EINVAL,
+                        "its zero point (beta) is %g, and must be a whole number from %g to %g",
+                        function.beta, range.least, range.most);
+    return CVD_OK;
+}
+
+static cvd_status infer(const cvd_operation *operation, const cvd_shape *inputs, int input_count,
+                        cvd_shape *output, cvd_error *err)
+{
+    const cvd_loop_nest *nest = &operation->map.nest;
+    const cvd_function function = operation->map.function;
+    if (cvd_function_quantises(function.kind))
+        CVD_TRY(check_quantiser(function, err));
+    const bool suits =
+        !nest->marked && nest->operand_count == 1 + cvd_function_is_binary(function.kind);
+    return cvd_nest_check(operation, suits, false, inputs, input_count, output, err);
+}
+
+static bool is_never_negative(const cvd_operation *operation, const float *weights, bool inputs)
+{
+    const cvd_function function = operation->map.function;
+    const bool operands = cvd_keeps_sign(operation, weights, inputs);
+    switch (function.kind) {
+    case CVD_FN_ABS:
+    case CVD_FN_EXP:
+    case CVD_FN_SQRT:
+    case CVD_FN_SIGMOID:
+    case CVD_FN_SOFTPLUS:
+    case CVD_FN_HARD_SIGMOID:
+        return true;
+    case CVD_FN_CLIP:
+        return function.beta >= 0 && (function.alpha >= 0 || operands);
+    case CVD_FN_COPY:
+    case CVD_FN_ADD:
+    case CVD_FN_MUL:
+    case CVD_FN_MIN:
+    case CVD_FN_MAX:
+        return operands;
+    default:
+        return false;
+    }
+}
+
+static double reference(const cvd_operands *x, int output, cvd_point at)
+{
+    (void)output;
+    const cvd_iteration it = cvd_iteration_at(x, at);
+    return cvd_function_value(x->operation->map.function, cvd_iteration_operand(&it, 0, 0),
+                              cvd_iteration_operand(&it, 1, 0));
+}
+
+/* Roots, logarithms and powers are tried on positive numbers, where they are finite. */
+static void test_data(const cvd_operation *operation, int input, float *values, int64_t count,
+                      uint64_t *random)
+{
+    (void)input, (void)random;
+    const cvd_function_kind kind = operation->map.function.kind;
+    if (kind == CVD_FN_SQRT || kind == CVD_FN_LOG || kind == CVD_FN_POW)
+        for (int64_t i = 0; i < count; i++)
+            values[i] = fabsf(values[i]);
+}
+
+const cvd_operator cvd_op_map = {
+    .name = "map",
+    .attributes = {{CVD_ATTRIBUTE("function", FUNCTION, map.function)},
+                   {CVD_ATTRIBUTE("loops", NEST, map.nest)}},
+    .most_inputs = CVD_MAX_OPERANDS,
+    .shape_is_given = true,
+    .infer = infer,
+    .is_never_negative = is_never_negative,
+    .reference = reference,
+    .test_data = test_data,
+};

@@ -1,0 +1,40 @@
+/* reduce: a sum, a maximum or another fold of its operands' product over the marked axes. With two
+ * operands it multiplies matrices that are both computed. */
+#include "graph/ops/nest.h"
+
+#include <math.h>
+
+static cvd_status infer(const cvd_operation *operation, const cvd_shape *inputs, int input_count,
+                        cvd_shape *output, cvd_error *err)
+{
+    const cvd_loop_nest *nest = &operation->reduce.nest;
+    const bool suits = nest->operand_count > 0 && (operation->reduce.fold != CVD_FOLD_ARGMAX ||
+                                                   __builtin_popcount(nest->marked) <= 1);
+    return cvd_nest_check(operation, suits, true, inputs, input_count, output, err);
+}
+
+static double reference(const cvd_operands *x, int output, cvd_point at)
+{
+    (void)output;
+    return cvd_iteration_fold(cvd_iteration_at(x, at), x->operation->reduce.fold, 0);
+}
+
+static double gain(const cvd_operation *operation, double terms)
+{
+    const cvd_fold fold = operation->reduce.fold;
+    return fold == CVD_FOLD_MEAN ? 1 / sqrt(terms) : fold == CVD_FOLD_SUM ? sqrt(terms) : 1;
+}
+
+const cvd_operator cvd_op_reduce = {
+    .name = "reduce",
+    .attributes = {{CVD_ATTRIBUTE("fold", FOLD, reduce.fold)},
+                   {CVD_ATTRIBUTE("loops", NEST, reduce.nest), .required = true}},
+    .most_inputs = CVD_MAX_OPERANDS,
+    .shape_is_given = true,
+    .multiply_adds = true,
+    .infer = infer,
+    .is_never_negative = cvd_keeps_sign,
+    .terms = cvd_nest_terms,
+    .reference = reference,
+    .gain = gain,
+};
