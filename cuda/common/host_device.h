@@ -6,3 +6,8 @@
 #else
 #define CVD_HOST_DEVICE static inline
 #endif
+
+CVD_HOST_DEVICE int cvd_lesser(int a, int b)
+{
+    return a < b ? a : b;
+}

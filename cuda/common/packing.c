@@ -55,15 +55,10 @@ static inline void put_operand(void *packed, int64_t index, cvd_precision precis
 }
 
 cvd_packing cvd_filter_packing(const cvd_filter *filter, const char *name, int64_t elements,
-                               void (*pack)(void *, const float *, const void *))
+                               cvd_packer *pack)
 {
-    cvd_packing result = {.source = filter->weights,
-                          .bytes = (size_t)(elements * element_bytes(filter)),
-                          .pack = pack,
-                          .context = filter};
-    snprintf(result.layout, sizeof result.layout, "%s %s", name,
-             cvd_precision_name(filter->precision));
-    return result;
+    return cvd_packing_make(filter->weights, (size_t)(elements * element_bytes(filter)), pack,
+                            filter, "%s %s", name, cvd_precision_name(filter->precision));
 }
 
 static void pack_filters_last(void *packed, const float *source, const void *context)

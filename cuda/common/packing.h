@@ -21,9 +21,9 @@ float cvd_round_to_tf32(float value);
 
 /* A packing of so many elements of that type, with the filter as its context. */
 cvd_packing cvd_filter_packing(const cvd_filter *filter, const char *name, int64_t elements,
-                               void (*pack)(void *, const float *, const void *));
+                               cvd_packer *pack);
 
-/* [r][s][c][k]: neighbouring threads read neighbouring filters. This one takes codes too. */
+/* [r][s][c][k]: neighbouring threads read neighbouring filters. It also packs 8-bit weights. */
 cvd_packing cvd_pack_filters_last(const cvd_filter *filter);
 
 /* [k][r][s][c], each filter padded with zeros to a multiple of 16 bytes. */

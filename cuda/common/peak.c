@@ -1,4 +1,4 @@
-#include "common/peak.h"
+#include "common/gpu.h"
 
 #include "base/arith.h"
 

@@ -140,7 +140,6 @@ const cvd_algorithm cvd_cuda_global_pool = {
     .revision = 2,
     .ops = 1U << CVD_OP_GLOBAL_AVG_POOL,
     .is_baseline = true,
-    .refusal = cvd_refuse_fused,
     .configs = configs,
     .state_bytes = sizeof(global_pool_call),
     .bind = bind,

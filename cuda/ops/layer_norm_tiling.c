@@ -2,9 +2,9 @@
 
 #include "backend/loops.h"
 #include "base/arith.h"
+#include "runtime/table.h"
 
 #include <math.h>
-#include <stdio.h>
 
 enum { WARP_SHIFT = 5, MOST_TURNS = 8, MOST_PIXELS = 1 << 30 };
 
@@ -47,14 +47,6 @@ static bool is_over_channels(const cvd_step *step)
            is_run(&coalesced.outer, cvd_view_pixels(y), x->strides[CVD_W], y->strides[CVD_W]);
 }
 
-static bool ends_with_scale(const cvd_step *step)
-{
-    const cvd_node *first = &step->nodes[0], *scale = &step->nodes[1];
-    return step->node_count == 2 && first->operation.activation == CVD_ACTIVATION_NONE &&
-           scale->operation.op == CVD_OP_SCALE && scale->inputs[0] == first->output &&
-           step->values[first->output].role == CVD_VALUE_INNER;
-}
-
 /* The fewest packs per lane that a kernel has and that hold a pixel; 0 if none do. */
 static int lane_packs_for(const cvd_step *step, int team_shift)
 {
@@ -74,7 +66,8 @@ const char *cvd_norm_refusal(const cvd_step *step)
 {
     if (!is_over_channels(step))
         return "normalises only each pixel over all of its channels";
-    if (step->node_count > 1 && !ends_with_scale(step))
+    if (step->node_count > 1 && (!cvd_step_matches(step, cvd_offer_norm_scale) ||
+                                 step->nodes[0].operation.activation != CVD_ACTIVATION_NONE))
         return "fuses only a scale";
     const cvd_view *x = input_of(step), *y = output_of(step);
     const int width = pack_width(step);
@@ -107,7 +100,7 @@ static double estimate_s(const cvd_step *step, const cvd_gpu *gpu, const cvd_nor
     const double channels = tiling->lane_packs * pack_width(step);
     const double turn_cycles = 30 + 10 * channels + 10 * tiling->team_shift;
     const double block_cycles = 40 + 4 * channels + tiling->turns * turn_cycles;
-    const double busy_cycles = ceil((double)tiling->blocks / gpu->multiprocessors) * block_cycles;
+    const double busy_cycles = cvd_gpu_busiest_blocks(gpu, tiling->blocks) * block_cycles;
     const double chain_cycles = tiling->turns * (2 * turn_cycles + 50 * tiling->team_shift);
     return cvd_gpu_streaming_s(cvd_step_bytes(step)) +
            (busy_cycles / 4 + chain_cycles / 2) / CVD_GPU_CLOCK_HZ;
@@ -129,7 +122,7 @@ size_t cvd_norm_configs(const cvd_step *step, const cvd_gpu *gpu, cvd_config *ou
             if (turns > 1 && tiling.blocks < gpu->multiprocessors)
                 break;
             config.estimate_s = estimate_s(step, gpu, &tiling);
-            snprintf(config.text, sizeof config.text, "lanes=%d turns=%d", 1 << shift, turns);
+            cvd_config_print(&config, "lanes=%d turns=%d", 1 << shift, turns);
             out[count++] = config;
         }
         if (lane_packs == 1)

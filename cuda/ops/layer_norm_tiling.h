@@ -2,7 +2,6 @@
  * of lanes holds a pixel in registers. A pack is 16 bytes of channels. */
 #pragma once
 
-#include "backend/algorithm.h"
 #include "common/gpu.h"
 
 enum { CVD_NORM_THREADS = 128, CVD_NORM_MOST_LANE_CHANNELS = 48 };

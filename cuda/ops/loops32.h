@@ -1,5 +1,5 @@
-/* loops32.h: a sweep's outer loops in 32 bits and without divisions, which costs a thread a
- * fraction of what cvd_coalesced_seek does. */
+/* loops32.h: a step's coalesced outer loops in 32 bits and without divisions, which costs a thread
+ * a fraction of what cvd_coalesced_seek does. */
 #pragma once
 
 #include "backend/loops.h"
@@ -8,7 +8,7 @@
 enum { CVD_SHORT_LOOPS = 6 };
 
 typedef struct {
-    int count; /* 0 if the sweep has too many loops or reaches too far */
+    int count; /* 0 if there are too many loops, or offsets need over 32 bits */
     cvd_divisor sizes[CVD_SHORT_LOOPS];
     int strides[CVD_SHORT_LOOPS][CVD_ACCESSES], starts[CVD_ACCESSES];
 } cvd_loops32;

@@ -54,7 +54,6 @@ const cvd_algorithm cvd_cuda_normalise = {
     .revision = 1,
     .ops = 1U << CVD_OP_NORMALISE,
     .is_baseline = true,
-    .refusal = cvd_refuse_fused,
     .configs = cvd_team_configs,
     .state_bytes = sizeof(cvd_team_call),
     .bind = bind,

@@ -87,7 +87,6 @@ const cvd_algorithm cvd_cuda_pool = {
     .revision = 1,
     .ops = 1U << CVD_OP_MAX_POOL | 1U << CVD_OP_AVG_POOL,
     .is_baseline = true,
-    .refusal = cvd_refuse_fused,
     .configs = configs,
     .state_bytes = sizeof(pool_call),
     .bind = bind,

@@ -118,7 +118,6 @@ const cvd_algorithm cvd_cuda_requantise = {
     .is_baseline = true,
     .in_place = true,
     .refusal = refusal,
-    .configs = cvd_plain_config,
     .state_bytes = sizeof(requantise_call),
     .bind = bind,
     .run = requantise_call::run,

@@ -2,10 +2,6 @@
  */
 #include "runtime/runtime.h"
 
-extern "C" {
-#include "common/peak.h"
-}
-
 #include <cstdio>
 #include <new>
 

@@ -1,42 +1,23 @@
 /* The module's one exported function, and the list of its algorithms. */
 #include "runtime/algorithms.h"
 
-static const cvd_algorithm *const algorithms[] = {
+template <const cvd_algorithm &ALGORITHM>
+static const cvd_algorithm *completed(cvd_pattern *pattern)
+{
+    static cvd_algorithm copy = ALGORITHM;
+    copy.offer = pattern;
+    copy.refusal = copy.refusal ? copy.refusal : cvd_refuse_fused;
+    copy.configs = copy.configs ? copy.configs : cvd_plain_config;
+    return &copy;
+}
+
+#define ROW(name, pattern) completed<cvd_cuda_##name>(pattern),
 #if CVD_CUDA_HOPPER
-    &cvd_cuda_hopper_chain,
-    &cvd_cuda_hopper_igemm,
-    &cvd_cuda_hopper_halo,
-    &cvd_cuda_hopper_stem,
+#define HOPPER_ROW ROW
+#else
+#define HOPPER_ROW(name, pattern)
 #endif
-    &cvd_cuda_fma_igemm,
-    &cvd_cuda_mma_igemm,
-    &cvd_cuda_winograd,
-    &cvd_cuda_fft,
-    &cvd_cuda_tiled_direct,
-    &cvd_cuda_im2col_gemm,
-    &cvd_cuda_direct,
-    &cvd_cuda_pool,
-    &cvd_cuda_global_pool,
-    &cvd_cuda_elementwise,
-    &cvd_cuda_flatten,
-    &cvd_cuda_softmax,
-    &cvd_cuda_map,
-    &cvd_cuda_reduce,
-    &cvd_cuda_normalise,
-    &cvd_cuda_resample,
-    &cvd_cuda_concat,
-    &cvd_cuda_depthwise,
-    &cvd_cuda_banded,
-    &cvd_cuda_grouped,
-#if CVD_CUDA_HOPPER
-    &cvd_cuda_squeeze_excite,
-#endif
-    &cvd_cuda_layer_norm,
-    &cvd_cuda_max_pool,
-    &cvd_cuda_separable,
-    &cvd_cuda_quantised_direct,
-    &cvd_cuda_requantise,
-};
+static const cvd_algorithm *const algorithms[] = {CVD_CUDA_ALGORITHMS(ROW, HOPPER_ROW)};
 
 const cvd_backend cvd_cuda_backend = {
     .abi = CVD_BACKEND_ABI,

@@ -2,20 +2,12 @@
  * one row in its backend's list; the tuner, the tests and the benchmarks all walk that list. */
 #pragma once
 
-#include "backend/step.h"
+#include "backend/config.h"
+#include "backend/fusion.h"
 
 typedef struct cvd_device cvd_device;
 typedef struct cvd_stream cvd_stream;
 typedef struct cvd_weight_pool cvd_weight_pool;
-
-enum { CVD_MAX_CONFIGS = 128 };
-
-typedef struct {
-    char text[80]; /* unique within the algorithm, and stored: "tile=128x64 stages=4", or "plain" */
-    int numbers[8]; /* the same choice for the algorithm's own use; never stored */
-    size_t workspace_bytes;
-    double estimate_s; /* the cost model's guess, comparable between a backend's algorithms */
-} cvd_config;
 
 /* Where one launch finds its memory. */
 typedef struct {
@@ -33,7 +25,7 @@ typedef struct {
     size_t bytes;
 } cvd_device_span;
 
-/* Which steps an algorithm is for: those without 8-bit codes, those with, or both. */
+/* Which steps an algorithm is for: those without quantised tensors, those with, or both. */
 typedef enum { CVD_TAKES_FLOATS, CVD_TAKES_QUANTISED, CVD_TAKES_BOTH } cvd_operand_types;
 
 typedef struct {
@@ -62,6 +54,9 @@ typedef struct {
     void (*unbind)(void *state); /* optional; also called after a failed bind */
     /* Optional: the weights that an earlier launch would do well to fetch into the cache. */
     cvd_device_span (*weights)(const void *state);
+    /* Optional: offers the groups of layers that it could run as one step. Each group is then put
+     * to all of the backend's algorithms, and raced against its parts. */
+    cvd_pattern *offer;
 } cvd_algorithm;
 
 typedef struct {
@@ -69,8 +64,7 @@ typedef struct {
     cvd_config config;
 } cvd_candidate;
 
-/* Whether the step starts with one of the algorithm's operations, and is of a kind that it takes.
- */
+/* Whether the step's first operation and its tensors' types are among the algorithm's. */
 bool cvd_algorithm_concerns(const cvd_algorithm *algorithm, const cvd_step *step);
 
 /* A candidate tied to one stream's memory. */
@@ -83,3 +77,21 @@ typedef struct {
 cvd_status cvd_launch_bind(cvd_launch *out, const cvd_candidate *candidate, const cvd_step *step,
                            const cvd_binding *binding, cvd_error *err);
 void cvd_launch_unbind(cvd_launch *launch); /* accepts a zeroed one */
+
+/* What refusals and cost models often ask about a convolution. */
+static inline int64_t cvd_conv_pixels(const cvd_conv *conv)
+{
+    return (int64_t)conv->n * conv->p * conv->q;
+}
+
+/* Whether the convolution is a plain GEMM of its input as that lies in memory. */
+static inline bool cvd_conv_is_pointwise(const cvd_conv *conv)
+{
+    return conv->r == 1 && conv->s == 1 && conv->stride_h == 1 && conv->stride_w == 1 &&
+           !conv->pad_top && !conv->pad_left && !conv->pad_bottom && !conv->pad_right;
+}
+
+static inline bool cvd_conv_is_depthwise(const cvd_conv *conv)
+{
+    return conv->groups == conv->c && conv->k == conv->c;
+}

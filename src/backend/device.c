@@ -9,6 +9,15 @@
 #include <string.h>
 #include <unistd.h>
 
+/* The order of groups settles ties between covers, so a change to it could change plans. */
+void cvd_backend_offer(const cvd_backend *backend, const cvd_graph *graph, int last,
+                       cvd_offers *out)
+{
+    for (size_t i = backend->algorithm_count; i-- > 0;)
+        if (backend->algorithms[i]->offer)
+            backend->algorithms[i]->offer(graph, last, out);
+}
+
 cvd_status cvd_device_alloc(cvd_device *device, cvd_memory_kind kind, size_t bytes, void **out,
                             cvd_error *err)
 {
@@ -63,8 +72,10 @@ static cvd_status find_module(char path[PATH_MAX], const char *file_name, cvd_er
         if (snprintf(path, PATH_MAX, "%s%s/%s", folder, places[i], file_name) < PATH_MAX &&
             access(path, F_OK) == 0)
             return CVD_OK;
-    return cvd_fail(err, CVD_ENOENT, "there is no %s in %s or in ../lib/convd from there",
-                    file_name, folder);
+    return cvd_fail(
+        err, CVD_ENOENT,
+        "there is no %s in %s or in ../lib/convd from there; -DCONVD_CUDA_CARDS=all builds it",
+        file_name, folder);
 }
 
 static cvd_status module_backend(const cvd_backend **out, void *module, cvd_error *err)

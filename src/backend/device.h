@@ -79,7 +79,7 @@ typedef struct {
 } cvd_device_reading;
 
 /* Raised whenever a struct in backend/ changes, so that a stale module is refused. */
-enum { CVD_BACKEND_ABI = 8 };
+enum { CVD_BACKEND_ABI = 9 };
 
 struct cvd_backend {
     int abi;
@@ -135,6 +135,10 @@ struct cvd_backend {
     bool (*read_gauges)(cvd_device *device, cvd_device_reading *out);
 };
 
+/* Has each algorithm offer its groups that end at this layer. */
+void cvd_backend_offer(const cvd_backend *backend, const cvd_graph *graph, int last,
+                       cvd_offers *out);
+
 /* Counted, CVD_ALIGNMENT-aligned and uninitialised; 0 bytes gives a valid block. */
 cvd_status cvd_device_alloc(cvd_device *device, cvd_memory_kind kind, size_t bytes, void **out,
                             cvd_error *err);
@@ -152,3 +156,6 @@ size_t cvd_ingest_staging_bytes(const cvd_device *device, const cvd_view *view);
 cvd_status cvd_backend_load(const cvd_backend **out, const char *file_name, cvd_error *err);
 
 #define CVD_CUDA_MODULE "libconvd_cuda.so"
+
+/* What the CUDA backend offers. It is part of every build, with or without that module. */
+cvd_pattern cvd_cuda_offer;

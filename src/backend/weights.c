@@ -5,6 +5,7 @@
 #include <assert.h>
 #include <pthread.h>
 #include <search.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +22,17 @@ struct cvd_weight_pool {
     void *entries;        /* a tsearch tree, since a model may have tens of thousands */
     _Atomic size_t bytes;
 };
+
+cvd_packing cvd_packing_make(const float *source, size_t bytes, cvd_packer *pack,
+                             const void *context, const char *layout, ...)
+{
+    cvd_packing packing = {.source = source, .bytes = bytes, .pack = pack, .context = context};
+    va_list arguments;
+    va_start(arguments, layout);
+    vsnprintf(packing.layout, sizeof packing.layout, layout, arguments);
+    va_end(arguments);
+    return packing;
+}
 
 cvd_status cvd_weight_pool_create(cvd_weight_pool **out, cvd_device *device, cvd_error *err)
 {
@@ -65,12 +77,6 @@ static int compare_entries(const void *left, const void *right)
     return strncmp(a->layout, b->layout, sizeof a->layout);
 }
 
-static const entry *find_entry(const cvd_weight_pool *pool, const cvd_packing *packing)
-{
-    entry *const *found = tfind(&(entry){.packing = *packing}, &pool->entries, compare_entries);
-    return found ? *found : NULL;
-}
-
 static cvd_status add_entry(cvd_weight_pool *pool, const cvd_packing *packing, const entry **out,
                             cvd_error *err)
 {
@@ -104,7 +110,8 @@ cvd_status cvd_weight_pool_get(cvd_weight_pool *pool, const cvd_packing *packing
                                const void **d_packed, cvd_error *err)
 {
     pthread_mutex_lock(&pool->lock);
-    const entry *item = find_entry(pool, packing);
+    entry *const *found = tfind(&(entry){.packing = *packing}, &pool->entries, compare_entries);
+    const entry *item = found ? *found : NULL;
     const cvd_status status = item ? CVD_OK : add_entry(pool, packing, &item, err);
     pthread_mutex_unlock(&pool->lock);
     if (item)
@@ -121,11 +128,8 @@ cvd_status cvd_weight_pool_floats(cvd_weight_pool *pool, const float *source, si
                                   size_t padded_count, const float **d_floats, cvd_error *err)
 {
     assert(padded_count >= count);
-    cvd_packing packing = {.source = source,
-                           .bytes = padded_count * sizeof *source,
-                           .pack = copy_floats,
-                           .context = &count};
-    snprintf(packing.layout, sizeof packing.layout, "%zu floats", count);
+    const cvd_packing packing = cvd_packing_make(source, padded_count * sizeof *source, copy_floats,
+                                                 &count, "%zu floats", count);
     const void *d_packed = NULL;
     CVD_TRY(cvd_weight_pool_get(pool, &packing, &d_packed, err));
     *d_floats = d_packed;

@@ -8,14 +8,22 @@ cvd_status cvd_weight_pool_create(cvd_weight_pool **out, cvd_device *device, cvd
 void cvd_weight_pool_destroy(cvd_weight_pool *pool); /* accepts NULL */
 size_t cvd_weight_pool_bytes(const cvd_weight_pool *pool);
 
+/* Writes an arrangement of the source into zeroed host memory. */
+typedef void cvd_packer(void *packed, const float *source, const void *context);
+
 typedef struct {
     const float *source; /* the node's weights or bias; the address identifies the layer */
     char layout[48];     /* names the arrangement: equal names must mean equal bytes */
     size_t bytes;
-    /* Writes the arrangement into `bytes` zeroed bytes of host memory. */
-    void (*pack)(void *packed, const float *source, const void *context);
+    cvd_packer *pack;
     const void *context;
 } cvd_packing;
+
+/* `layout` is a format for the arguments after it. */
+__attribute__((format(printf, 5, 6))) cvd_packing cvd_packing_make(const float *source,
+                                                                   size_t bytes, cvd_packer *pack,
+                                                                   const void *context,
+                                                                   const char *layout, ...);
 
 /* Packs and uploads on first use. *d_packed is CVD_ALIGNMENT-aligned and lives as long as the pool.
  */

@@ -3,8 +3,6 @@
 #include "backend/epilogue.h"
 #include "base/arith.h"
 
-#include <string.h>
-
 static const double bytes_per_thread_s = 30e9, loop_s = 2e-6;
 
 const char *cvd_cpu_precision_refusal(const cvd_step *step)
@@ -42,15 +40,6 @@ double cvd_cpu_estimate_s(const cvd_device *device, double arithmetic_s, double 
 {
     const double busiest_share = (double)cvd_ceil_div(items, device->threads) / (double)items;
     return loop_s + (arithmetic_s + bytes / bytes_per_thread_s) * busiest_share;
-}
-
-size_t cvd_cpu_offer(cvd_config *out, size_t count, const cvd_config *config)
-{
-    for (size_t i = 0; i < count; i++)
-        if (strcmp(out[i].text, config->text) == 0)
-            return count;
-    out[count] = *config;
-    return count + 1;
 }
 
 size_t cvd_cpu_layer_configs(const cvd_step *step, const cvd_device *device,

@@ -30,6 +30,10 @@ size_t cvd_cpu_layer_configs(const cvd_step *step, const cvd_device *device,
 cvd_status cvd_cpu_layer_bind(void *state, const cvd_step *step, const cvd_config *config,
                               const cvd_binding *binding, cvd_error *err);
 
+/* The table's fields for an operator's plain kernel, which takes one layer of any size. */
+#define CVD_CPU_PLAIN                                                                              \
+    .is_baseline = true, .refusal = cvd_cpu_layer_refusal, .configs = cvd_cpu_layer_configs
+
 /* The index of the first node after a convolution and its epilogue. */
 int cvd_cpu_conv_end(const cvd_step *step, int node);
 /* The refusal of an algorithm that takes one convolution and its epilogue. */
@@ -41,9 +45,6 @@ cvd_cpu_layer cvd_cpu_layer_at(const cvd_step *step, int node, const cvd_binding
  * on the whole device, which shares the work out as this many equal items. */
 double cvd_cpu_estimate_s(const cvd_device *device, double arithmetic_s, double bytes,
                           int64_t items);
-
-/* Appends the configuration unless an earlier one has its text, and gives the new count. */
-size_t cvd_cpu_offer(cvd_config *out, size_t count, const cvd_config *config);
 
 /* Part `index` of `total` things shared out evenly starts here. */
 static inline int64_t cvd_cpu_share(int64_t total, int64_t parts, int64_t index)
@@ -94,14 +95,4 @@ static inline const float *cvd_cpu_window_tap(const cvd_conv *conv, const cvd_cp
     if (h < 0 || h >= conv->h || w < 0 || w >= conv->w)
         return NULL;
     return window->image + (h * conv->w + w) * conv->x_pitch;
-}
-
-static inline int64_t cvd_cpu_output_pixels(const cvd_conv *conv)
-{
-    return (int64_t)conv->n * conv->p * conv->q;
-}
-
-static inline bool cvd_cpu_is_depthwise(const cvd_conv *conv)
-{
-    return conv->groups == conv->c && conv->k == conv->c;
 }

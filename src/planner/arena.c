@@ -62,7 +62,8 @@ static span *newest_that_fits(const arena *a, size_t bytes)
     return newest;
 }
 
-/* Cuts from the warmer end. Cutting from the middle would leave two scraps in place of one. */
+/* Cuts from the end that was used more recently. Cutting from the middle would leave two scraps in
+ * place of one. */
 static span *cut(arena *a, span *room, size_t bytes)
 {
     mark_used(room);

@@ -3,7 +3,7 @@
 
 #include "backend/algorithm.h"
 
-/* A step is ten times as large as this, and a long graph has many, so it is made when needed. */
+/* One step of a plan. A cvd_step is ten times as large, so cvd_choice_step makes it on demand. */
 typedef struct {
     const cvd_graph *graph;
     int batch;

@@ -133,38 +133,38 @@ static cvd_status sum_parts(const bucket *b, const int *layers, int count, doubl
     return CVD_OK;
 }
 
-static bool holds(const cvd_group *group, int layer)
+/* Reports the group's winner as the rival, unless an earlier one came closer to its parts. */
+static cvd_status consider_rival(const bucket *b, const cvd_group *group, cvd_report *report,
+                                 cvd_error *err)
 {
-    for (int i = 0; i < group->layer_count; i++)
-        if (group->layers[i] == layer)
-            return true;
-    return false;
+    const cvd_entry *rival;
+    CVD_TRY(find_winner(b, group, &rival, err));
+    if (!rival)
+        return CVD_OK;
+    double parts_s;
+    CVD_TRY(sum_parts(b, group->layers, group->layer_count, &parts_s, err));
+    if (!report->rival ||
+        rival->seconds - parts_s < report->rival_seconds - report->rival_parts_seconds) {
+        report->rival = rival->candidate.algorithm;
+        report->rival_seconds = rival->seconds;
+        report->rival_parts_seconds = parts_s;
+    }
+    return CVD_OK;
 }
 
-/* Of several rivals, the one that came closest to its parts. */
 static cvd_status find_rival(const bucket *b, int layer, cvd_report *report, cvd_error *err)
 {
     const cvd_graph *graph = b->job->graph;
-    for (int last = layer; last < graph->layer_count && last - layer < CVD_MAX_GROUP_SPAN; last++) {
-        cvd_group groups[CVD_MAX_GROUPS_PER_LAYER];
-        const int count = cvd_groups_ending_at(graph, last, groups);
-        for (int i = 0; i < count; i++) {
-            const cvd_entry *rival = NULL;
-            if (holds(&groups[i], layer))
-                CVD_TRY(find_winner(b, &groups[i], &rival, err));
-            if (!rival)
-                continue;
-            double parts_s;
-            CVD_TRY(sum_parts(b, groups[i].layers, groups[i].layer_count, &parts_s, err));
-            if (report->rival &&
-                rival->seconds - parts_s >= report->rival_seconds - report->rival_parts_seconds)
-                continue;
-            report->rival = rival->candidate.algorithm;
-            report->rival_seconds = rival->seconds;
-            report->rival_parts_seconds = parts_s;
-        }
-    }
-    return CVD_OK;
+    const int end = (int)cvd_min(graph->layer_count, layer + CVD_MAX_GROUP_SPAN);
+    cvd_group_list groups = {0};
+    cvd_status status = CVD_OK;
+    for (int last = layer; status == CVD_OK && last < end; last++)
+        status = cvd_groups_ending_at(&groups, b->tuner->store.device->backend, graph, last, err);
+    for (int i = 0; status == CVD_OK && i < groups.count; i++)
+        if (cvd_group_holds(&groups.items[i], layer))
+            status = consider_rival(b, &groups.items[i], report, err);
+    free(groups.items);
+    return status;
 }
 
 cvd_status cvd_tuner_report_choice(cvd_tuner *tuner, const cvd_tuning_job *job,

@@ -82,7 +82,6 @@ const cvd_algorithm cvd_cuda_direct = {
     .ops = 1U << CVD_OP_CONV,
     .is_baseline = true,
     .in_place = true,
-    .refusal = cvd_refuse_fused,
     .configs = cvd_direct_config,
     .state_bytes = sizeof(direct_call),
     .bind = bind,

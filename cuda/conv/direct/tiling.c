@@ -1,10 +1,8 @@
 #include "conv/direct/tiling.h"
 
 #include "base/arith.h"
-#include "common/shortlist.h"
 
 #include <math.h>
-#include <stdio.h>
 
 enum { MOST_CHUNK = 16, CONFIGS = 3, NARROWEST_TILE = 8, WIDEST_TILE = 32 };
 
@@ -58,11 +56,12 @@ static double estimate_s(const cvd_step *step, const cvd_tiled_tiling *tiling, c
     const double block_cycles =
         channels * (conv->r * conv->s * tap_cycles + fetch_cycles) + 32 * products;
     const double pauses_cycles = 1500.0 * (double)cvd_ceil_div(channels, tiling->chunk);
-    const double blocks = (double)cvd_ceil_div(tiling->grid, gpu->multiprocessors);
+    const double blocks = cvd_gpu_busiest_blocks(gpu, tiling->grid);
     return cvd_gpu_streaming_s(cvd_step_bytes(step)) +
            ((blocks + 1) * block_cycles + ceil(blocks / 4) * pauses_cycles) / CVD_GPU_CLOCK_HZ;
 }
 
+/* "tile=16x32 filters=4": a block's output pixels and filters. */
 size_t cvd_tiled_configs(const cvd_step *step, const cvd_gpu *gpu, cvd_config out[CVD_MAX_CONFIGS])
 {
     static const int threads[][2] = {{1, CVD_TILED_FEW_FILTERS},
@@ -70,22 +69,21 @@ size_t cvd_tiled_configs(const cvd_step *step, const cvd_gpu *gpu, cvd_config ou
                                      {CVD_TILED_MANY_PIXELS, CVD_TILED_FEW_FILTERS},
                                      {CVD_TILED_MANY_PIXELS, CVD_TILED_MANY_FILTERS}};
     const cvd_conv conv = cvd_node_conv(step, &step->nodes[0]);
-    cvd_shortlist all = {out, 0, CONFIGS};
+    cvd_config_list all = {out, 0, CONFIGS};
     for (size_t i = 0; i < CVD_COUNT(threads); i++) {
         cvd_config best;
-        cvd_shortlist widths = {&best, 0, 1};
+        cvd_config_list widths = {&best, 0, 1};
         for (int columns = WIDEST_TILE; columns >= NARROWEST_TILE; columns /= 2) {
             cvd_config config = {.numbers = {threads[i][0], threads[i][1], columns}};
             const cvd_tiled_tiling tiling = lay_out(&conv, config.numbers);
             if (tiling.chunk == 0)
                 continue;
             config.estimate_s = estimate_s(step, &tiling, gpu);
-            snprintf(config.text, sizeof config.text, "tile=%dx%d filters=%d", tiling.tile_rows,
-                     columns, tiling.tile_filters);
-            cvd_shortlist_offer(&widths, &config);
+            cvd_config_print(&config, "tile=%dx%d filters=%d", tiling.tile_rows, columns,
+                             tiling.tile_filters);
+            cvd_config_rank(&widths, &config);
         }
-        if (widths.count)
-            cvd_shortlist_offer(&all, &best);
+        cvd_config_rank_all(&all, &widths);
     }
     return all.count;
 }
@@ -129,11 +127,7 @@ cvd_packing cvd_pack_filter_tiles(const cvd_tiled_tiling *tiling, const float *w
 {
     const int64_t filters =
         (int64_t)tiling->conv.groups * tiling->filter_tiles * tiling->tile_filters;
-    cvd_packing packing = {.source = weights,
-                           .bytes = (size_t)(filters * filter_terms(&tiling->conv)) * sizeof(float),
-                           .pack = pack_filter_tiles,
-                           .context = tiling};
-    snprintf(packing.layout, sizeof packing.layout, "tiles of %d filters, %d groups",
-             tiling->tile_filters, tiling->conv.groups);
-    return packing;
+    return cvd_packing_make(
+        weights, (size_t)(filters * filter_terms(&tiling->conv)) * sizeof(float), pack_filter_tiles,
+        tiling, "tiles of %d filters, %d groups", tiling->tile_filters, tiling->conv.groups);
 }

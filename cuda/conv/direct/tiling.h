@@ -28,5 +28,5 @@ const char *cvd_tiled_refusal(const cvd_step *step, const cvd_gpu *gpu);
 size_t cvd_tiled_configs(const cvd_step *step, const cvd_gpu *gpu, cvd_config out[CVD_MAX_CONFIGS]);
 cvd_tiled_tiling cvd_tiled_make_tiling(const cvd_step *step, const cvd_config *config);
 
-/* fp32 [group][filter tile][channel][R][S][tile_filters]. The plan must outlive the packing. */
+/* fp32 [group][filter tile][channel][R][S][tile_filters]. The tiling must outlive the packing. */
 cvd_packing cvd_pack_filter_tiles(const cvd_tiled_tiling *tiling, const float *weights);

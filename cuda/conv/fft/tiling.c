@@ -1,11 +1,9 @@
 #include "conv/fft/tiling.h"
 
 #include "base/arith.h"
-#include "common/shortlist.h"
 #include "common/slices.h"
 
 #include <math.h>
-#include <stdio.h>
 
 enum {
     LEAST_TAPS = 81,
@@ -108,7 +106,9 @@ static double estimate_s(const cvd_step *step, const cvd_fft_tiling *tiling)
            slices * (launches * 1.5 * CVD_GPU_LAUNCH_S + transforms_s + product_s);
 }
 
-static void offer(cvd_shortlist *list, const cvd_step *step, int size_down, int size_across)
+/* "whole=80x80 slices=1": the size of a plane, which holds a whole image, and the slices. "tiled"
+ * cuts the image into overlapping planes (overlap-save). */
+static void offer(cvd_config_list *list, const cvd_step *step, int size_down, int size_across)
 {
     const cvd_conv conv = cvd_node_conv(step, &step->nodes[0]);
     if (size_down < extent_down(&conv).reach || size_across < extent_across(&conv).reach)
@@ -124,10 +124,10 @@ static void offer(cvd_shortlist *list, const cvd_step *step, int size_down, int 
         const cvd_fft_tiling tiling = lay_out(&conv, config.numbers);
         config.workspace_bytes = tiling.library_offset + tiling.library_bytes;
         config.estimate_s = estimate_s(step, &tiling);
-        snprintf(config.text, sizeof config.text, "%s=%dx%d slices=%d",
-                 tiling.tiles == conv.n ? "whole" : "tiled", size_down, size_across,
-                 (int)cvd_ceil_div(tiling.tiles, tiling.slice_tiles));
-        cvd_shortlist_offer(list, &config);
+        cvd_config_print(&config, "%s=%dx%d slices=%d", tiling.tiles == conv.n ? "whole" : "tiled",
+                         size_down, size_across,
+                         (int)cvd_ceil_div(tiling.tiles, tiling.slice_tiles));
+        cvd_config_rank(list, &config);
     }
 }
 
@@ -136,7 +136,7 @@ size_t cvd_fft_configs(const cvd_step *step, cvd_config out[CVD_MAX_CONFIGS])
     const cvd_conv conv = cvd_node_conv(step, &step->nodes[0]);
     const int down = size_within(extent_down(&conv), LARGEST_SIZE);
     const int across = size_within(extent_across(&conv), LARGEST_SIZE);
-    cvd_shortlist list = {out, 0, CONFIGS};
+    cvd_config_list list = {out, 0, CONFIGS};
     offer(&list, step, down, across);
     /* Planes much smaller than twice the filter would be mostly overlap. */
     const int64_t reach = cvd_min(extent_down(&conv).reach, extent_across(&conv).reach);
@@ -243,10 +243,7 @@ static void pack_spectra(void *packed, const float *source, const void *context)
 
 cvd_packing cvd_pack_spectra(const cvd_fft_tiling *tiling, const float *weights)
 {
-    cvd_packing packing = {
-        .source = weights, .bytes = weight_bytes(tiling), .pack = pack_spectra, .context = tiling};
-    snprintf(packing.layout, sizeof packing.layout, "spectra %dx%d, dilated %dx%d",
-             tiling->down.size, tiling->across.size, tiling->conv.dilation_h,
-             tiling->conv.dilation_w);
-    return packing;
+    return cvd_packing_make(weights, weight_bytes(tiling), pack_spectra, tiling,
+                            "spectra %dx%d, dilated %dx%d", tiling->down.size, tiling->across.size,
+                            tiling->conv.dilation_h, tiling->conv.dilation_w);
 }

@@ -27,5 +27,5 @@ cvd_fft_tiling cvd_fft_make_tiling(const cvd_step *step, const cvd_config *confi
 
 /* [filter][its group's channel][down.size][across.size / 2 + 1] complex floats. They are
  * conjugated, as a layer correlates, and divided by the plane's size, as cuFFT's inverse is not.
- * The plan must outlive the packing. */
+ * The tiling must outlive the packing. */
 cvd_packing cvd_pack_spectra(const cvd_fft_tiling *tiling, const float *weights);

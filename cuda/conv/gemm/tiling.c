@@ -3,10 +3,8 @@
 #include "backend/element.h"
 #include "base/arith.h"
 #include "common/packing.h"
-#include "common/shortlist.h"
 
 #include <math.h>
-#include <stdio.h>
 
 enum { LEAST_GROUP_FILTERS = 8, LEAST_SPLIT_STEPS = 4, CONFIGS_PER_TILE = 2 };
 
@@ -156,16 +154,17 @@ static bool is_sensible(const cvd_gemm_tiling *tiling, const cvd_gpu *gpu)
                           tiling->grid <= 12L * gpu->multiprocessors);
 }
 
+/* "tile=128x64 split=4": a block's pixels x filters, and the blocks that share a sum (split-K). */
 size_t cvd_gemm_configs(const cvd_gemm_problem *problem, const cvd_gpu *gpu,
                         cvd_config out[CVD_GEMM_MAX_CONFIGS])
 {
     const bool outrun = !problem->tensor_cores && cvd_gemm_fma_is_outrun(problem->precision, gpu);
-    cvd_shortlist all = {out, 0, outrun ? 1 : CVD_GEMM_MAX_CONFIGS - 1};
+    cvd_config_list all = {out, 0, outrun ? 1 : CVD_GEMM_MAX_CONFIGS - 1};
     cvd_config best_unsplit;
-    cvd_shortlist unsplit = {&best_unsplit, 0, 1};
+    cvd_config_list unsplit = {&best_unsplit, 0, 1};
     for (int tile = 0; tile < (int)CVD_COUNT(shapes); tile++) {
         cvd_config best[CONFIGS_PER_TILE];
-        cvd_shortlist of_tile = {best, 0, CONFIGS_PER_TILE};
+        cvd_config_list of_tile = {best, 0, CONFIGS_PER_TILE};
         for (size_t i = 0; i < CVD_COUNT(splits); i++) {
             const cvd_gemm_tiling tiling = lay_out(problem, (cvd_gemm_choice){tile, splits[i]});
             if (!is_sensible(&tiling, gpu))
@@ -173,14 +172,13 @@ size_t cvd_gemm_configs(const cvd_gemm_problem *problem, const cvd_gpu *gpu,
             cvd_config config = {.numbers = {tile, splits[i]},
                                  .workspace_bytes = tiling.workspace_bytes,
                                  .estimate_s = estimate_s(&tiling, gpu)};
-            snprintf(config.text, sizeof config.text, "tile=%dx%d split=%d", tiling.tile_rows,
-                     tiling.tile_columns, splits[i]);
-            cvd_shortlist_offer(&of_tile, &config);
+            cvd_config_print(&config, "tile=%dx%d split=%d", tiling.tile_rows, tiling.tile_columns,
+                             splits[i]);
+            cvd_config_rank(&of_tile, &config);
             if (splits[i] == 1)
-                cvd_shortlist_offer(&unsplit, &config);
+                cvd_config_rank(&unsplit, &config);
         }
-        for (size_t i = 0; i < of_tile.count; i++)
-            cvd_shortlist_offer(&all, &best[i]);
+        cvd_config_rank_all(&all, &of_tile);
     }
     /* One that needs no workspace is always on offer, for low limits. */
     for (size_t i = 0; i < all.count; i++)
@@ -242,12 +240,8 @@ static void pack_panels(void *packed, const float *source, const void *context)
 
 cvd_packing cvd_pack_gemm_panels(const cvd_gemm_tiling *tiling, const float *weights)
 {
-    cvd_packing packing = {.source = weights,
-                           .bytes = cvd_gemm_weight_bytes(tiling),
-                           .pack = pack_panels,
-                           .context = tiling};
-    snprintf(packing.layout, sizeof packing.layout, "%s panels, %d groups, %d deep",
-             cvd_precision_name(operand_precision(&tiling->problem)), tiling->problem.conv.groups,
-             tiling->tap_depth);
-    return packing;
+    return cvd_packing_make(weights, cvd_gemm_weight_bytes(tiling), pack_panels, tiling,
+                            "%s panels, %d groups, %d deep",
+                            cvd_precision_name(operand_precision(&tiling->problem)),
+                            tiling->problem.conv.groups, tiling->tap_depth);
 }

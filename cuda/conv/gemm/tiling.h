@@ -102,5 +102,5 @@ cvd_gemm_tiling cvd_gemm_make_tiling(const cvd_gemm_problem *problem, const cvd_
 size_t cvd_gemm_weight_bytes(const cvd_gemm_tiling *tiling);
 int64_t cvd_gemm_weight_index(const cvd_gemm_tiling *tiling, int group, int filter, int depth);
 
-/* The plan must outlive the packing. */
+/* The tiling must outlive the packing. */
 cvd_packing cvd_pack_gemm_panels(const cvd_gemm_tiling *tiling, const float *weights);

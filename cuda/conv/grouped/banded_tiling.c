@@ -68,7 +68,7 @@ size_t cvd_banded_configs(const cvd_step *step, const cvd_gpu *gpu, cvd_config o
     cvd_patch_search search = cvd_patch_search_start(step, gpu, out);
     for (int tile = SPAN; tile <= 2 * SPAN; tile *= 2) {
         cvd_config config = {.numbers = {tile}};
-        snprintf(config.text, sizeof config.text, "tile=%dx%d", tile, tile);
+        cvd_config_print(&config, "tile=%dx%d", tile, tile);
         const cvd_banded_tiling tiling = cvd_banded_make_tiling(step, &config);
         cvd_patch_offer(&search, config, &tiling.patch, work_of(&tiling));
     }

@@ -3,8 +3,6 @@
 #include "backend/element.h"
 #include "base/arith.h"
 
-#include <stdio.h>
-
 enum { KERNEL, CHANNELS, ROWS, COLUMNS, BAND_ROWS }; /* a configuration's numbers */
 
 static cvd_patch_request rolling_request(const cvd_conv *conv, int piece, const int *numbers)
@@ -83,8 +81,8 @@ static void offer_rolling(cvd_patch_search *search, const cvd_conv *conv, int ch
                     cvd_patch_even_tile(conv->q, conv->dilation_w, CVD_ROLLING_STRIP, strips);
                 cvd_config config = {
                     .numbers = {CVD_DEPTHWISE_ROLLING, channels, rows, columns, rows / bands}};
-                snprintf(config.text, sizeof config.text, "rolling tile=%dx%d bands=%d channels=%d",
-                         rows, columns, bands, channels);
+                cvd_config_print(&config, "rolling tile=%dx%d bands=%d channels=%d", rows, columns,
+                                 bands, channels);
                 const cvd_depthwise_tiling tiling =
                     cvd_depthwise_make_tiling(search->step, &config);
                 cvd_patch_offer(search, config, &tiling.patch, rolling_work(&tiling));
@@ -100,8 +98,7 @@ static void offer_streaming(cvd_patch_search *search, const cvd_conv *conv, int 
                 cvd_patch_even_tile(conv->q, conv->dilation_w, CVD_ROLLING_STRIP, strips);
             cvd_config config = {
                 .numbers = {CVD_DEPTHWISE_STREAMING, channels, rows, columns, rows}};
-            snprintf(config.text, sizeof config.text, "streaming tile=%dx%d channels=%d", rows,
-                     columns, channels);
+            cvd_config_print(&config, "streaming tile=%dx%d channels=%d", rows, columns, channels);
             const cvd_depthwise_tiling tiling = cvd_depthwise_make_tiling(search->step, &config);
             cvd_patch_work work = rolling_work(&tiling);
             work.instructions += 20 * tiling.patch.rows.patch;
@@ -131,7 +128,7 @@ static void offer_general(cvd_patch_search *search, const cvd_conv *conv)
             const int columns =
                 cvd_patch_even_tile(conv->q, conv->dilation_w, CVD_GENERAL_STRIP, strips);
             cvd_config config = {.numbers = {CVD_DEPTHWISE_GENERAL, 1, rows, columns, 1}};
-            snprintf(config.text, sizeof config.text, "general tile=%dx%d", rows, columns);
+            cvd_config_print(&config, "general tile=%dx%d", rows, columns);
             const cvd_depthwise_tiling tiling = cvd_depthwise_make_tiling(search->step, &config);
             cvd_patch_offer(search, config, &tiling.patch, general_work(conv));
         }
@@ -144,6 +141,9 @@ static bool can_pair_channels(const cvd_step *step, const cvd_conv *conv)
            conv->stride_h == 1 && (conv->k | conv->y_pitch | conv->residual_pitch) % 2 == 0;
 }
 
+/* "rolling tile=14x28 bands=2 channels=1": a block's output pixels, the threads that share a
+ * column, and a thread's channels. "streaming" copies later rows while it sums, and "general" takes
+ * any filter. */
 size_t cvd_depthwise_configs(const cvd_step *step, const cvd_gpu *gpu,
                              cvd_config out[CVD_MAX_CONFIGS])
 {

@@ -3,8 +3,6 @@
 #include "backend/element.h"
 #include "base/arith.h"
 
-#include <stdio.h>
-
 enum { BUNDLES, ROWS, COLUMNS, WARPS, WARP_PIXELS }; /* a configuration's numbers */
 
 static int bundle_count(cvd_groups groups)
@@ -79,13 +77,14 @@ static cvd_patch_work work_of(const cvd_grouped_tiling *tiling)
     };
 }
 
+/* "tile=7x28 filters=32 warps=8 pixels=64": the last is how many pixels a warp sums at once. */
 static void offer_tile(cvd_patch_search *search, int bundles, int rows, int columns)
 {
     for (int pixels = 32; pixels <= 64; pixels *= 2)
         for (int warps = (int)cvd_max(bundles, 2); warps <= 8; warps *= 2) {
             cvd_config config = {.numbers = {bundles, rows, columns, warps, pixels}};
-            snprintf(config.text, sizeof config.text, "tile=%dx%d filters=%d warps=%d pixels=%d",
-                     rows, columns, bundles * CVD_BUNDLE_FILTERS, warps, pixels);
+            cvd_config_print(&config, "tile=%dx%d filters=%d warps=%d pixels=%d", rows, columns,
+                             bundles * CVD_BUNDLE_FILTERS, warps, pixels);
             const cvd_grouped_tiling tiling =
                 cvd_grouped_make_tiling(search->step, search->gpu, &config);
             cvd_patch_offer(search, config, &tiling.patch, work_of(&tiling));

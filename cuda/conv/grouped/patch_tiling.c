@@ -4,8 +4,6 @@
 #include "common/epilogue.h"
 
 #include <math.h>
-#include <stdio.h>
-#include <string.h>
 
 enum { CONFIGS_PER_SIZE = 5 };
 
@@ -40,7 +38,7 @@ const char *cvd_patch_refusal(const cvd_step *step)
 const char *cvd_patch_depthwise_refusal(const cvd_step *step)
 {
     const cvd_conv conv = cvd_patch_conv(step);
-    if (conv.groups != conv.c || conv.k != conv.c)
+    if (!cvd_conv_is_depthwise(&conv))
         return "needs one filter per channel";
     return cvd_patch_refusal(step);
 }
@@ -94,8 +92,7 @@ cvd_patch_tiling cvd_patch_make_tiling(const cvd_conv *conv, const cvd_patch_req
 
 static int64_t resident_blocks(const cvd_patch_tiling *tiling, int registers)
 {
-    const int by_memory =
-        CVD_HOPPER_SHARED_BYTES / (tiling->shared_bytes + CVD_HOPPER_BLOCK_RESERVE_BYTES);
+    const int by_memory = cvd_gpu_blocks_by_memory(tiling->shared_bytes);
     const int warps = 4 * (512 / registers);
     return cvd_min(cvd_min(by_memory, 32), warps * 32 / tiling->threads);
 }
@@ -113,7 +110,7 @@ static double busiest(double mean, double resident)
 static double estimate_s(const cvd_patch_search *search, const cvd_patch_tiling *tiling,
                          cvd_patch_work work, double resident)
 {
-    const double launch_s = 1.25e-6, cached_bytes = 20e6, l2_bytes_per_cycle = 21;
+    const double launch_s = 1.25e-6, l2_bytes_per_cycle = 21;
     const double setup_instructions = 100, copy_instructions = 16, issued_per_cycle = 3.9;
     const double latency_cycles = 400, lone_warp_cycles = 2.05, first_bytes_per_cycle = 100;
     const double shared_slowdown = 1.35;
@@ -133,8 +130,7 @@ static double estimate_s(const cvd_patch_search *search, const cvd_patch_tiling 
         first_wait + warps * work.shared_cycles * shared_slowdown,
         fmax(1, blocks / resident) * (latency_cycles + lone_warp_cycles * instructions),
         ceil(mean) * ((patch + tile) * sectors + tiling->weight_bytes) / l2_bytes_per_cycle,
-        fmax(cvd_step_bytes(search->step) - cached_bytes, 0) / CVD_GPU_MEMORY_BYTES_PER_S *
-            CVD_GPU_CLOCK_HZ,
+        cvd_gpu_uncached_cycles(search->step),
     };
     double cubes = 0;
     for (size_t i = 0; i < CVD_COUNT(limits); i++)
@@ -147,7 +143,7 @@ cvd_patch_search cvd_patch_search_start(const cvd_step *step, const cvd_gpu *gpu
 {
     cvd_patch_search search = {.step = step, .gpu = gpu};
     for (size_t i = 0; i < CVD_PATCH_BLOCK_SIZES; i++)
-        search.best[i] = (cvd_shortlist){out + i * CONFIGS_PER_SIZE, 0, CONFIGS_PER_SIZE};
+        search.best[i] = (cvd_config_list){out + i * CONFIGS_PER_SIZE, 0, CONFIGS_PER_SIZE};
     return search;
 }
 
@@ -160,24 +156,16 @@ size_t cvd_patch_search_end(const cvd_patch_search *search)
     return count;
 }
 
-static void offer_once(cvd_shortlist *list, const cvd_config *config)
-{
-    for (size_t i = 0; i < list->count; i++)
-        if (strcmp(list->configs[i].text, config->text) == 0)
-            return;
-    cvd_shortlist_offer(list, config);
-}
-
 void cvd_patch_offer(cvd_patch_search *search, cvd_config config, const cvd_patch_tiling *tiling,
                      cvd_patch_work work)
 {
     if (tiling->threads % 32 != 0 || tiling->threads > CVD_PATCH_MAX_THREADS ||
         tiling->shared_bytes > cvd_patch_shared_limit(search->gpu) || tiling->blocks > INT32_MAX)
         return;
-    cvd_shortlist *best = &search->best[(tiling->threads > 64) + (tiling->threads > 128)];
+    cvd_config_list *best = &search->best[(tiling->threads > 64) + (tiling->threads > 128)];
     const int64_t resident = resident_blocks(tiling, work.registers);
     config.estimate_s = estimate_s(search, tiling, work, (double)resident);
-    offer_once(best, &config);
+    cvd_config_rank(best, &config);
 
     /* Claiming more shared memory than they need keeps blocks from piling up, but it also makes the
      * next launch's set-up wait. */
@@ -185,10 +173,9 @@ void cvd_patch_offer(cvd_patch_search *search, cvd_config config, const cvd_patc
     if (!cvd_gpu_is_hopper(search->gpu) || even < 2 || even >= resident)
         return;
     const double setup_s = 0.4e-6;
-    const size_t length = strlen(config.text);
-    snprintf(config.text + length, sizeof config.text - length, " even");
+    cvd_config_print(&config, " even");
     config.numbers[CVD_PATCH_CLAIMED_BYTES] =
         (int)(CVD_HOPPER_SHARED_BYTES / (even + 1) - CVD_HOPPER_BLOCK_RESERVE_BYTES + 1);
     config.estimate_s = setup_s + estimate_s(search, tiling, work, (double)even);
-    offer_once(best, &config);
+    cvd_config_rank(best, &config);
 }

@@ -8,7 +8,6 @@
 #include "common/divisor.h"
 #include "common/gpu.h"
 #include "common/host_device.h"
-#include "common/shortlist.h"
 
 enum {
     CVD_PIECE_BYTES = 16, /* the channels that are copied at once */
@@ -70,7 +69,7 @@ enum { CVD_PATCH_BLOCK_SIZES = 3 };
 typedef struct {
     const cvd_step *step;
     const cvd_gpu *gpu;
-    cvd_shortlist best[CVD_PATCH_BLOCK_SIZES];
+    cvd_config_list best[CVD_PATCH_BLOCK_SIZES];
 } cvd_patch_search;
 
 cvd_patch_search cvd_patch_search_start(const cvd_step *step, const cvd_gpu *gpu,

@@ -4,8 +4,6 @@
 #include "base/arith.h"
 #include "common/gpu.h"
 
-#include <stdio.h>
-
 static int block_channels(const cvd_filter *filter)
 {
     return CVD_TILE_ROW_BYTES / (int)cvd_dtype_bytes(cvd_filter_type(filter));
@@ -206,14 +204,11 @@ cvd_packing cvd_pack_fused_gemm(const cvd_fused_gemm *product, bool from_sums)
     /* A ragged last tile reads on past the last filter, into columns that are never stored. */
     const int64_t rows =
         cvd_fused_gemm_steps(product) * cvd_swizzled_rows(filter->k) + CVD_WIDEST_TILE;
-    cvd_packing packing = {.source = filter->weights,
-                           .bytes = (size_t)rows * CVD_TILE_ROW_BYTES,
-                           .pack = from_sums ? pack_from_sums : pack_in_order,
-                           .context = product};
-    snprintf(packing.layout, sizeof packing.layout, "tiles of %d%s%s %s", product->source_count,
-             product->projection_bias ? " projected" : "", from_sums ? " from sums" : "",
-             cvd_precision_name(filter->precision));
-    return packing;
+    return cvd_packing_make(filter->weights, (size_t)rows * CVD_TILE_ROW_BYTES,
+                            from_sums ? pack_from_sums : pack_in_order, product,
+                            "tiles of %d%s%s %s", product->source_count,
+                            product->projection_bias ? " projected" : "",
+                            from_sums ? " from sums" : "", cvd_precision_name(filter->precision));
 }
 
 static void pack_bias(void *packed, const float *bias, const void *context)
@@ -241,11 +236,8 @@ static void pack_gains_and_biases(void *packed, const float *bias, const void *c
 cvd_packing cvd_pack_fused_gemm_bias(const cvd_fused_gemm *product)
 {
     const int64_t count = cvd_round_up(product->sources[0].conv.k, CVD_WIDEST_TILE);
-    cvd_packing packing = {.source = product->epilogue.bias,
-                           .bytes = (size_t)count * (product->quantised ? 2 : 1) * sizeof(float),
-                           .pack = product->quantised ? pack_gains_and_biases : pack_bias,
-                           .context = product};
-    snprintf(packing.layout, sizeof packing.layout, "tile bias%s times %a",
-             product->projection_bias ? " projected" : "", product->requant.before_activation);
-    return packing;
+    return cvd_packing_make(
+        product->epilogue.bias, (size_t)count * (product->quantised ? 2 : 1) * sizeof(float),
+        product->quantised ? pack_gains_and_biases : pack_bias, product, "tile bias%s times %a",
+        product->projection_bias ? " projected" : "", product->requant.before_activation);
 }

@@ -9,7 +9,7 @@ typedef struct {
     double latency_cycles; /* if it had its multiprocessor to itself */
 } work;
 
-/* To finish 16 pixels of a group. */
+/* For 16 pixels of one group of channels. */
 static double epilogue_instructions(const cvd_separable_part *part)
 {
     return cvd_epilogue_activates(&part->epilogue) ? 56 : 20;
@@ -45,7 +45,7 @@ static void add_depthwise(work *sum, const cvd_separable_tiling *tiling)
 }
 
 /* Gives the latency of the projection or of the copy that takes its place. */
-static double add_way_out(work *sum, const cvd_separable_tiling *tiling)
+static double add_output(work *sum, const cvd_separable_tiling *tiling)
 {
     const double steps = tiling->band_rows;
     if (tiling->project.node == CVD_NO_NODE) {
@@ -65,9 +65,7 @@ static double add_way_out(work *sum, const cvd_separable_tiling *tiling)
 static double resident_blocks(const cvd_separable_tiling *tiling)
 {
     const int warps = 4 * (512 / CVD_SEPARABLE_REGISTERS(tiling->conv.r));
-    return (double)cvd_min(warps / tiling->warps,
-                           CVD_HOPPER_SHARED_BYTES /
-                               (tiling->memory.total + CVD_HOPPER_BLOCK_RESERVE_BYTES));
+    return (double)cvd_min(warps / tiling->warps, cvd_gpu_blocks_by_memory(tiling->memory.total));
 }
 
 static double l2_bytes_per_block(const cvd_separable_tiling *tiling)
@@ -84,7 +82,7 @@ static double l2_bytes_per_block(const cvd_separable_tiling *tiling)
 double cvd_separable_estimate_s(const cvd_separable_tiling *tiling, const cvd_step *step,
                                 const cvd_gpu *gpu)
 {
-    const double launch_s = 1.25e-6, cached_bytes = 20e6, l2_bytes_per_cycle = 30;
+    const double launch_s = 1.25e-6, l2_bytes_per_cycle = 30;
     const double issued_per_cycle = 3.4, product_cycles = 1.7, shared_slowdown = 1.2;
     const double setup_instructions = 350, copy_instructions = 35, first_wait_cycles = 900;
 
@@ -92,14 +90,14 @@ double cvd_separable_estimate_s(const cvd_separable_tiling *tiling, const cvd_st
     if (tiling->depth)
         add_expansion(&group, tiling);
     add_depthwise(&group, tiling);
-    const double way_out_cycles = add_way_out(&group, tiling);
+    const double output_cycles = add_output(&group, tiling);
     const double copies = held_pixels(tiling) * tiling->input_pieces.value / 32;
     const double instructions = tiling->slab_groups * group.instructions +
                                 tiling->warps * setup_instructions + copies * copy_instructions;
     const double alone_cycles =
-        first_wait_cycles + 2 * copy_instructions * copies / tiling->warps + way_out_cycles +
+        first_wait_cycles + 2 * copy_instructions * copies / tiling->warps + output_cycles +
         ceil((double)tiling->slab_groups / tiling->warps) * group.latency_cycles;
-    const double blocks = ceil((double)tiling->blocks / gpu->multiprocessors);
+    const double blocks = cvd_gpu_busiest_blocks(gpu, tiling->blocks);
     const double resident = resident_blocks(tiling);
     const double limits[] = {
         blocks * instructions / issued_per_cycle,
@@ -107,8 +105,7 @@ double cvd_separable_estimate_s(const cvd_separable_tiling *tiling, const cvd_st
         blocks * tiling->slab_groups * group.shared_cycles * shared_slowdown,
         ceil(blocks / resident) * alone_cycles,
         blocks * l2_bytes_per_block(tiling) / l2_bytes_per_cycle,
-        fmax(cvd_step_bytes(step) - cached_bytes, 0) / CVD_GPU_MEMORY_BYTES_PER_S *
-            CVD_GPU_CLOCK_HZ,
+        cvd_gpu_uncached_cycles(step),
     };
     double squares = 0;
     for (size_t i = 0; i < CVD_COUNT(limits); i++)

@@ -3,8 +3,6 @@
 #include "backend/element.h"
 #include "base/arith.h"
 
-#include <stdio.h>
-
 enum { ACROSS_BITS, BAND_ROWS, WARPS, SLAB_GROUPS }; /* a configuration's numbers */
 enum { PIECE_CHANNELS = CVD_PIECE_BYTES / 2, CONFIGS_PER_TILE = 3, CONFIGS = 24 };
 
@@ -13,19 +11,16 @@ static int groups_of(int channels)
     return (int)cvd_ceil_div(channels, CVD_GROUP_CHANNELS);
 }
 
-/* Takes the next nodes if they are a convolution of this kind, of the last part's result. */
+/* Takes the next nodes if they are a convolution of this kind and its epilogue. */
 static cvd_separable_part take_part(const cvd_step *step, cvd_epilogue *last, bool pointwise)
 {
     const cvd_separable_part none = {.node = CVD_NO_NODE};
     const int index = last->next_node;
     if (index == step->node_count || step->nodes[index].operation.op != CVD_OP_CONV)
         return none;
-    if (index > 0 && (step->nodes[index].inputs[0] != last->output ||
-                      step->values[last->output].role != CVD_VALUE_INNER))
-        return none;
     const cvd_conv conv = cvd_node_conv(step, &step->nodes[index]);
     if (pointwise ? conv.groups != 1 || !cvd_conv_is_pointwise(&conv)
-                  : conv.groups != conv.c || conv.k != conv.c)
+                  : !cvd_conv_is_depthwise(&conv))
         return none;
     *last = cvd_gpu_epilogue_at(step, index);
     return (cvd_separable_part){index, *last};
@@ -34,14 +29,14 @@ static cvd_separable_part take_part(const cvd_step *step, cvd_epilogue *last, bo
 /* Fills in all that no configuration changes. Gives whether the step is such a chain. */
 static bool describe(cvd_separable_tiling *tiling, const cvd_step *step)
 {
+    if (!cvd_step_matches(step, cvd_offer_separable))
+        return false;
     cvd_epilogue last = {0};
     tiling->expand = take_part(step, &last, true);
     tiling->depthwise = take_part(step, &last, false);
     tiling->project = take_part(step, &last, true);
     const bool expands = tiling->expand.node != CVD_NO_NODE;
-    const bool projects = tiling->project.node != CVD_NO_NODE;
-    if (tiling->depthwise.node == CVD_NO_NODE || !(expands || projects) ||
-        last.next_node != step->node_count)
+    if (tiling->depthwise.node == CVD_NO_NODE || last.next_node != step->node_count)
         return false;
 
     const cvd_view *x = cvd_node_input(step, &step->nodes[0], 0);
@@ -133,27 +128,27 @@ typedef struct {
     cvd_separable_tiling tiling;
 } search;
 
-static void offer(search *s, cvd_config config, cvd_shortlist *list)
+static void offer(search *s, cvd_config config, cvd_config_list *list)
 {
     cvd_separable_tiling *tiling = &s->tiling;
     cut_tiles(tiling, config.numbers);
     if (tiling->memory.total > cvd_separable_shared_limit(s->gpu) || tiling->blocks > INT32_MAX ||
         tiling->patch_rows * tiling->patch_columns > CVD_SEPARABLE_MAX_SLOTS)
         return;
-    snprintf(config.text, sizeof config.text, "tile=%dx%d bands=%d channels=%d warps=%d",
-             tiling->tile_rows, tiling->tile_columns, tiling->tile_rows / tiling->band_rows,
-             tiling->slab_groups * CVD_GROUP_CHANNELS, tiling->warps);
+    cvd_config_print(&config, "tile=%dx%d bands=%d channels=%d warps=%d", tiling->tile_rows,
+                     tiling->tile_columns, tiling->tile_rows / tiling->band_rows,
+                     tiling->slab_groups * CVD_GROUP_CHANNELS, tiling->warps);
     config.estimate_s = cvd_separable_estimate_s(tiling, s->step, s->gpu);
-    cvd_shortlist_offer(list, &config);
+    cvd_config_rank(list, &config);
 }
 
 /* A projection needs all channels in one block. Otherwise a warp has 1, 2, 3, 6, ... groups. */
-static void offer_tile(search *s, int across_bits, int band_rows, cvd_shortlist *list)
+static void offer_tile(search *s, int across_bits, int band_rows, cvd_config_list *list)
 {
     static const int warp_counts[] = {2, 3, 4, 5, 6, 8, 9, CVD_SEPARABLE_MAX_WARPS};
     const int groups = s->tiling.groups;
     cvd_config best[CONFIGS_PER_TILE];
-    cvd_shortlist own = {best, 0, CONFIGS_PER_TILE};
+    cvd_config_list own = {best, 0, CONFIGS_PER_TILE};
     for (size_t i = 0; i < CVD_COUNT(warp_counts) && (i == 0 || warp_counts[i] <= groups); i++) {
         const int warps = warp_counts[i];
         int turns = s->tiling.project.node == CVD_NO_NODE ? 1 : groups;
@@ -162,8 +157,7 @@ static void offer_tile(search *s, int across_bits, int band_rows, cvd_shortlist 
             offer(s, (cvd_config){.numbers = {across_bits, band_rows, warps, slab}}, &own);
         }
     }
-    for (size_t i = 0; i < own.count; i++)
-        cvd_shortlist_offer(list, &best[i]);
+    cvd_config_rank_all(list, &own);
 }
 
 size_t cvd_separable_configs(const cvd_step *step, const cvd_gpu *gpu,
@@ -171,7 +165,7 @@ size_t cvd_separable_configs(const cvd_step *step, const cvd_gpu *gpu,
 {
     static const int heights[] = {1, 2, 4, 7, 10, 14};
     search s = {.step = step, .gpu = gpu};
-    cvd_shortlist list = {out, 0, CONFIGS};
+    cvd_config_list list = {out, 0, CONFIGS};
     if (!describe(&s.tiling, step))
         return 0;
     for (int bits = 2; bits <= 4; bits++) {

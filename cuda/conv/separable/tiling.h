@@ -75,11 +75,6 @@ typedef struct {
     int steps;
 } cvd_separable_tile;
 
-CVD_HOST_DEVICE int cvd_lesser(int a, int b)
-{
-    return a < b ? a : b;
-}
-
 /* Padding is added after the expansion, so only the part inside the image is expanded. */
 CVD_HOST_DEVICE void cvd_separable_hold(cvd_separable_span *span, int patch, int extent,
                                         bool expands)

@@ -1,11 +1,9 @@
 #include "conv/winograd/tiling.h"
 
 #include "base/arith.h"
-#include "common/shortlist.h"
 #include "common/slices.h"
 #include "conv/winograd/transforms.h"
 
-#include <stdio.h>
 #include <string.h>
 
 enum {
@@ -67,7 +65,7 @@ static cvd_winograd_tiling lay_out(const cvd_conv *conv, int outputs, int64_t sl
     return tiling;
 }
 
-static cvd_gemm_problem product_problem(const cvd_winograd_tiling *tiling)
+static cvd_gemm_problem gemm_problem(const cvd_winograd_tiling *tiling)
 {
     const int groups = tiling->points * tiling->points;
     cvd_conv conv = {.n = (int)tiling->slice_tiles, .groups = groups};
@@ -78,25 +76,27 @@ static cvd_gemm_problem product_problem(const cvd_winograd_tiling *tiling)
     return (cvd_gemm_problem){conv, CVD_FP32, false};
 }
 
-static void offer(cvd_shortlist *list, const cvd_step *step, const cvd_gpu *gpu,
+/* "F(4,3) tile=128x64 split=1 slices=2": the transform, the GEMM's configuration, and the slices.
+ */
+static void offer(cvd_config_list *list, const cvd_step *step, const cvd_gpu *gpu,
                   const cvd_winograd_tiling *tiling)
 {
-    const cvd_gemm_problem problem = product_problem(tiling);
+    const cvd_gemm_problem problem = gemm_problem(tiling);
     const double slices = (double)cvd_ceil_div(tiling->tiles, tiling->slice_tiles);
     const double transforms_s =
         cvd_step_bytes(step) / CVD_GPU_MEMORY_BYTES_PER_S +
         slices * (3 * CVD_GPU_LAUNCH_S + cvd_slice_pass_s(tiling->partials_offset));
-    cvd_config products[CVD_GEMM_MAX_CONFIGS];
-    const size_t count = cvd_gemm_configs(&problem, gpu, products);
+    cvd_config gemms[CVD_GEMM_MAX_CONFIGS];
+    const size_t count = cvd_gemm_configs(&problem, gpu, gemms);
     for (size_t i = 0; i < count; i++) {
-        cvd_config config = products[i];
-        config.numbers[OUTPUTS] = tiling->outputs;
-        config.numbers[SLICE_TILES] = (int)tiling->slice_tiles;
-        config.workspace_bytes += tiling->partials_offset;
-        config.estimate_s = transforms_s + slices * products[i].estimate_s;
-        snprintf(config.text, sizeof config.text, "F(%d,%d) %.24s slices=%.0f", tiling->outputs,
-                 tiling->conv.r, products[i].text, slices);
-        cvd_shortlist_offer(list, &config);
+        cvd_config config = {.numbers = {gemms[i].numbers[0],
+                                         gemms[i].numbers[1], [OUTPUTS] = tiling->outputs,
+                                         [SLICE_TILES] = (int)tiling->slice_tiles},
+                             .workspace_bytes = gemms[i].workspace_bytes + tiling->partials_offset,
+                             .estimate_s = transforms_s + slices * gemms[i].estimate_s};
+        cvd_config_print(&config, "F(%d,%d) %s slices=%.0f", tiling->outputs, tiling->conv.r,
+                         gemms[i].text, slices);
+        cvd_config_rank(list, &config);
     }
 }
 
@@ -112,8 +112,8 @@ size_t cvd_winograd_configs(const cvd_step *step, const cvd_gpu *gpu,
         int64_t sizes[CVD_SLICE_SIZES];
         const int size_count =
             cvd_slice_sizes(one.tiles, tile_bytes(&one, one.channels + one.filters), sizes);
-        cvd_shortlist list = {out + count, 0,
-                              cvd_gemm_fma_is_outrun(step->precision, gpu) ? 1 : CONFIGS_PER_SIZE};
+        cvd_config_list list = {
+            out + count, 0, cvd_gemm_fma_is_outrun(step->precision, gpu) ? 1 : CONFIGS_PER_SIZE};
         for (int i = 0; i < size_count; i++) {
             const cvd_winograd_tiling tiling = lay_out(&conv, outputs, sizes[i]);
             offer(&list, step, gpu, &tiling);
@@ -131,12 +131,12 @@ cvd_winograd_tiling cvd_winograd_make_tiling(const cvd_step *step, const cvd_con
 
 cvd_gemm_tiling cvd_winograd_product(const cvd_winograd_tiling *tiling, const cvd_config *config)
 {
-    const cvd_gemm_problem problem = product_problem(tiling);
+    const cvd_gemm_problem problem = gemm_problem(tiling);
     return cvd_gemm_make_tiling(&problem, config);
 }
 
 /* Where the weights lie does not depend on the product's tile or split. */
-static cvd_gemm_tiling any_product(const cvd_winograd_tiling *tiling)
+static cvd_gemm_tiling any_gemm(const cvd_winograd_tiling *tiling)
 {
     return cvd_winograd_product(tiling, &(cvd_config){.numbers = {0, 1}});
 }
@@ -187,7 +187,7 @@ static void pack_filters(void *packed, const float *source, const void *context)
 {
     const cvd_winograd_tiling *tiling = context;
     const cvd_conv *conv = &tiling->conv;
-    const cvd_gemm_tiling product = any_product(tiling);
+    const cvd_gemm_tiling product = any_gemm(tiling);
     const filter_matrix g = make_filter_matrix(tiling->points, conv->r);
     const int64_t point_stride = cvd_gemm_weight_index(&product, 1, 0, 0);
     /* The points lie a power of two apart and would evict each other from the cache, so a panel's
@@ -207,11 +207,7 @@ static void pack_filters(void *packed, const float *source, const void *context)
 
 cvd_packing cvd_pack_winograd(const cvd_winograd_tiling *tiling, const float *weights)
 {
-    const cvd_gemm_tiling product = any_product(tiling);
-    cvd_packing packing = {.source = weights,
-                           .bytes = cvd_gemm_weight_bytes(&product),
-                           .pack = pack_filters,
-                           .context = tiling};
-    snprintf(packing.layout, sizeof packing.layout, "Winograd panels, %d points", tiling->points);
-    return packing;
+    const cvd_gemm_tiling product = any_gemm(tiling);
+    return cvd_packing_make(weights, cvd_gemm_weight_bytes(&product), pack_filters, tiling,
+                            "Winograd panels, %d points", tiling->points);
 }

@@ -21,5 +21,5 @@ size_t cvd_winograd_configs(const cvd_step *step, const cvd_gpu *gpu,
 cvd_winograd_tiling cvd_winograd_make_tiling(const cvd_step *step, const cvd_config *config);
 cvd_gemm_tiling cvd_winograd_product(const cvd_winograd_tiling *tiling, const cvd_config *config);
 
-/* The filters, transformed in double, as the product's weights. The plan must outlive it. */
+/* The filters, transformed in double, as the product's weights. The tiling must outlive it. */
 cvd_packing cvd_pack_winograd(const cvd_winograd_tiling *tiling, const float *weights);

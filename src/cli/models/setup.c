@@ -292,6 +292,12 @@ cvd_exit cvd_setup_open_renewing(cvd_setup *setup, const cvd_settings *settings,
         setup, finish_opening(setup, settings, load_and_open(setup, settings, err), err), err);
 }
 
+static void offer_on_any_device(const cvd_graph *graph, int last, cvd_offers *out)
+{
+    cvd_backend_offer(&cvd_cpu_backend, graph, last, out);
+    cvd_cuda_offer(graph, last, out);
+}
+
 cvd_exit cvd_setup_open_named(cvd_setup *setup, const cvd_settings *settings, cvd_error *err)
 {
     if (!settings->cache.gpu)
@@ -301,7 +307,8 @@ cvd_exit cvd_setup_open_named(cvd_setup *setup, const cvd_settings *settings, cv
                                      .cache_count = settings->caches.count,
                                      .name = settings->cache.gpu,
                                      .sm_limit = settings->sm_limit,
-                                     .threads = settings->threads};
+                                     .threads = settings->threads,
+                                     .offer = offer_on_any_device};
     if (cvd_offline_device_open(&setup->device, &query, err))
         return CVD_EXIT_FAILED;
     return require_all_models(

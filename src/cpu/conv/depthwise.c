@@ -4,8 +4,6 @@
 #include "backend/weights.h"
 #include "base/arith.h"
 
-#include <stdio.h>
-
 enum { CACHED_FLOATS = 1 << 17 /* an input this small is taken to be in L2 */ };
 
 double cvd_sliding_pixel_s(const cvd_conv *conv, const cvd_kernels *kernels)
@@ -36,11 +34,9 @@ cvd_status cvd_sliding_pack(cvd_cpu_layer *layer, const cvd_node *node, cvd_weig
     const cvd_conv *conv = &layer->conv;
     const int64_t filters = cvd_round_up(conv->k, layer->kernels->lanes);
     const int64_t floats = filters * (conv->c / conv->groups) * conv->r * conv->s;
-    cvd_packing packing = {.source = node->weights,
-                           .bytes = (size_t)floats * sizeof(float),
-                           .pack = pack,
-                           .context = layer};
-    snprintf(packing.layout, sizeof packing.layout, "%d sliding lanes", layer->kernels->lanes);
+    const cvd_packing packing =
+        cvd_packing_make(node->weights, (size_t)floats * sizeof(float), pack, layer,
+                         "%d sliding lanes", layer->kernels->lanes);
     const void *packed = NULL;
     CVD_TRY(cvd_weight_pool_get(pool, &packing, &packed, err));
     layer->weights = packed;
@@ -105,7 +101,7 @@ static size_t configs(const cvd_step *step, const cvd_device *device,
     const cvd_kernels *kernels = cvd_cpu_kernels(device);
     const int64_t lines = (int64_t)conv.n * conv.p, most_slabs[] = {conv.c, 256, 64};
     const double arithmetic_s = (double)(lines * conv.q) * cvd_sliding_pixel_s(&conv, kernels);
-    size_t count = 0;
+    cvd_config_list list = {out, 0, CVD_MAX_CONFIGS};
     for (size_t i = 0; i < CVD_COUNT(most_slabs); i++) {
         const int64_t slabs = cvd_ceil_div(conv.c, most_slabs[i]);
         const int64_t slab = cvd_round_up(cvd_ceil_div(conv.c, slabs), CVD_MAX_LANES);
@@ -114,10 +110,10 @@ static size_t configs(const cvd_step *step, const cvd_device *device,
         cvd_config config = {.numbers = {[SLAB] = (int)slab, [LINE_BLOCKS] = (int)blocks},
                              .estimate_s = cvd_cpu_estimate_s(
                                  device, arithmetic_s, cvd_step_bytes(step), blocks * slabs)};
-        snprintf(config.text, sizeof config.text, "blocks=%d slab=%d", (int)blocks, (int)slab);
-        count = cvd_cpu_offer(out, count, &config);
+        cvd_config_print(&config, "blocks=%d slab=%d", (int)blocks, (int)slab);
+        cvd_config_append(&list, &config);
     }
-    return count;
+    return list.count;
 }
 
 static cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
@@ -151,7 +147,7 @@ static cvd_status run(const void *state, cvd_stream *stream, cvd_error *err)
     const cvd_conv *conv = &job->layer.conv;
     const int64_t terms = (int64_t)conv->r * conv->s * (conv->c / conv->groups);
     cvd_cpu_loop(stream, job->line_blocks * cvd_ceil_div(conv->c, job->slab),
-                 cvd_cpu_output_pixels(conv) / job->line_blocks * job->slab * (1 + terms / 8),
+                 cvd_conv_pixels(conv) / job->line_blocks * job->slab * (1 + terms / 8),
                  slide_items, job);
     return CVD_OK;
 }
@@ -160,8 +156,8 @@ static const char *depthwise_refusal(const cvd_step *step, const cvd_device *dev
 {
     (void)device;
     const cvd_conv conv = cvd_node_conv(step, &step->nodes[0]);
-    return cvd_cpu_is_depthwise(&conv) ? cvd_cpu_conv_refusal(step)
-                                       : "needs one filter per channel";
+    return cvd_conv_is_depthwise(&conv) ? cvd_cpu_conv_refusal(step)
+                                        : "needs one filter per channel";
 }
 
 static const char *grouped_refusal(const cvd_step *step, const cvd_device *device)
@@ -178,7 +174,7 @@ static const char *grouped_refusal(const cvd_step *step, const cvd_device *devic
     {                                                                                              \
         .name = #algorithm, .revision = 1, .ops = 1U << CVD_OP_CONV, .in_place = true,             \
         .refusal = algorithm##_refusal, .configs = configs, .state_bytes = sizeof(sliding),        \
-        .bind = bind, .run = run,                                                                  \
+        .bind = bind, .run = run, .offer = cvd_offer_conv_activation,                              \
     }
 
 const cvd_algorithm cvd_cpu_depthwise = SLIDING(depthwise), cvd_cpu_grouped = SLIDING(grouped);

@@ -1,4 +1,4 @@
-/* depthwise.h: the convolutions that the slide kernel runs, whose lanes are channels. */
+/* depthwise.h: the convolutions that the depthwise microkernel runs, with a channel per lane. */
 #pragma once
 
 #include "cpu/layer.h"

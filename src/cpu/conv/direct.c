@@ -16,7 +16,7 @@ typedef struct {
 /* In a depthwise convolution a panel runs across groups, and each filter has its own channel. */
 static cvd_panels panels_of(cvd_conv conv)
 {
-    conv.groups = cvd_cpu_is_depthwise(&conv) ? 1 : conv.groups;
+    conv.groups = cvd_conv_is_depthwise(&conv) ? 1 : conv.groups;
     return cvd_panels_make(&conv, WIDTH, WIDTH);
 }
 
@@ -31,7 +31,7 @@ static void sum_window(const cvd_cpu_layer *layer, const cvd_panel *panel,
     for (int r = 0; r < conv->r; r++) {
         for (int s = 0; s < conv->s; s++, weights += channels * WIDTH) {
             const float *x = cvd_cpu_window_tap(conv, window, r, s);
-            if (x && cvd_cpu_is_depthwise(conv)) {
+            if (x && cvd_conv_is_depthwise(conv)) {
                 UNROLL
                 for (int64_t i = 0; i < WIDTH; i += LANES)
                     if (i < panel->columns)
@@ -60,7 +60,7 @@ static void convolve_strips(const void *context, int64_t first, int64_t end, int
     const int64_t panels = cvd_panels_count(&job->panels);
     for (int64_t item = first; item < end; item++) {
         const int64_t start = item / panels * STRIP_PIXELS;
-        const int64_t count = cvd_min(STRIP_PIXELS, cvd_cpu_output_pixels(&layer->conv) - start);
+        const int64_t count = cvd_min(STRIP_PIXELS, cvd_conv_pixels(&layer->conv) - start);
         const cvd_panel panel = cvd_panel_at(&job->panels, item % panels);
         cvd_cpu_window window = cvd_cpu_window_at(layer, start);
         float sums[STRIP_PIXELS * WIDTH];
@@ -83,7 +83,7 @@ static size_t configs(const cvd_step *step, const cvd_device *device,
     const cvd_conv conv = cvd_node_conv(step, &step->nodes[0]);
     const cvd_panels panels = panels_of(conv);
     const double flops = cvd_step_flops(step) * (double)cvd_panels_columns(&panels) / conv.k;
-    const double rate = flops_per_s / (cvd_cpu_is_depthwise(&conv) ? 3 : 1);
+    const double rate = flops_per_s / (cvd_conv_is_depthwise(&conv) ? 3 : 1);
     out[0] = (cvd_config){.text = "plain",
                           .estimate_s = cvd_cpu_estimate_s(device, flops / rate,
                                                            cvd_step_bytes(step), device->threads)};
@@ -105,7 +105,7 @@ static cvd_status run(const void *state, cvd_stream *stream, cvd_error *err)
     (void)err;
     const direct *job = state;
     const cvd_conv *conv = &job->layer.conv;
-    const int64_t strips = cvd_ceil_div(cvd_cpu_output_pixels(conv), STRIP_PIXELS);
+    const int64_t strips = cvd_ceil_div(cvd_conv_pixels(conv), STRIP_PIXELS);
     const int64_t depth = (int64_t)conv->r * conv->s * (conv->c / conv->groups);
     cvd_cpu_loop(stream, strips * cvd_panels_count(&job->panels), STRIP_PIXELS * depth * VECTORS,
                  convolve_strips, job);
@@ -123,4 +123,5 @@ const cvd_algorithm cvd_cpu_direct = {
     .state_bytes = sizeof(direct),
     .bind = bind,
     .run = run,
+    .offer = cvd_offer_conv_activation,
 };

@@ -4,7 +4,6 @@
 
 #include "graph/activation.h"
 
-#include <stdio.h>
 #include <string.h>
 
 static const int block_pixel_choices[] = {48, 196};
@@ -12,7 +11,7 @@ static const int block_pixel_choices[] = {48, 196};
 enum { MOST_CHANNELS = 4096 };
 
 typedef struct {
-    cvd_gemm product;
+    cvd_gemm gemm;
     const float *x, *gates;
     int64_t x_pitch, gates_pitch;
     int64_t blocks; /* per image */
@@ -20,28 +19,33 @@ typedef struct {
     float *workspace;
 } gated;
 
-/* Which of the first node's inputs holds the gates, or -1 if the step is not of this kind. */
-static int find_gates(const cvd_step *step)
+/* A multiplication by gates, and the convolution that is its only reader. */
+static void offer(const cvd_graph *graph, int last, cvd_offers *out)
 {
-    if (step->node_count < 2 || step->nodes[1].operation.op != CVD_OP_CONV)
-        return -1;
-    const cvd_node *map = &step->nodes[0], *node = &step->nodes[1];
-    const cvd_conv conv = cvd_node_conv(step, node);
-    const int gates = cvd_operation_gates(&map->operation);
-    if (gates < 0 || conv.groups > 1 || !cvd_gemm_is_pointwise(&conv) ||
-        cvd_cpu_conv_end(step, 1) != step->node_count || node->inputs[0] != map->output ||
-        step->values[map->output].role != CVD_VALUE_INNER ||
-        (node->input_count > 1 && node->inputs[1] == map->output))
-        return -1;
-    const int64_t *x = cvd_node_input(step, map, 1 - gates)->dims;
-    const bool whole = memcmp(x, cvd_node_output(step, map)->dims, CVD_VIEW_RANK * sizeof *x) == 0;
-    return whole && (map->operation.map.nest.per_image || conv.n == 1) ? gates : -1;
+    cvd_group group = {0};
+    const cvd_layer *conv = cvd_group_add_conv(&group, graph, last);
+    const cvd_layer *map =
+        conv ? cvd_group_add_producer(&group, graph, conv->inputs[0], CVD_OP_MAP) : NULL;
+    if (map && cvd_operation_gates(&map->operation) >= 0)
+        cvd_offer(out, &group);
+}
+
+/* For a step that matches: whether it is a plain GEMM of the whole gated tensor. */
+static bool is_plain_gemm(const cvd_step *step)
+{
+    const cvd_node *map = &step->nodes[0];
+    const cvd_conv conv = cvd_node_conv(step, &step->nodes[1]);
+    const int64_t *x = cvd_node_input(step, map, 1 - cvd_operation_gates(&map->operation))->dims;
+    return conv.groups == 1 && cvd_conv_is_pointwise(&conv) &&
+           cvd_cpu_conv_end(step, 1) == step->node_count &&
+           memcmp(x, cvd_node_output(step, map)->dims, CVD_VIEW_RANK * sizeof *x) == 0 &&
+           (map->operation.map.nest.per_image || conv.n == 1);
 }
 
 static const char *refusal(const cvd_step *step, const cvd_device *device)
 {
     (void)device;
-    if (find_gates(step) < 0)
+    if (!cvd_step_matches(step, offer) || !is_plain_gemm(step))
         return "is for a product with a gate per channel, and a 1x1 after it";
     if (cvd_node_output(step, &step->nodes[0])->dims[CVD_C] > MOST_CHANNELS)
         return "takes up to 4,096 channels";
@@ -60,7 +64,7 @@ static size_t configs(const cvd_step *step, const cvd_device *device,
     const int64_t area = (int64_t)conv.p * conv.q;
     const double arithmetic_s =
         (double)(conv.n * area) * cvd_gemm_pointwise_pixel_s(&conv, cvd_cpu_kernels(device));
-    size_t count = 0;
+    cvd_config_list list = {out, 0, CVD_MAX_CONFIGS};
     for (size_t i = 0; i < CVD_COUNT(block_pixel_choices); i++) {
         const int64_t unit = cvd_ceil_div(device->threads, conv.n);
         const int64_t blocks =
@@ -73,10 +77,10 @@ static size_t configs(const cvd_step *step, const cvd_device *device,
             .estimate_s = cvd_cpu_estimate_s(
                 device, arithmetic_s, cvd_step_bytes(step) + reread / CVD_GEMM_REREAD_ADVANTAGE,
                 conv.n * blocks)};
-        snprintf(config.text, sizeof config.text, "blocks=%d", (int)blocks);
-        count = cvd_cpu_offer(out, count, &config);
+        cvd_config_print(&config, "blocks=%d", (int)blocks);
+        cvd_config_append(&list, &config);
     }
-    return count;
+    return list.count;
 }
 
 static cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
@@ -94,13 +98,13 @@ static cvd_status bind(void *state, const cvd_step *step, const cvd_config *conf
                  .pitch = cvd_round_up(conv.c, CVD_MAX_LANES),
                  .slot_floats = slot_floats(&conv, config->numbers[0]),
                  .workspace = binding->d_workspace};
-    return cvd_gemm_bind_pointwise(&g->product, step, 1, binding, err);
+    return cvd_gemm_bind_pointwise(&g->gemm, step, 1, binding, err);
 }
 
 static void run_blocks(const void *context, int64_t first, int64_t end, int slot)
 {
     const gated *g = context;
-    const cvd_cpu_layer *layer = &g->product.layer;
+    const cvd_cpu_layer *layer = &g->gemm.layer;
     const int64_t area = (int64_t)layer->conv.p * layer->conv.q;
     float *scaled = g->workspace + slot * g->slot_floats;
     for (int64_t item = first; item < end; item++) {
@@ -117,7 +121,7 @@ static void run_blocks(const void *context, int64_t first, int64_t end, int slot
                                             .x_pitch = g->x_pitch,
                                             .out_pitch = g->pitch});
         const cvd_cpu_epilogue out = cvd_cpu_epilogue_at(&layer->out, pixel, 0);
-        cvd_gemm_pointwise(&g->product, scaled, g->pitch, pixels, &out);
+        cvd_gemm_pointwise(&g->gemm, scaled, g->pitch, pixels, &out);
     }
 }
 
@@ -125,7 +129,7 @@ static cvd_status run(const void *state, cvd_stream *stream, cvd_error *err)
 {
     (void)err;
     const gated *g = state;
-    const cvd_conv *conv = &g->product.layer.conv;
+    const cvd_conv *conv = &g->gemm.layer.conv;
     cvd_cpu_loop(stream, conv->n * g->blocks, g->slot_floats * (1 + conv->k / CVD_MAX_LANES),
                  run_blocks, g);
     return CVD_OK;
@@ -140,4 +144,5 @@ const cvd_algorithm cvd_cpu_gated_gemm = {
     .state_bytes = sizeof(gated),
     .bind = bind,
     .run = run,
+    .offer = offer,
 };

@@ -1,8 +1,5 @@
 #include "cpu/conv/gemm.h"
 
-#include <stdio.h>
-#include <string.h>
-
 /* The meaning of a configuration's numbers. */
 enum { WIDTH, PIXEL_BLOCKS, FILTER_BLOCKS, PASS_TERMS };
 
@@ -51,7 +48,7 @@ typedef struct {
 static double estimate_s(const problem *p, const cvd_panels *panels, const int *numbers)
 {
     const cvd_kernels *kernels = cvd_cpu_kernels(p->device);
-    const int64_t pixels = cvd_cpu_output_pixels(&p->conv);
+    const int64_t pixels = cvd_conv_pixels(&p->conv);
     const double columns = (double)cvd_panels_columns(panels), depth = (double)p->depth;
     const double terms = depth + tile_terms * ceil(depth / numbers[PASS_TERMS]) +
                          piece_terms * (double)p->source->pieces;
@@ -77,7 +74,7 @@ static int64_t filter_blocks_of(const problem *p, const cvd_panels *panels, int6
 /* Up to twice as many as asked for, if that keeps more of the threads busy to the end. */
 static int64_t pixel_blocks_of(const problem *p, const cvd_panels *panels, int64_t block_pixels)
 {
-    const int64_t pixels = cvd_cpu_output_pixels(&p->conv);
+    const int64_t pixels = cvd_conv_pixels(&p->conv);
     const int64_t least = cvd_ceil_div(
         pixels, cvd_min(block_pixels, MAX_SLOT_BYTES / pixel_scratch_bytes(p->source)));
     const double enough = 0.97;
@@ -93,6 +90,8 @@ static int64_t pixel_blocks_of(const problem *p, const cvd_panels *panels, int64
     return best;
 }
 
+/* "blocks=14x2 panel=64 pass=512": the threads' items as pixels x filters, the filters of one
+ * microkernel call, and the terms that are summed while their weights are in the cache. */
 static cvd_config make_config(const problem *p, int64_t block_pixels, int64_t most_width,
                               int64_t pass_bytes)
 {
@@ -103,7 +102,7 @@ static cvd_config make_config(const problem *p, int64_t block_pixels, int64_t mo
     const int64_t filter_blocks = filter_blocks_of(p, &panels, pixel_blocks);
     const int64_t pass_terms =
         cvd_min(pass_bytes / panels.width / (int64_t)sizeof(float), p->depth);
-    const int64_t most_pixels = cvd_ceil_div(cvd_cpu_output_pixels(&p->conv), pixel_blocks);
+    const int64_t most_pixels = cvd_ceil_div(cvd_conv_pixels(&p->conv), pixel_blocks);
     const int64_t slot_bytes =
         cvd_round_up(most_pixels * pixel_scratch_bytes(p->source), CVD_ALIGNMENT);
 
@@ -112,8 +111,8 @@ static cvd_config make_config(const problem *p, int64_t block_pixels, int64_t mo
                                      [FILTER_BLOCKS] = (int)filter_blocks,
                                      [PASS_TERMS] = (int)pass_terms},
                          .workspace_bytes = (size_t)(slot_bytes * threads)};
-    snprintf(config.text, sizeof config.text, "blocks=%dx%d panel=%d pass=%d", (int)pixel_blocks,
-             (int)filter_blocks, (int)panels.width, (int)pass_terms);
+    cvd_config_print(&config, "blocks=%dx%d panel=%d pass=%d", (int)pixel_blocks,
+                     (int)filter_blocks, (int)panels.width, (int)pass_terms);
     config.estimate_s = estimate_s(p, &panels, config.numbers);
     return config;
 }
@@ -127,22 +126,22 @@ size_t cvd_gemm_configs(const cvd_step *step, const cvd_device *device, cvd_gemm
     const cvd_gemm_source source = sourcing(&conv);
     const problem p = {step, device, &source, conv,
                        (int64_t)conv.r * conv.s * (conv.c / conv.groups)};
-    size_t count = 0;
+    cvd_config_list list = {out, 0, CVD_MAX_CONFIGS};
     for (size_t i = 0; i < CVD_COUNT(block_pixel_choices); i++) {
         const int pixels = block_pixel_choices[i];
         for (int width = kernels->panel; width >= kernels->lanes; width /= 2) {
             const cvd_config config = make_config(&p, pixels, width, LONG_PASS_BYTES);
-            count = cvd_cpu_offer(out, count, &config);
+            cvd_config_append(&list, &config);
             if (width == kernels->panel && i == SHORT_PASS_CHOICE) {
                 const cvd_config shorter = make_config(&p, pixels, width, SHORT_PASS_BYTES);
-                count = cvd_cpu_offer(out, count, &shorter);
+                cvd_config_append(&list, &shorter);
             }
             if ((int64_t)config.numbers[PIXEL_BLOCKS] * config.numbers[FILTER_BLOCKS] >=
                 device->threads)
                 break;
         }
     }
-    return count;
+    return list.count;
 }
 
 static cvd_status bind_product(cvd_gemm *gemm, const cvd_step *step, int index, int64_t most_width,
@@ -193,7 +192,7 @@ typedef struct {
 static pixel_block gather_block(const cvd_gemm *gemm, int64_t index, int slot)
 {
     const cvd_gemm_source *source = &gemm->source;
-    const int64_t total = cvd_cpu_output_pixels(&gemm->layer.conv);
+    const int64_t total = cvd_conv_pixels(&gemm->layer.conv);
     const int64_t first = cvd_cpu_share(total, gemm->pixel_blocks, index);
     const int64_t pixels = cvd_cpu_share(total, gemm->pixel_blocks, index + 1) - first;
     char *memory = gemm->workspace + (size_t)slot * gemm->slot_bytes;
@@ -266,7 +265,7 @@ cvd_status cvd_gemm_run(const void *state, cvd_stream *stream, cvd_error *err)
     const cvd_gemm *gemm = state;
     const cvd_conv *conv = &gemm->layer.conv;
     const int64_t blocks = gemm->pixel_blocks * gemm->filter_blocks;
-    const int64_t outputs = cvd_ceil_div(cvd_cpu_output_pixels(conv) * conv->k, blocks);
+    const int64_t outputs = cvd_ceil_div(cvd_conv_pixels(conv) * conv->k, blocks);
     const int64_t depth = gemm->piece_floats * gemm->source.pieces;
     cvd_cpu_loop(stream, blocks, outputs * (1 + depth / gemm->panels.lanes), multiply_blocks, gemm);
     return CVD_OK;

@@ -1,11 +1,11 @@
 /* gemm.h: a convolution as the product of [pixels][R * S * C] and [R * S * C][K], per group.
- * Threads take blocks of pixels by filters, and no sum is shared between them, so the bits never
- * depend on who did what. The algorithms built on this differ in where a block's rows come from. */
+ * Threads take blocks of pixels by filters, and no sum is shared between them, so the bits do not
+ * depend on scheduling. The algorithms built on this differ in where a block's rows come from. */
 #pragma once
 
 #include "cpu/conv/panels.h"
 
-/* For the cost model: how much faster a product reads data again than for the first time. */
+/* For the cost model: how much faster a GEMM reads data again than for the first time. */
 enum { CVD_GEMM_REREAD_ADVANTAGE = 8 };
 
 typedef struct cvd_gemm cvd_gemm;
@@ -14,7 +14,7 @@ typedef struct {
     int64_t pieces;         /* a pixel's row of the matrix comes as this many equal pieces */
     int64_t scratch_floats; /* for each pixel of a block, besides the pointers to its pieces */
     double pixel_s;         /* what gathering one costs */
-    /* Points out the first group's pieces for `count` pixels; each group's follow the last's. */
+    /* Sets pointers to the first group's pieces of `count` pixels. Later groups lie after them. */
     void (*gather)(const cvd_gemm *gemm, int64_t first, int64_t count, float *scratch,
                    const float **pieces);
 } cvd_gemm_source;
@@ -33,7 +33,7 @@ struct cvd_gemm {
     size_t slot_bytes; /* each thread's part of it */
 };
 
-/* What an algorithm's own functions pass their work to. */
+/* indirect_gemm and im2col_gemm are these four functions, each with its own source of rows. */
 const char *cvd_gemm_refusal(const cvd_step *step, cvd_gemm_sourcing *sourcing);
 size_t cvd_gemm_configs(const cvd_step *step, const cvd_device *device, cvd_gemm_sourcing *sourcing,
                         cvd_config out[CVD_MAX_CONFIGS]);
@@ -44,14 +44,7 @@ cvd_status cvd_gemm_run(const void *state, cvd_stream *stream, cvd_error *err);
 /* Copies the taps of a window's row r side by side, with zeros for padding. */
 void cvd_gemm_copy_taps(const cvd_conv *conv, const cvd_cpu_window *window, int r, float *to);
 
-/* A 1x1 layer whose output pixels are its input pixels is a plain product. An algorithm that runs
- * one beside other layers gives it rows from memory of its own choosing. */
-static inline bool cvd_gemm_is_pointwise(const cvd_conv *conv)
-{
-    return conv->r == 1 && conv->s == 1 && conv->stride_h == 1 && conv->stride_w == 1 &&
-           conv->p == conv->h && conv->q == conv->w;
-}
-
+/* For a pointwise convolution in a fused step, whose algorithm says where the input rows are. */
 double cvd_gemm_pointwise_pixel_s(const cvd_conv *conv, const cvd_kernels *kernels);
 cvd_status cvd_gemm_bind_pointwise(cvd_gemm *gemm, const cvd_step *step, int node,
                                    const cvd_binding *binding, cvd_error *err);

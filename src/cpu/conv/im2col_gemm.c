@@ -60,4 +60,5 @@ const cvd_algorithm cvd_cpu_im2col_gemm = {
     .state_bytes = sizeof(cvd_gemm),
     .bind = bind,
     .run = cvd_gemm_run,
+    .offer = cvd_offer_conv_activation,
 };

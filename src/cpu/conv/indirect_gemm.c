@@ -59,7 +59,7 @@ static void point_at_pixels(const cvd_gemm *gemm, int64_t first, int64_t count, 
 static cvd_gemm_source source(const cvd_conv *conv)
 {
     const int64_t taps = (int64_t)conv->r * conv->s;
-    if (cvd_gemm_is_pointwise(conv))
+    if (cvd_conv_is_pointwise(conv))
         return (cvd_gemm_source){.pieces = 1, .gather = point_at_pixels};
     if (conv->c < FEW_CHANNELS && conv->x_pitch == conv->c && conv->groups == 1 &&
         conv->dilation_w == 1 && conv->s > 1 && conv->s < conv->w)
@@ -102,4 +102,5 @@ const cvd_algorithm cvd_cpu_indirect_gemm = {
     .state_bytes = sizeof(cvd_gemm),
     .bind = bind,
     .run = cvd_gemm_run,
+    .offer = cvd_offer_conv_activation,
 };

@@ -2,8 +2,6 @@
 
 #include "backend/weights.h"
 
-#include <stdio.h>
-
 cvd_panels cvd_panels_make(const cvd_conv *conv, int64_t lanes, int64_t most_width)
 {
     const int64_t filters = conv->k / conv->groups;
@@ -46,10 +44,9 @@ static cvd_status get_packed(cvd_weight_pool *pool, const float *source, const s
                              const float **out, cvd_error *err)
 {
     const int64_t floats = cvd_panels_columns(shape->panels) * shape->channels * shape->taps;
-    cvd_packing packing = {
-        .source = source, .bytes = (size_t)floats * sizeof(float), .pack = pack, .context = shape};
-    snprintf(packing.layout, sizeof packing.layout, "panels of %d by %d in %d groups",
-             (int)shape->panels->width, (int)shape->panels->lanes, (int)shape->panels->groups);
+    const cvd_packing packing = cvd_packing_make(
+        source, (size_t)floats * sizeof(float), pack, shape, "panels of %d by %d in %d groups",
+        (int)shape->panels->width, (int)shape->panels->lanes, (int)shape->panels->groups);
     const void *packed = NULL;
     CVD_TRY(cvd_weight_pool_get(pool, &packing, &packed, err));
     *out = packed;
@@ -65,7 +62,7 @@ cvd_status cvd_panels_pack(cvd_cpu_layer *layer, const cvd_node *node, const cvd
     return get_packed(pool, node->bias, &(source_shape){panels, 1, 1}, &layer->bias, err);
 }
 
-/* A term keeps two multipliers, two load ports and a chain of four cycles busy. */
+/* Assumes a core with two FMA units of four cycles' latency, and two load ports. */
 double cvd_panels_efficiency(const cvd_panels *panels, const cvd_kernels *kernels, int64_t rows)
 {
     const int64_t vectors = panels->width / panels->lanes;

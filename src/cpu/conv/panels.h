@@ -1,4 +1,4 @@
-/* panels.h: a convolution's filters cut into the panels that a product takes at a time. */
+/* panels.h: a convolution's filters cut into the panels that the GEMM takes at a time. */
 #pragma once
 
 #include "base/arith.h"
@@ -48,7 +48,7 @@ static inline int64_t cvd_panels_columns(const cvd_panels *panels)
 cvd_status cvd_panels_pack(cvd_cpu_layer *layer, const cvd_node *node, const cvd_panels *panels,
                            cvd_weight_pool *pool, cvd_error *err);
 
-/* The share of the peak rate that a product of this many rows reaches, for the cost model. */
+/* The share of the peak rate that a GEMM of this many rows reaches, for the cost model. */
 double cvd_panels_efficiency(const cvd_panels *panels, const cvd_kernels *kernels, int64_t rows);
 
 /* Zeros that stand for a pixel of padding, or for a panel's bias. */

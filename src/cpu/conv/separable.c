@@ -4,7 +4,6 @@
 #include "cpu/conv/depthwise.h"
 #include "cpu/conv/gemm.h"
 
-#include <stdio.h>
 #include <string.h>
 
 /* The meaning of a configuration's numbers: bands per image, and output lines at a time. */
@@ -31,44 +30,28 @@ typedef struct {
     float *workspace;
 } separable;
 
-static bool is_pointwise(const cvd_step *step, int node)
-{
-    const cvd_conv conv = cvd_node_conv(step, &step->nodes[node]);
-    return step->nodes[node].operation.op == CVD_OP_CONV && conv.groups == 1 &&
-           cvd_gemm_is_pointwise(&conv);
-}
-
-/* Whether the node alone reads the one before it, which adds no residual. */
-static bool continues(const cvd_step *step, int conv_before, int node)
-{
-    const int between = step->nodes[node - 1].output;
-    return step->nodes[conv_before].input_count == 1 && step->nodes[node].inputs[0] == between &&
-           step->values[between].role == CVD_VALUE_INNER &&
-           (step->nodes[node].input_count == 1 ||
-            step->values[step->nodes[node].inputs[1]].role == CVD_VALUE_INPUT);
-}
-
-/* Its depthwise node is absent if the step is no such chain. */
+/* Its depthwise node is absent unless this algorithm can run the step. */
 static chain find_chain(const cvd_step *step)
 {
     const chain none = {ABSENT, ABSENT, ABSENT};
-    chain found = {ABSENT, 0, ABSENT};
-    if (is_pointwise(step, 0)) {
-        found = (chain){0, cvd_cpu_conv_end(step, 0), ABSENT};
-        if (found.depthwise == step->node_count || !continues(step, 0, found.depthwise))
+    chain found = none;
+    if (!cvd_step_matches(step, cvd_offer_separable))
+        return none;
+    for (int i = 0, next; i < step->node_count; i = next) {
+        const cvd_node *node = &step->nodes[i];
+        next = cvd_cpu_conv_end(step, i);
+        /* An activation that no epilogue took is left over, and only the last adds a residual. */
+        if (node->operation.op != CVD_OP_CONV || (node->input_count > 1 && next < step->node_count))
+            return none;
+        const cvd_conv conv = cvd_node_conv(step, node);
+        if (conv.groups == 1 && cvd_conv_is_pointwise(&conv))
+            *(found.depthwise == ABSENT ? &found.expand : &found.project) = i;
+        else if (found.depthwise == ABSENT && cvd_conv_is_depthwise(&conv))
+            found.depthwise = i;
+        else
             return none;
     }
-    const cvd_conv middle = cvd_node_conv(step, &step->nodes[found.depthwise]);
-    const int next = cvd_cpu_conv_end(step, found.depthwise);
-    if (!cvd_cpu_is_depthwise(&middle))
-        return none;
-    if (next == step->node_count)
-        return found.expand == ABSENT ? none : found;
-    found.project = next;
-    return is_pointwise(step, next) && continues(step, found.depthwise, next) &&
-                   cvd_cpu_conv_end(step, next) == step->node_count
-               ? found
-               : none;
+    return found;
 }
 
 /* The lines under the windows of that many lines of output, with any padding. */
@@ -142,7 +125,7 @@ static size_t configs(const cvd_step *step, const cvd_device *device,
 {
     static const int pixel_choices[] = {1, 96, 192};
     const cvd_conv conv = cvd_node_conv(step, &step->nodes[find_chain(step).depthwise]);
-    size_t count = 0;
+    cvd_config_list list = {out, 0, CVD_MAX_CONFIGS};
     for (int64_t per_thread = 1; per_thread <= 2; per_thread++) {
         const int64_t bands = cvd_min(cvd_ceil_div(per_thread * device->threads, conv.n), conv.p);
         for (size_t i = 0; i < CVD_COUNT(pixel_choices); i++) {
@@ -153,12 +136,12 @@ static size_t configs(const cvd_step *step, const cvd_device *device,
                                  .workspace_bytes =
                                      (size_t)(s.slot_floats * device->threads) * sizeof(float),
                                  .estimate_s = estimate_s(step, device, &s)};
-            snprintf(config.text, sizeof config.text, "bands=%d lines=%d", (int)bands, (int)lines);
+            cvd_config_print(&config, "bands=%d lines=%d", (int)bands, (int)lines);
             if (fits(&s))
-                count = cvd_cpu_offer(out, count, &config);
+                cvd_config_append(&list, &config);
         }
     }
-    return count;
+    return list.count;
 }
 
 static cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
@@ -265,4 +248,5 @@ const cvd_algorithm cvd_cpu_separable = {
     .state_bytes = sizeof(separable),
     .bind = bind,
     .run = run,
+    .offer = cvd_offer_separable,
 };

@@ -9,9 +9,7 @@
  * fails the check that every fp32 candidate must pass. */
 #include "cpu/conv/winograd_filters.h"
 
-#include <stdio.h>
-
-/* The meaning of a configuration's numbers. No blocks means stages. */
+/* The meaning of a configuration's numbers. 0 blocks means that it runs in stages. */
 enum { SHAPE, BLOCKS };
 
 enum {
@@ -26,7 +24,7 @@ enum {
 
 static const int block_tile_choices[] = {12, 24, 48, MOST_ROWS};
 
-/* Sums go in passes, since the way back from the points magnifies their rounding. */
+/* Long sums are split into passes, since the output transform magnifies their rounding. */
 static const int pass_terms[CVD_TILE_SHAPES] = {
     [CVD_TILE_2X2] = 256, [CVD_TILE_4X4] = 128, [CVD_TILE_4X6] = 32};
 
@@ -101,7 +99,7 @@ static double estimate_s(const cvd_step *step, const cvd_device *device, const c
                          (terms / cvd_panels_efficiency(&g->panels, kernels, rows) +
                           transform_cost * (channels + columns));
     const double weight_bytes = (double)g->points * channels * columns * sizeof(float);
-    /* Stages hand their points from core to core, and a large block's leave its own cache. */
+    /* Transformed tiles move between cores in stages, and spill from the cache in a large block. */
     const double point_trips =
         !g->blocks ? 2 * cache_advantage : (double)g->buffer_floats * sizeof(float) > cache_bytes;
     const double again = weight_bytes * (double)cvd_max(g->blocks - 1, 0) +
@@ -111,21 +109,22 @@ static double estimate_s(const cvd_step *step, const cvd_device *device, const c
                               g->blocks ? g->blocks : g->points * g->panels.per_group);
 }
 
-static cvd_config make_config(const cvd_step *step, const cvd_device *device, const cvd_conv *conv,
-                              const geometry *g)
+/* "tile=4x4 blocks=6": a thread takes a block of tiles through all three stages in its own cache.
+ * With "stages" instead, all threads share each stage. */
+static void offer(cvd_config_list *list, const cvd_step *step, const cvd_device *device,
+                  const cvd_conv *conv, const geometry *g)
 {
     cvd_config config = {.numbers = {[SHAPE] = (int)g->shape, [BLOCKS] = (int)g->blocks},
                          .workspace_bytes =
                              (size_t)(g->buffer_floats * (g->blocks ? device->threads : 1)) *
                              sizeof(float),
                          .estimate_s = estimate_s(step, device, conv, g)};
-    snprintf(config.text, sizeof config.text,
-             g->blocks ? "tile=%dx%d blocks=%d" : "tile=%dx%d stages", cvd_tile_height(g->shape),
-             cvd_tile_width(g->shape), (int)g->blocks);
-    return config;
+    cvd_config_print(&config, g->blocks ? "tile=%dx%d blocks=%d" : "tile=%dx%d stages",
+                     cvd_tile_height(g->shape), cvd_tile_width(g->shape), (int)g->blocks);
+    cvd_config_append(list, &config);
 }
 
-/* Those that the cost model puts far behind are not worth a race, but for each shape's first. */
+/* Those that the cost model puts far behind are not worth a race, except the best of each shape. */
 static size_t keep_promising(cvd_config *configs, size_t count)
 {
     const double margin = 1.35;
@@ -147,21 +146,20 @@ static size_t configs(const cvd_step *step, const cvd_device *device,
 {
     const cvd_conv conv = cvd_node_conv(step, &step->nodes[0]);
     const cvd_kernels *kernels = cvd_cpu_kernels(device);
-    size_t count = 0;
+    cvd_config_list list = {out, 0, CVD_MAX_CONFIGS};
     for (cvd_tile_shape shape = 0; shape < CVD_TILE_SHAPES; shape++) {
         const geometry staged = lay_out(&conv, kernels, shape, 0);
         if (staged.buffer_floats <= MOST_STAGED_BYTES / (int64_t)sizeof(float))
-            out[count++] = make_config(step, device, &conv, &staged);
+            offer(&list, step, device, &conv, &staged);
         for (size_t i = 0; i < CVD_COUNT(block_tile_choices); i++) {
             const int64_t blocks =
                 cvd_round_up(cvd_ceil_div(staged.tiles, block_tile_choices[i]), device->threads);
             const geometry g = lay_out(&conv, kernels, shape, cvd_min(blocks, staged.tiles));
-            const cvd_config config = make_config(step, device, &conv, &g);
             if (g.buffer_floats <= MOST_BLOCK_BYTES / (int64_t)sizeof(float))
-                count = cvd_cpu_offer(out, count, &config);
+                offer(&list, step, device, &conv, &g);
         }
     }
-    return keep_promising(out, count);
+    return keep_promising(out, list.count);
 }
 
 static cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
@@ -349,4 +347,5 @@ const cvd_algorithm cvd_cpu_winograd = {
     .state_bytes = sizeof(winograd),
     .bind = bind,
     .run = run,
+    .offer = cvd_offer_conv_activation,
 };

@@ -2,7 +2,6 @@
 
 #include "backend/weights.h"
 
-#include <stdio.h>
 #include <string.h>
 
 enum { TAPS = 3, MOST_POINTS = CVD_MAX_TILE_SIDE + 2, FILTERS = 4 /* at a time */ };
@@ -92,13 +91,10 @@ cvd_status cvd_winograd_pack(cvd_cpu_layer *layer, const cvd_node *node, cvd_til
     const int height = cvd_tile_height(shape), width = cvd_tile_width(shape);
     const int64_t columns = cvd_panels_columns(panels);
     const arrangement a = {panels, layer->conv.c, make_axis(height), make_axis(width)};
-    cvd_packing packing = {.source = node->weights,
-                           .bytes = (size_t)(columns * cvd_tile_points(shape) * a.channels) *
-                                    sizeof(float),
-                           .pack = pack,
-                           .context = &a};
-    snprintf(packing.layout, sizeof packing.layout, "winograd %dx%d, panels of %d by %d", height,
-             width, (int)panels->width, (int)panels->lanes);
+    const cvd_packing packing = cvd_packing_make(
+        node->weights, (size_t)(columns * cvd_tile_points(shape) * a.channels) * sizeof(float),
+        pack, &a, "winograd %dx%d, panels of %d by %d", height, width, (int)panels->width,
+        (int)panels->lanes);
     const void *packed = NULL;
     CVD_TRY(cvd_weight_pool_get(pool, &packing, &packed, err));
     layer->weights = packed;

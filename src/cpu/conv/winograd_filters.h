@@ -1,4 +1,4 @@
-/* winograd_filters.h: 3x3 filters at a tile's points. */
+/* winograd_filters.h: Winograd's filter transform. */
 #pragma once
 
 #include "cpu/conv/panels.h"

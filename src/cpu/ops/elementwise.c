@@ -31,7 +31,7 @@ static cvd_status run(const void *state, cvd_stream *stream, cvd_error *err)
 {
     (void)err;
     const cvd_conv *conv = &((const cvd_cpu_layer *)state)->conv;
-    cvd_cpu_loop(stream, cvd_cpu_output_pixels(conv), conv->c, map_pixels, state);
+    cvd_cpu_loop(stream, cvd_conv_pixels(conv), conv->c, map_pixels, state);
     return CVD_OK;
 }
 
@@ -39,9 +39,7 @@ const cvd_algorithm cvd_cpu_elementwise = {
     .name = "elementwise",
     .revision = 2,
     .ops = 1U << CVD_OP_SCALE | 1U << CVD_OP_ADD | 1U << CVD_OP_IDENTITY,
-    .is_baseline = true,
-    .refusal = cvd_cpu_layer_refusal,
-    .configs = cvd_cpu_layer_configs,
+    CVD_CPU_PLAIN,
     .state_bytes = sizeof(cvd_cpu_layer),
     .bind = bind,
     .run = run,

@@ -1,4 +1,4 @@
-/* lines.h: a range of a sweep's items, taken a stretch of the fastest loop at a time. */
+/* lines.h: walks a range of coalesced loops in lines, which are runs of the fastest loop. */
 #pragma once
 
 #include "backend/formulas.h"

@@ -45,8 +45,8 @@ static cvd_status run(const void *state, cvd_stream *stream, cvd_error *err)
 {
     (void)err;
     const cvd_conv *conv = &((const cvd_cpu_layer *)state)->conv;
-    cvd_cpu_loop(stream, cvd_cpu_output_pixels(conv), (int64_t)conv->c * conv->r * conv->s,
-                 pool_pixels, state);
+    cvd_cpu_loop(stream, cvd_conv_pixels(conv), (int64_t)conv->c * conv->r * conv->s, pool_pixels,
+                 state);
     return CVD_OK;
 }
 
@@ -54,9 +54,7 @@ const cvd_algorithm cvd_cpu_pool = {
     .name = "pool",
     .revision = 2,
     .ops = 1U << CVD_OP_MAX_POOL | 1U << CVD_OP_AVG_POOL,
-    .is_baseline = true,
-    .refusal = cvd_cpu_layer_refusal,
-    .configs = cvd_cpu_layer_configs,
+    CVD_CPU_PLAIN,
     .state_bytes = sizeof(cvd_cpu_layer),
     .bind = cvd_cpu_layer_bind,
     .run = run,

@@ -15,7 +15,7 @@ static cvd_status run(const void *state, cvd_stream *stream, cvd_error *err)
 {
     (void)err;
     const cvd_conv *conv = &((const cvd_cpu_layer *)state)->conv;
-    cvd_cpu_loop(stream, cvd_cpu_output_pixels(conv), conv->c, normalise_pixels, state);
+    cvd_cpu_loop(stream, cvd_conv_pixels(conv), conv->c, normalise_pixels, state);
     return CVD_OK;
 }
 
@@ -23,9 +23,7 @@ const cvd_algorithm cvd_cpu_softmax = {
     .name = "softmax",
     .revision = 2,
     .ops = 1U << CVD_OP_SOFTMAX,
-    .is_baseline = true,
-    .refusal = cvd_cpu_layer_refusal,
-    .configs = cvd_cpu_layer_configs,
+    CVD_CPU_PLAIN,
     .state_bytes = sizeof(cvd_cpu_layer),
     .bind = cvd_cpu_layer_bind,
     .run = run,

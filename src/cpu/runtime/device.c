@@ -12,13 +12,31 @@
 
 enum { MAX_THREADS = 1024, FLOATS_PER_RUN = 16384, HUGE_PAGE_BYTES = 2 << 20 };
 
-static const cvd_algorithm *const algorithms[] = {
-    &cvd_cpu_direct,      &cvd_cpu_indirect_gemm, &cvd_cpu_im2col_gemm, &cvd_cpu_winograd,
-    &cvd_cpu_depthwise,   &cvd_cpu_grouped,       &cvd_cpu_separable,   &cvd_cpu_gated_gemm,
-    &cvd_cpu_elementwise, &cvd_cpu_pool,          &cvd_cpu_global_pool, &cvd_cpu_flatten,
-    &cvd_cpu_softmax,     &cvd_cpu_map,           &cvd_cpu_reduce,      &cvd_cpu_normalise,
-    &cvd_cpu_resample,    &cvd_cpu_concat,
-};
+/* A row X(name) stands for the cvd_algorithm cvd_cpu_name. */
+#define ALGORITHMS(X)                                                                              \
+    X(direct)                                                                                      \
+    X(indirect_gemm)                                                                               \
+    X(im2col_gemm)                                                                                 \
+    X(winograd)                                                                                    \
+    X(depthwise)                                                                                   \
+    X(grouped)                                                                                     \
+    X(separable)                                                                                   \
+    X(gated_gemm)                                                                                  \
+    X(elementwise)                                                                                 \
+    X(pool)                                                                                        \
+    X(global_pool)                                                                                 \
+    X(flatten)                                                                                     \
+    X(softmax)                                                                                     \
+    X(map)                                                                                         \
+    X(reduce)                                                                                      \
+    X(normalise)                                                                                   \
+    X(resample)                                                                                    \
+    X(concat)
+
+#define DECLARE(name) extern const cvd_algorithm cvd_cpu_##name;
+#define ADDRESS(name) &cvd_cpu_##name,
+ALGORITHMS(DECLARE)
+static const cvd_algorithm *const algorithms[] = {ALGORITHMS(ADDRESS)};
 
 static const cvd_kernels *const kernel_sets[] = {
     [CVD_ISA_PORTABLE] = &cvd_kernels_portable,
@@ -102,7 +120,7 @@ void cvd_cpu_loop(cvd_stream *stream, int64_t count, int64_t item_floats, cvd_lo
     atomic_store_explicit(&own->loops, own->loops + 1, memory_order_relaxed);
 }
 
-/* Turns on the pool go in order, so whatever it gets done brings a waiting loop's turn closer. */
+/* The pool serves loops in order, so its progress counts for a stream that is waiting too. */
 static uint64_t stream_progress(const cvd_stream *stream)
 {
     const cpu_stream *own = (const cpu_stream *)stream;

@@ -30,8 +30,3 @@ cvd_status cvd_cpu_ingest(cvd_stream *stream, const cvd_ingest_target *target, c
                           int count, cvd_error *err);
 cvd_status cvd_cpu_egress(cvd_stream *stream, const cvd_view *view, const void *d_data, int count,
                           float *to, cvd_error *err);
-
-extern const cvd_algorithm cvd_cpu_direct, cvd_cpu_indirect_gemm, cvd_cpu_im2col_gemm,
-    cvd_cpu_winograd, cvd_cpu_depthwise, cvd_cpu_grouped, cvd_cpu_separable, cvd_cpu_gated_gemm,
-    cvd_cpu_elementwise, cvd_cpu_pool, cvd_cpu_global_pool, cvd_cpu_flatten, cvd_cpu_softmax,
-    cvd_cpu_map, cvd_cpu_reduce, cvd_cpu_normalise, cvd_cpu_resample, cvd_cpu_concat;

@@ -25,7 +25,7 @@ typedef struct {
     cvd_device device; /* first, so that its address is the whole struct's */
     cvd_backend backend;
     const cvd_algorithm *table[MAX_ALGORITHMS + 1];
-    cvd_algorithm algorithms[MAX_ALGORITHMS];
+    cvd_algorithm algorithms[MAX_ALGORITHMS], unrecorded;
     char names[MAX_ALGORITHMS][sizeof((cvd_candidate_name){0}).algorithm];
     void *offers;       /* a tsearch tree */
     const char *select; /* the query that read_offers runs */
@@ -187,7 +187,7 @@ static bool read_algorithms(cvd_sql *sql, void *context)
         d->table[count] = &d->algorithms[count];
     }
     sqlite3_finalize(query);
-    d->table[count] = &unrecorded;
+    d->table[count] = &d->unrecorded;
     d->backend.algorithm_count = count + 1;
     return count > 0;
 }
@@ -259,6 +259,8 @@ static cvd_status fill(offline_device *d, device_list *list, cvd_cache **caches,
         cvd_cache_read(caches[i], read_devices, list);
     CVD_TRY(choose_device(list, &d->device, err));
     d->device.backend = &d->backend;
+    d->unrecorded = unrecorded;
+    d->unrecorded.offer = list->query->offer;
     d->backend = (cvd_backend){.algorithms = d->table, .close = close_device};
     for (size_t i = count; i-- > 0;)
         if (cvd_cache_read(caches[i], read_algorithms, d))

@@ -10,6 +10,7 @@ typedef struct {
     size_t cache_count;
     const char *name;      /* a device's name or key, or a part of only one key, in any case */
     int sm_limit, threads; /* as given to convd; 0 threads stands for any count */
+    cvd_pattern *offer; /* all that the real device's algorithms may offer; a cache does not say */
 } cvd_offline_query;
 
 /* CVD_ENOENT unless exactly one device fits. The caller ends *out with cvd_device_close. */

@@ -117,13 +117,11 @@ static bool walk(const cvd_plan_key *key, visitor *visit, void *context)
     if (rules->count == 0)
         return true;
     cvd_error ignored;
-    cvd_group *groups;
-    int group_count;
-    if (cvd_groups_list(key->job->graph, &groups, &group_count, &ignored))
-        return false;
-    bool going = true;
-    for (int g = 0; going && g < group_count; g++) {
-        const cvd_choice choice = cvd_plan_choice(key->job, key->batch, &groups[g]);
+    cvd_group_list groups;
+    bool going =
+        cvd_groups_list(&groups, key->device->backend, key->job->graph, &ignored) == CVD_OK;
+    for (int g = 0; going && g < groups.count; g++) {
+        const cvd_choice choice = cvd_plan_choice(key->job, key->batch, &groups.items[g]);
         cvd_problem *problem;
         const cvd_step step = cvd_choice_step(&choice);
         going = cvd_problem_table_find(key->problems, &step, &problem, &ignored) == CVD_OK &&
@@ -131,9 +129,9 @@ static bool walk(const cvd_plan_key *key, visitor *visit, void *context)
         const uint64_t hash = going ? cvd_hash_text(CVD_HASH_START, problem->key) : 0;
         for (int r = 0; going && r < rules->count; r++)
             if (applies(&rules->items[r], hash) && touches(&rules->items[r], problem))
-                going = visit(&rules->items[r], &groups[g], context);
+                going = visit(&rules->items[r], &groups.items[g], context);
     }
-    free(groups);
+    free(groups.items);
     return going;
 }
 

@@ -108,11 +108,12 @@ static cvd_status find_problems(editor *s, const cvd_group *groups, int group_co
 
 static cvd_status list_problems(editor *s, cvd_error *err)
 {
-    cvd_group *groups;
-    int group_count;
-    CVD_TRY(cvd_groups_list(s->edit->job->graph, &groups, &group_count, err));
-    const cvd_status status = find_problems(s, groups, group_count, err);
-    free(groups);
+    cvd_group_list groups;
+    cvd_status status =
+        cvd_groups_list(&groups, s->edit->device->backend, s->edit->job->graph, err);
+    if (status == CVD_OK)
+        status = find_problems(s, groups.items, groups.count, err);
+    free(groups.items);
     return status;
 }
 

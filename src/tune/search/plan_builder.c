@@ -13,12 +13,14 @@ cvd_status cvd_plan_builder_open(cvd_plan_builder *builder, cvd_tuner *tuner,
                                  const cvd_plan_key *key, cvd_error *err)
 {
     builder->key = *key;
-    int count;
-    CVD_TRY(cvd_groups_list(key->job->graph, &builder->groups, &count, err));
-    builder->problems = calloc((size_t)count + 1, sizeof(cvd_problem *));
+    cvd_group_list groups;
+    const cvd_status status = cvd_groups_list(&groups, key->device->backend, key->job->graph, err);
+    builder->groups = groups.items;
+    CVD_TRY(status);
+    builder->problems = calloc((size_t)groups.count + 1, sizeof(cvd_problem *));
     if (!builder->problems)
         return cvd_fail(err, CVD_ENOMEM, "list steps: out of host memory");
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < groups.count; i++) {
         const cvd_choice choice = cvd_plan_choice(key->job, key->batch, &builder->groups[i]);
         const cvd_step step = cvd_choice_step(&choice);
         CVD_TRY(cvd_tuner_problem(tuner, &step, &builder->problems[i], err));

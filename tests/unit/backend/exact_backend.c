@@ -105,7 +105,8 @@ static const cvd_algorithm exact = {.name = "exact",
                                     .configs = offer_one,
                                     .state_bytes = sizeof(bound_step),
                                     .bind = bind,
-                                    .run = run};
+                                    .run = run,
+                                    .offer = cvd_cuda_offer};
 
 static cvd_status ingest(cvd_stream *stream, const cvd_ingest_target *target, const cvd_row *rows,
                          int count, cvd_error *err)

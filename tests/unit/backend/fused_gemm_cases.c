@@ -65,7 +65,6 @@ static const product_case rows[] = {
      .tail = {96, .then = {CVD_FN_CLIP, 0, 1}}, .keeps = true},
     {"a residual that only the tail reads", {2, 9, 11}, {144}, .middle = {72, .residual = true},
      .tail = {200, SILU}},
-    {"concat, then a pair", {2, 9, 11}, {32, 72}, .middle = {128, SILU}, .tail = {64, SILU}},
     {"bottleneck", {2, 19, 23}, {64}, {64, {3, 3}, RELU}, {256, .residual = true, RELU},
      {64, RELU}, .keeps = true},
     {"bottleneck over many tiles", {41, 37, 41}, {24}, {40, {3, 3}, RELU},

@@ -1,6 +1,6 @@
 /* Peak rates against the cards' data sheets. */
 #include "base/arith.h"
-#include "common/peak.h"
+#include "common/gpu.h"
 #include "runner.h"
 
 static const struct {

@@ -6,6 +6,25 @@
 #include "planner/cover.h"
 
 #include <math.h>
+#include <stdlib.h>
+
+/* What algorithms with these two patterns offer. out has room for eight groups. */
+static int offered(cvd_pattern *one, cvd_pattern *other, const cvd_graph *graph, int last,
+                   cvd_group *out)
+{
+    const cvd_algorithm *algorithms[] = {&(cvd_algorithm){.offer = one},
+                                         &(cvd_algorithm){.offer = other}};
+    cvd_group_list list = {0};
+    cvd_error err;
+    assert_ok(cvd_groups_ending_at(&list,
+                                   &(cvd_backend){.algorithms = algorithms, .algorithm_count = 2},
+                                   graph, last, &err),
+              &err);
+    for (int i = 0; i < list.count && i < 8; i++)
+        out[i] = list.items[i];
+    free(list.items);
+    return list.count;
+}
 
 static const struct {
     const char *why, *layers;
@@ -28,8 +47,9 @@ START_TEST(a_pool_fuses_with_a_conv_that_only_it_reads)
         assert_ok(cvd_graph_add_output(graph, "also", first->outputs[0], &err), &err);
     if (fusions[_i].conv_has_residual)
         first->inputs[first->input_count++] = first->inputs[0];
-    cvd_group groups[CVD_MAX_GROUPS_PER_LAYER];
-    ck_assert_msg(cvd_groups_ending_at(graph, graph->layer_count - 1, groups) == fusions[_i].groups,
+    cvd_group groups[8];
+    ck_assert_msg(offered(cvd_cuda_offer, NULL, graph, graph->layer_count - 1, groups) ==
+                      fusions[_i].groups,
                   "%s", fusions[_i].why);
     cvd_graph_destroy(graph);
 }
@@ -41,14 +61,14 @@ START_TEST(a_chain_may_give_away_its_middle_but_not_its_head)
     cvd_error err;
     cvd_graph *graph = chain_graph("cddd", "net");
     assert_ok(cvd_graph_add_output(graph, "also", graph->layers[1].outputs[0], &err), &err);
-    cvd_group groups[CVD_MAX_GROUPS_PER_LAYER];
-    ck_assert_int_eq(cvd_groups_ending_at(graph, 2, groups), 2);
+    cvd_group groups[8];
+    ck_assert_int_eq(offered(cvd_cuda_offer, NULL, graph, 2, groups), 2);
     ck_assert(groups[0].layer_count == 2 && groups[0].layers[0] == 1);
     ck_assert(groups[1].layer_count == 3 && groups[1].layers[0] == 0);
-    ck_assert_int_eq(cvd_groups_ending_at(graph, 3, groups), 1); /* a 1x1 is no head */
+    ck_assert_int_eq(offered(cvd_cuda_offer, NULL, graph, 3, groups), 1); /* a 1x1 is no head */
 
     assert_ok(cvd_graph_add_output(graph, "head", graph->layers[0].outputs[0], &err), &err);
-    ck_assert_int_eq(cvd_groups_ending_at(graph, 2, groups), 1);
+    ck_assert_int_eq(offered(cvd_cuda_offer, NULL, graph, 2, groups), 1);
     cvd_graph_destroy(graph);
 }
 END_TEST
@@ -57,8 +77,43 @@ START_TEST(a_chain_waits_for_no_earlier_reader_of_its_middle)
 {
     cvd_graph *graph = chain_graph("dpd", "net");
     graph->layers[2].inputs[0] = graph->layers[0].outputs[0];
-    cvd_group groups[CVD_MAX_GROUPS_PER_LAYER];
-    ck_assert_int_eq(cvd_groups_ending_at(graph, 2, groups), 0);
+    cvd_group groups[8];
+    ck_assert_int_eq(offered(cvd_cuda_offer, NULL, graph, 2, groups), 0);
+    cvd_graph_destroy(graph);
+}
+END_TEST
+
+/* Every set of up to five earlier layers, largest first, with the last layer. */
+static void offer_subsets(const cvd_graph *graph, int last, cvd_offers *out)
+{
+    for (unsigned set = 32; set-- > 0;) {
+        cvd_group group = {{last}, 1};
+        for (int i = 0; i < 5; i++)
+            if (set >> i & 1)
+                cvd_group_add(&group, graph, i, CVD_OP_CONV);
+        cvd_offer(out, &group);
+    }
+}
+
+START_TEST(any_number_of_groups_is_listed_once_with_parts_first)
+{
+    cvd_graph *graph = chain_graph("dddddd", "net");
+    cvd_group groups[8];
+    ck_assert_int_eq(offered(offer_subsets, offer_subsets, graph, 5, groups), 31);
+    ck_assert(groups[0].layer_count == 2 && groups[2].layer_count == 3);
+    cvd_graph_destroy(graph);
+}
+END_TEST
+
+START_TEST(a_step_matches_a_pattern_only_as_a_whole)
+{
+    cvd_graph *graph = chain_graph("ccp", "net");
+    int tensors[CVD_MAX_VALUES];
+    for (int first = 0; first < 3; first++) {
+        const cvd_step step = cvd_step_from_layers(graph, (const int[]){0, 1, 2} + first, 3 - first,
+                                                   1, CVD_FP32, tensors);
+        ck_assert_int_eq(cvd_step_matches(&step, cvd_cuda_offer), first == 1);
+    }
     cvd_graph_destroy(graph);
 }
 END_TEST
@@ -148,6 +203,8 @@ static void add_tests(TCase *tests)
     tcase_add_test(tests, a_chain_may_give_away_its_middle_but_not_its_head);
     tcase_add_test(tests, a_chain_waits_for_no_earlier_reader_of_its_middle);
     tcase_add_test(tests, the_cover_is_the_cheapest_of_overlapping_groups_with_gaps);
+    tcase_add_test(tests, any_number_of_groups_is_listed_once_with_parts_first);
+    tcase_add_test(tests, a_step_matches_a_pattern_only_as_a_whole);
     tcase_add_test(tests, a_tie_goes_to_the_parts);
 }
 

@@ -266,6 +266,7 @@ cvd_device *fake_device(const fake_script *new_script)
         algorithm->state_bytes = sizeof(fake_state);
         algorithm->bind = bind;
         algorithm->run = run;
+        algorithm->offer = fake->scope == FAKE_FUSED ? cvd_cuda_offer : NULL;
         table[count] = algorithm;
     }
     backend.algorithm_count = count;

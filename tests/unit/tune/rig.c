@@ -91,7 +91,8 @@ static void start(const setup *how, outcome *run)
     cvd_tuner *tuner;
     cvd_plan plans[CVD_COUNT(how->batches)];
     cvd_device *device = fake_device(&how->script);
-    const cvd_offline_query named = {options.cache_paths, options.cache_count, device->key};
+    const cvd_offline_query named = {options.cache_paths, options.cache_count, device->key,
+                                     .offer = cvd_cuda_offer};
     if (how->recorded)
         assert_ok(cvd_offline_device_open(&device, &named, &run->err), &run->err);
     assert_ok(cvd_tuner_open(&tuner, device, &options, &run->err), &run->err);

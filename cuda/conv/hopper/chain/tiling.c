@@ -1,10 +1,10 @@
 #include "conv/hopper/chain/tiling.h"
 
 #include "base/arith.h"
+#include "runtime/table.h"
 
 #include <assert.h>
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 typedef struct {
@@ -27,36 +27,18 @@ typedef struct {
     const cvd_gpu *gpu;
 } problem;
 
-static bool is_input(const cvd_step *step, int value)
-{
-    return value == CVD_NO_VALUE || step->values[value].role == CVD_VALUE_INPUT;
-}
-
-/* Whether all that the product reads comes from memory, but for its first `skipped` sources. */
-static bool reads_inputs(const cvd_step *step, const cvd_fused_gemm *product, int skipped)
-{
-    for (int i = skipped; i < product->source_count; i++)
-        if (!is_input(step, product->sources[i].value))
-            return false;
-    return is_input(step, product->epilogue.residual);
-}
-
 bool cvd_step_chain(const cvd_step *step, cvd_chain *out)
 {
     *out = (cvd_chain){0};
     const cvd_fused_gemm *head = &out->head, *middle = &out->middle, *tail = &out->tail;
-    if (!cvd_fused_gemm_giving(step, step->nodes[step->node_count - 1].output, &out->tail) ||
+    if (!cvd_step_matches(step, cvd_offer_chain) ||
+        !cvd_fused_gemm_giving(step, step->nodes[step->node_count - 1].output, &out->tail) ||
         !cvd_fused_gemm_giving(step, tail->sources[0].value, &out->middle))
         return false;
-    const int front = middle->sources[0].value;
-    out->has_head = cvd_fused_gemm_giving(step, front, &out->head);
-    if (out->has_head && (step->values[front].role != CVD_VALUE_INNER ||
-                          head->epilogue.residual != CVD_NO_VALUE || !reads_inputs(step, head, 0)))
-        return false;
+    out->has_head = cvd_fused_gemm_giving(step, middle->sources[0].value, &out->head);
     return (head->nodes | middle->nodes | tail->nodes) == (1U << step->node_count) - 1 &&
            cvd_conv_is_pointwise(&middle->sources[0].conv) &&
-           cvd_conv_is_pointwise(&tail->sources[0].conv) && tail->source_count == 1 &&
-           reads_inputs(step, middle, out->has_head) && reads_inputs(step, tail, 1);
+           cvd_conv_is_pointwise(&tail->sources[0].conv);
 }
 
 static int columns(const cvd_fused_gemm *product)
@@ -134,7 +116,8 @@ static cvd_chain_tiling lay_out(const problem *p, const chain_choice *choice)
     return tiling;
 }
 
-/* Less than half, so that a launch after cvd_igemm_spread finds room beside it. */
+/* Two blocks must each take less than half of shared memory. Then, with programmatic dependent
+ * launch, one can start beside a kernel that cvd_igemm_spread has given just over half. */
 static bool fits(const problem *p, const chain_choice *choice)
 {
     return lay_out(p, choice).front.shared_bytes + CVD_HOPPER_BLOCK_RESERVE_BYTES <=
@@ -160,7 +143,8 @@ static bool buffers_middle(const problem *p)
            p->step->values[epilogue->output].role == CVD_VALUE_OUTPUT;
 }
 
-/* False if too little is there. The ring grows to `depth` slots before the buffers get theirs. */
+/* Divides shared memory among the weight ring, the inputs and the output buffers; false if even the
+ * smallest layout does not fit. The ring grows to `depth` slots before the buffers grow. */
 static bool share_memory(const problem *p, chain_choice *choice, int depth)
 {
     const cvd_chain_tiling tiling = lay_out(p, choice);
@@ -188,7 +172,7 @@ static bool share_memory(const problem *p, chain_choice *choice, int depth)
     return true;
 }
 
-/* A lone warpgroup multiplies and finishes in turns; several hide each other's finishing. */
+/* One warpgroup alternates between main loop and epilogue; several hide each other's epilogues. */
 static double estimate_s(const problem *p, const cvd_chain_tiling *tiling)
 {
     const cvd_igemm_tiling *front = &tiling->front;
@@ -210,37 +194,27 @@ static double estimate_s(const problem *p, const cvd_chain_tiling *tiling)
     return 1.5 * CVD_GPU_LAUNCH_S + cbrt(pow(busy_s, 3) + pow(memory_s, 3));
 }
 
-static size_t append(const problem *p, const chain_choice *choice, cvd_config *out, size_t count)
-{
-    const cvd_chain_tiling tiling = lay_out(p, choice);
-    cvd_config config = {.estimate_s = estimate_s(p, &tiling)};
-    static_assert(sizeof *choice <= sizeof config.numbers, "the choice travels in numbers");
-    memcpy(config.numbers, choice, sizeof *choice);
-    char ring[24] = "resident";
-    if (!choice->resident)
-        snprintf(ring, sizeof ring, "stages=%d", choice->stages);
-    /* The remainders show the compiler that the text fits. */
-    snprintf(config.text, sizeof config.text, "tile=%d %.10s patches=%d inputs=%d buffers=%d%s",
-             tiling.front.tile_rows % 1000, ring, choice->patches % 10, choice->inputs % 10,
-             choice->buffers % 10, choice->eager ? " eager" : "");
-    for (size_t i = 0; i < count; i++)
-        if (strcmp(out[i].text, config.text) == 0)
-            return count;
-    out[count] = config;
-    return count + 1;
-}
-
-static size_t offer(const problem *p, chain_choice choice, int depth, cvd_config *out, size_t count)
+/* "tile=192 stages=4 patches=1 inputs=2 buffers=3": a block's pixels, the slots of the weight ring
+ * (or "resident" if all weights are loaded once), the head's and the middle's input tiles in
+ * flight, and the output buffers. "eager" lets the next kernel launch at once. */
+static void offer(const problem *p, chain_choice choice, int depth, cvd_config_list *list)
 {
     if (!share_memory(p, &choice, depth))
-        return count;
+        return;
     const cvd_chain_tiling tiling = lay_out(p, &choice);
     const bool one_wave = tiling.front.row_tiles == tiling.front.grid;
-    const bool sparse = 2 * tiling.front.grid <= p->gpu->multiprocessors;
     if (choice.blocks > 1 && !one_wave) /* leaving room for the next kernel gains too little */
-        return count;
-    choice.eager = sparse;
-    return append(p, &choice, out, count);
+        return;
+    choice.eager = 2 * tiling.front.grid <= p->gpu->multiprocessors;
+
+    cvd_config config = {.estimate_s = estimate_s(p, &tiling)};
+    static_assert(sizeof choice <= sizeof config.numbers, "the choice travels in numbers");
+    memcpy(config.numbers, &choice, sizeof choice);
+    cvd_config_print(&config, choice.resident ? "tile=%d resident" : "tile=%d stages=%d",
+                     tiling.front.tile_rows, choice.stages);
+    cvd_config_print(&config, " patches=%d inputs=%d buffers=%d%s", choice.patches, choice.inputs,
+                     choice.buffers, choice.eager ? " eager" : "");
+    cvd_config_append(list, &config);
 }
 
 static problem describe(const cvd_step *step, const cvd_gpu *gpu)
@@ -254,17 +228,17 @@ size_t cvd_chain_configs(const cvd_step *step, const cvd_gpu *gpu, cvd_config ou
 {
     static const int depths[] = {4, 8};
     const problem p = describe(step, gpu);
-    size_t count = 0;
+    cvd_config_list list = {out, 0, CVD_MAX_CONFIGS};
     for (int kernel = 0; kernel < (int)CVD_COUNT(shapes); kernel++) {
         for (int blocks = 1; blocks <= 2 && suits(kernel, &p.chain); blocks++) {
             chain_choice choice = {.kernel = kernel, .blocks = blocks};
             for (size_t i = 0; i < CVD_COUNT(depths); i++)
-                count = offer(&p, choice, depths[i], out, count);
+                offer(&p, choice, depths[i], &list);
             choice.resident = 1;
-            count = offer(&p, choice, 0, out, count);
+            offer(&p, choice, 0, &list);
         }
     }
-    return count;
+    return list.count;
 }
 
 static const char *quant_refusal(const cvd_chain *chain)

@@ -31,7 +31,7 @@
     CVD_CHAIN_WIDE(X, 1)                                                                           \
     CVD_CHAIN_WIDE(X, 2)
 
-/* Those in 8 bits, for unsigned codes and for E4M3. */
+/* Those in 8 bits, for uint8 and for E4M3. */
 #define CVD_CHAIN_QUANT_TILES(X)                                                                   \
     X(3, 0, 64)                                                                                    \
     X(3, 64, 64)                                                                                   \
@@ -73,7 +73,7 @@ typedef struct {
     cvd_divisor width, height; /* of the output */
 } cvd_chain_layout;
 
-/* Without a head, `front` is the middle product's plan. It also describes the ring, the patches and
+/* Without a head, `front` is the middle GEMM's tiling. It also describes the ring, the patches and
  * the output buffers, as for the implicit GEMM. */
 typedef struct {
     cvd_igemm_tiling front, middle, tail;

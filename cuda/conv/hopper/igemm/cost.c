@@ -18,7 +18,7 @@ static double blend(double a, double b, double sharpness)
     return pow(pow(a, sharpness) + pow(b, sharpness), 1 / sharpness);
 }
 
-/* How a plan loads its busiest multiprocessor. */
+/* How a tiling loads its busiest multiprocessor. */
 typedef struct {
     double blocks, tiles, block_tiles; /* at once, in all, and for one block */
     double steps;                      /* of a tile */
@@ -69,7 +69,7 @@ double cvd_igemm_estimate_s(const cvd_step *step, const cvd_gpu *gpu,
     cvd_step_fused_gemm(step, &product);
     const cvd_conv conv = product.sources[0].conv;
     const double parts = (double)tiling->row_tiles * tiling->column_tiles * choice->split;
-    workload work = {.blocks = ceil((double)tiling->grid / gpu->multiprocessors),
+    workload work = {.blocks = cvd_gpu_busiest_blocks(gpu, tiling->grid),
                      .block_tiles = ceil(parts / tiling->grid),
                      .steps = ceil((double)tiling->steps / choice->split),
                      .busy_multiprocessors = fmin(tiling->grid, gpu->multiprocessors)};
@@ -80,8 +80,7 @@ double cvd_igemm_estimate_s(const cvd_step *step, const cvd_gpu *gpu,
         epilogue_cycles(tiling, &work, element_bytes, cvd_epilogue_activates(&product.epilogue));
 
     const bool sparse = 2 * tiling->grid <= gpu->multiprocessors;
-    const bool shares =
-        2 * (tiling->shared_bytes + CVD_HOPPER_BLOCK_RESERVE_BYTES) <= CVD_HOPPER_SHARED_BYTES;
+    const bool shares = cvd_gpu_blocks_by_memory(tiling->shared_bytes) >= 2;
     if (choice->eager && !sparse && shares)
         cycles *= 1.3; /* blocks crowd together */
     if (choice->split > 2 && !shares && tiling->grid > 0.9 * gpu->multiprocessors)

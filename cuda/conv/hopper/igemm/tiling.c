@@ -4,7 +4,6 @@
 #include "common/packing.h"
 
 #include <assert.h>
-#include <stdio.h>
 #include <string.h>
 
 typedef struct {
@@ -45,7 +44,7 @@ static problem describe(const cvd_step *step, const cvd_gpu *gpu)
     return p;
 }
 
-/* The tensor map keeps the window's corners in 8 signed bits, and the load a tap's offset in 8. */
+/* TMA's im2col mode has 8 signed bits for a window's corners, and 8 bits for a tap's offset. */
 static bool axis_fits_tma(int size, int stride, int dilation, int pad_before, int pad_after)
 {
     const int64_t reach = (int64_t)(size - 1) * dilation;
@@ -229,8 +228,7 @@ static cvd_igemm_tiling lay_out(const problem *p, const cvd_igemm_choice *choice
 
 static bool fits(const problem *p, const cvd_igemm_choice *choice)
 {
-    return lay_out(p, choice).shared_bytes + CVD_HOPPER_BLOCK_RESERVE_BYTES <=
-           CVD_HOPPER_SHARED_BYTES / choice->blocks;
+    return cvd_gpu_blocks_by_memory(lay_out(p, choice).shared_bytes) >= choice->blocks;
 }
 
 /* Raises *field, a member of *choice, toward limit for as long as shared memory lasts. */
@@ -302,66 +300,55 @@ static bool is_sensible(const problem *p, const cvd_igemm_tiling *tiling)
            tiling->grid <= (int64_t)choice->blocks * p->gpu->multiprocessors;
 }
 
-static void name_tiling(const cvd_igemm_tiling *tiling, cvd_config *config)
+/* "tile=128x128x2 stages=5 buffers=2 grid=132": pixels x filters ("x2": two tiles in turn), TMA
+ * loads in flight, output buffers, and blocks. "patches" counts halo inputs in flight ("h": half as
+ * many channels a step). In place of buffers, "split" is split-K over a cluster, and "direct"
+ * stores from registers. "resident" loads the weights once, and "eager" lets the next kernel launch
+ * at once. */
+static void append(const problem *p, const cvd_igemm_tiling *tiling, cvd_config_list *list)
 {
     const cvd_igemm_choice *choice = &tiling->choice;
     const tile_shape *shape = &shapes[choice->kernel];
-    char stages[24] = "", patches[24] = "";
-    if (choice->stages)
-        snprintf(stages, sizeof stages, " stages=%d", choice->stages);
-    if (choice->patches)
-        snprintf(patches, sizeof patches, " patches=%d%s", choice->patches,
-                 shape->slices == 2 ? "h" : "");
-    char finish[24] = "direct";
-    if (shape->finish == SPLIT)
-        snprintf(finish, sizeof finish, "split=%d", choice->split);
-    if (shape->finish == WHOLE)
-        snprintf(finish, sizeof finish, "buffers=%d", choice->buffers);
-    char text[2 * sizeof config->text];
-    snprintf(text, sizeof text, "tile=%dx%d%s%s%s %s grid=%d%s%s", tiling->tile_rows,
-             tiling->tile_columns, shape->teams > 1 ? "x2" : "", stages, patches, finish,
-             tiling->grid, choice->resident ? " resident" : "", choice->eager ? " eager" : "");
-    assert(strlen(text) < sizeof config->text);
-    memcpy(config->text, text, strlen(text) + 1);
-}
-
-/* Appends the plan unless it launches the same as an earlier one. */
-static size_t append(const problem *p, const cvd_igemm_tiling *tiling, cvd_config *out,
-                     size_t count)
-{
     cvd_config config = {.estimate_s = cvd_igemm_estimate_s(p->step, p->gpu, tiling)};
-    static_assert(sizeof tiling->choice <= sizeof config.numbers, "the choice travels in numbers");
-    memcpy(config.numbers, &tiling->choice, sizeof tiling->choice);
-    name_tiling(tiling, &config);
-    for (size_t i = 0; i < count; i++)
-        if (strcmp(out[i].text, config.text) == 0)
-            return count;
-    if (count < CVD_MAX_CONFIGS)
-        out[count++] = config;
-    return count;
+    static_assert(sizeof *choice <= sizeof config.numbers, "the choice travels in numbers");
+    memcpy(config.numbers, choice, sizeof *choice);
+    cvd_config_print(&config, "tile=%dx%d%s", tiling->tile_rows, tiling->tile_columns,
+                     shape->teams > 1 ? "x2" : "");
+    if (choice->stages)
+        cvd_config_print(&config, " stages=%d", choice->stages);
+    if (choice->patches)
+        cvd_config_print(&config, " patches=%d%s", choice->patches, shape->slices == 2 ? "h" : "");
+    if (shape->finish == WHOLE)
+        cvd_config_print(&config, " buffers=%d", choice->buffers);
+    else
+        cvd_config_print(&config, shape->finish == SPLIT ? " split=%d" : " direct", choice->split);
+    cvd_config_print(&config, " grid=%d%s%s", tiling->grid, choice->resident ? " resident" : "",
+                     choice->eager ? " eager" : "");
+    cvd_config_append(list, &config);
 }
 
-static size_t offer(const problem *p, cvd_igemm_choice choice, cvd_config *out, size_t count)
+static void offer(const problem *p, cvd_igemm_choice choice, cvd_config_list *list)
 {
     if (!share_memory(p, &choice))
-        return count;
+        return;
     cvd_igemm_tiling tiling = lay_out(p, &choice);
     if (!is_sensible(p, &tiling))
-        return count;
+        return;
     /* Being eager pays while a launch takes about as long as the work, or the card has room. */
     const double launches = cvd_igemm_estimate_s(p->step, p->gpu, &tiling) / CVD_GPU_LAUNCH_S;
     const bool sparse = 2 * tiling.grid <= p->gpu->multiprocessors;
     if (!sparse)
-        count = append(p, &tiling, out, count);
+        append(p, &tiling, list);
     tiling.choice.eager = 1;
-    return sparse || launches < 2.6 ? append(p, &tiling, out, count) : count;
+    if (sparse || launches < 2.6)
+        append(p, &tiling, list);
 }
 
 size_t cvd_igemm_configs(const cvd_step *step, const cvd_gpu *gpu, cvd_igemm_feed feed,
                          cvd_config out[CVD_MAX_CONFIGS])
 {
     const problem p = describe(step, gpu);
-    size_t count = 0;
+    cvd_config_list list = {out, 0, CVD_MAX_CONFIGS};
     static const int firsts[] = {0, CVD_IGEMM_FIRST_QUANT_KERNEL, CVD_IGEMM_FIRST_ENCODING_KERNEL,
                                  (int)CVD_COUNT(shapes)};
     const int family = !p.product.quantised                           ? 0
@@ -378,10 +365,10 @@ size_t cvd_igemm_configs(const cvd_step *step, const cvd_gpu *gpu, cvd_igemm_fee
                      resident++) {
                     const cvd_igemm_choice choice = {
                         .kernel = kernel, .split = split, .resident = resident, .blocks = blocks};
-                    count = offer(&p, choice, out, count);
+                    offer(&p, choice, &list);
                 }
     }
-    return count;
+    return list.count;
 }
 
 cvd_igemm_tiling cvd_igemm_make_tiling(const cvd_step *step, const cvd_gpu *gpu,

@@ -3,7 +3,6 @@
  * steps. */
 #pragma once
 
-#include "backend/algorithm.h"
 #include "common/gpu.h"
 #include "conv/hopper/fused_gemm.h"
 
@@ -39,7 +38,7 @@ typedef enum {
     X(1, 2, 2, 64, 1, 4)                                                                           \
     X(1, 2, 2, 64, 1, 2)
 
-/* Likewise for the kernels that split the sum over a cluster. */
+/* Likewise for the split-K kernels, which share a sum over a cluster. */
 #define CVD_IGEMM_SPLIT_TILES(X)                                                                   \
     X(1, 1, 1, 64, 3, 0)                                                                           \
     X(1, 1, 1, 128, 2, 0)                                                                          \
@@ -68,7 +67,7 @@ typedef enum {
     X(1, 3, 1, 128, 1, 4)                                                                          \
     X(1, 2, 2, 64, 1, 2)
 
-/* And for those that multiply in fp16, but have codes in their epilogue. */
+/* And for those that multiply in fp16, and quantise in their epilogue. */
 #define CVD_IGEMM_ENCODING_TILES(X)                                                                \
     X(1, 1, 1, 64, 3, 0)                                                                           \
     X(1, 2, 1, 128, 1, 0)                                                                          \
@@ -115,16 +114,16 @@ typedef struct {
     int weights_offset, output_offset, barrier_offset, shared_bytes;
 } cvd_igemm_tiling;
 
-/* Why the feed and the copy engine cannot serve the product; NULL if they can. */
+/* Why TMA cannot load the GEMM's operands with this feed; NULL if they can. */
 const char *cvd_igemm_gemm_refusal(const cvd_fused_gemm *product, const cvd_gpu *gpu,
                                    cvd_igemm_feed feed);
-/* Given a plan's tile and slices, counts its pixels, tiles, steps and patch rows. */
+/* Given the tile and slices, counts the pixels, tiles, steps and patch rows. */
 void cvd_igemm_count(cvd_igemm_tiling *tiling, const cvd_fused_gemm *product);
 /* Each block's share of some weights that the grid fetches into L2. */
 int cvd_igemm_slice_bytes(const cvd_igemm_tiling *tiling, int64_t bytes);
 /* The room for one band of a tile's results. */
 int cvd_igemm_buffer_bytes(const cvd_fused_gemm *product, int tile_rows);
-/* Also shares out the prefetching. */
+/* Sets the grid, and each block's share of the weights to prefetch. */
 void cvd_igemm_set_grid(cvd_igemm_tiling *tiling, const cvd_fused_gemm *product, int64_t grid);
 
 const char *cvd_igemm_refusal(const cvd_step *step, const cvd_gpu *gpu, cvd_igemm_feed feed);
@@ -135,9 +134,10 @@ cvd_igemm_tiling cvd_igemm_make_tiling(const cvd_step *step, const cvd_gpu *gpu,
 double cvd_igemm_estimate_s(const cvd_step *step, const cvd_gpu *gpu,
                             const cvd_igemm_tiling *tiling);
 
-/* A kernel that starts beside the one before it goes where there is most room. If that one left
- * some multiprocessors empty, they get two blocks each and others none, which doubles its time.
- * So every other such launch claims just over half of the shared memory, and adds idle blocks until
- * each multiprocessor has one. `before` is zero if it is not known. */
+/* With programmatic dependent launch, a kernel starts beside the one before it, and its blocks go
+ * where there is most room. If that one left some multiprocessors empty, they get two blocks each
+ * and others none, which doubles its time. So every other such launch claims just over half of the
+ * shared memory, and adds idle blocks until each multiprocessor has one. `before` is zero if it is
+ * not known. */
 cvd_footprint cvd_igemm_spread(const cvd_igemm_tiling *tiling, const cvd_gpu *gpu,
                                cvd_footprint before);

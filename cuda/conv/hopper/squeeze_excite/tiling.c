@@ -2,11 +2,10 @@
 
 #include "backend/element.h"
 #include "base/arith.h"
-#include "common/shortlist.h"
 #include "graph/activation.h"
+#include "runtime/table.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 enum { PACK_BYTES = 16, WARP_SHIFT = 5, FEWEST_THREADS = 256, MOST_CONFIGS = 16 };
@@ -25,57 +24,34 @@ static bool is_one_pixel(const cvd_view *view)
     return view->dims[CVD_H] == 1 && view->dims[CVD_W] == 1;
 }
 
-/* Whether the node at `index` reads the result of the one before it, and nothing else does. */
-static bool continues_chain(const cvd_step *step, int index, int input)
-{
-    const int value = step->nodes[index - 1].output;
-    return step->nodes[index].inputs[input] == value && step->values[value].role == CVD_VALUE_INNER;
-}
-
-/* Reads a product and its function from *next on, leaving at least one node. */
+/* Reads a convolution and its activation from node *next on; false unless it is a plain GEMM. */
 static bool take_layer(const cvd_step *step, int *next, cvd_excite_layer *out)
 {
-    if (*next + 1 >= step->node_count)
-        return false;
-    const cvd_node *node = &step->nodes[*next];
-    if (node->operation.op != CVD_OP_CONV || node->input_count != 1 ||
-        !continues_chain(step, *next, 0))
-        return false;
-    const cvd_conv conv = cvd_node_conv(step, node);
-    if (!cvd_conv_is_pointwise(&conv) || conv.groups != 1)
-        return false;
+    const cvd_conv conv = cvd_node_conv(step, &step->nodes[*next]);
     *out =
         (cvd_excite_layer){.node = *next, .function.kind = CVD_FN_COPY, .before = conv.activation};
     const cvd_node *map = &step->nodes[++*next];
-    if (*next + 1 == step->node_count || !cvd_operation_is_activation(&map->operation))
-        return true;
-    out->function = map->operation.map.function;
-    out->after = map->operation.activation;
-    const cvd_view *result = cvd_node_output(step, map);
-    return continues_chain(step, (*next)++, 0) && is_one_pixel(result) &&
+    if (cvd_operation_is_activation(&map->operation)) {
+        out->function = map->operation.map.function;
+        out->after = map->operation.activation;
+        ++*next;
+    }
+    const cvd_view *result = cvd_node_output(step, &step->nodes[*next - 1]);
+    return cvd_conv_is_pointwise(&conv) && conv.groups == 1 && is_one_pixel(result) &&
            result->dims[CVD_C] == conv.k;
 }
 
 static bool take_layers(const cvd_step *step, cvd_excite_tiling *tiling)
 {
-    const cvd_node *pool = &step->nodes[0], *product = &step->nodes[step->node_count - 1];
+    const cvd_node *pool = &step->nodes[0], *multiply = &step->nodes[step->node_count - 1];
+    const cvd_view *x = cvd_node_input(step, pool, 0), *y = cvd_node_output(step, multiply);
     int next = 1;
-    if (pool->operation.op != CVD_OP_GLOBAL_AVG_POOL ||
-        pool->operation.activation != CVD_ACTIVATION_NONE ||
-        !take_layer(step, &next, &tiling->reduce) || !take_layer(step, &next, &tiling->expand) ||
-        next + 1 != step->node_count)
-        return false;
-    cvd_operation bare = product->operation;
-    bare.activation = CVD_ACTIVATION_NONE;
-    const cvd_view *x = cvd_node_input(step, pool, 0), *y = cvd_node_output(step, product);
-    if (cvd_operation_gates(&bare) < 0 || product->input_count != 2)
-        return false;
-    /* On a single pixel either operand passes for the gates. */
-    const int gates = is_one_pixel(x) ? continues_chain(step, next, 1) : cvd_operation_gates(&bare);
-    return continues_chain(step, next, gates) && product->inputs[1 - gates] == pool->inputs[0] &&
+    return cvd_step_matches(step, cvd_offer_squeeze_excite) &&
+           pool->operation.activation == CVD_ACTIVATION_NONE &&
+           take_layer(step, &next, &tiling->reduce) && take_layer(step, &next, &tiling->expand) &&
            memcmp(x->dims, y->dims, sizeof x->dims) == 0 &&
-           (bare.map.nest.per_image || x->dims[CVD_N] == 1) &&
-           cvd_node_input(step, product, gates)->dims[CVD_C] == x->dims[CVD_C];
+           (multiply->operation.map.nest.per_image || x->dims[CVD_N] == 1) &&
+           cvd_node_output(step, multiply - 1)->dims[CVD_C] == x->dims[CVD_C];
 }
 
 /* Fills in what no choice changes, or says why it cannot. */
@@ -88,9 +64,9 @@ static const char *describe(const cvd_step *step, cvd_excite_tiling *tiling)
     if (!(known >> tiling->reduce.function.kind & known >> tiling->expand.function.kind & 1))
         return "lacks one of these activations";
 
-    const cvd_node *product = &step->nodes[step->node_count - 1];
+    const cvd_node *multiply = &step->nodes[step->node_count - 1];
     const cvd_view *x = cvd_node_input(step, &step->nodes[0], 0);
-    const cvd_view *y = cvd_node_output(step, product);
+    const cvd_view *y = cvd_node_output(step, multiply);
     const int width = PACK_BYTES / (int)cvd_dtype_bytes(x->type);
     if (x->dims[CVD_C] % width || x->strides[CVD_W] % width || y->strides[CVD_W] % width)
         return "needs channels and pitches that are multiples of 16 bytes";
@@ -107,7 +83,7 @@ static const char *describe(const cvd_step *step, cvd_excite_tiling *tiling)
     tiling->x_pitch = (int)x->strides[CVD_W];
     tiling->y_pitch = (int)y->strides[CVD_W];
     tiling->hidden = (int)cvd_round_up(tiling->filters, width);
-    tiling->activation = product->operation.activation;
+    tiling->activation = multiply->operation.activation;
     tiling->reduce_pitch = tiling->hidden | 1;
     tiling->expand_pitch = (tiling->hidden / width) | 1;
     return NULL;
@@ -176,9 +152,8 @@ static double estimate_s(const cvd_excite_tiling *tiling, const cvd_gpu *gpu)
 {
     const double multiprocessor_bytes_per_s = 80e9, chain_s = 1.2e-6, exchange_s = 0.3e-6;
     const double kept_round_s = 0.02e-6, reread_round_s = 0.2e-6, barriers_s_per_thread = 2e-10;
-    const int64_t resident =
-        cvd_min(CVD_HOPPER_SHARED_BYTES / (tiling->memory.end + CVD_HOPPER_BLOCK_RESERVE_BYTES),
-                CVD_EXCITE_MOST_THREADS / tiling->threads);
+    const int64_t resident = cvd_min(cvd_gpu_blocks_by_memory(tiling->memory.end),
+                                     CVD_EXCITE_MOST_THREADS / tiling->threads);
     /* Large clusters cannot use every multiprocessor. */
     const double usable = gpu->multiprocessors * (tiling->blocks > 2 ? 0.88 : 1);
     const double turns = ceil((double)tiling->images * tiling->blocks / usable);
@@ -198,7 +173,8 @@ static double estimate_s(const cvd_excite_tiling *tiling, const cvd_gpu *gpu)
                 turns * block_bytes / multiprocessor_bytes_per_s);
 }
 
-/* The best way to slice the channels. Its estimate is infinite if there is none. */
+/* The best way to slice the channels. Its estimate is infinite if there is none. Its text gives a
+ * cluster's blocks as pixel ranges x channel slices, and how many rounds stay in shared memory. */
 static cvd_config best_slicing(cvd_excite_tiling tiling, const cvd_gpu *gpu, int blocks,
                                int threads, int resident)
 {
@@ -210,19 +186,10 @@ static cvd_config best_slicing(cvd_excite_tiling tiling, const cvd_gpu *gpu, int
             continue;
         best = (cvd_config){.numbers = {blocks, slices, threads, tiling.kept_rounds},
                             .estimate_s = estimate_s(&tiling, gpu)};
-        snprintf(best.text, sizeof best.text, "blocks=%dx%d threads=%d kept=%d/%d", blocks / slices,
-                 slices, threads, tiling.kept_rounds, tiling.rounds);
+        cvd_config_print(&best, "blocks=%dx%d threads=%d kept=%d/%d", blocks / slices, slices,
+                         threads, tiling.kept_rounds, tiling.rounds);
     }
     return best;
-}
-
-static void offer_once(cvd_shortlist *list, const cvd_config *config)
-{
-    for (size_t i = 0; i < list->count; i++)
-        if (strcmp(list->configs[i].text, config->text) == 0)
-            return;
-    if (isfinite(config->estimate_s))
-        cvd_shortlist_offer(list, config);
 }
 
 size_t cvd_excite_configs(const cvd_step *step, const cvd_gpu *gpu, cvd_config *out)
@@ -233,12 +200,13 @@ size_t cvd_excite_configs(const cvd_step *step, const cvd_gpu *gpu, cvd_config *
     const int64_t most_blocks = gpu->multiprocessors >= WHOLE_CARD
                                     ? LARGEST_CLUSTER
                                     : cvd_min(CVD_PORTABLE_CLUSTER, gpu->multiprocessors);
-    cvd_shortlist list = {out, 0, MOST_CONFIGS};
+    cvd_config_list list = {out, 0, MOST_CONFIGS};
     for (int blocks = 1; blocks <= most_blocks; blocks *= 2) {
         for (int threads = FEWEST_THREADS; threads <= CVD_EXCITE_MOST_THREADS; threads *= 2) {
             for (int resident = 1; resident <= CVD_EXCITE_MOST_THREADS / threads; resident *= 2) {
                 const cvd_config config = best_slicing(tiling, gpu, blocks, threads, resident);
-                offer_once(&list, &config);
+                if (isfinite(config.estimate_s))
+                    cvd_config_rank(&list, &config);
             }
         }
     }
@@ -288,25 +256,15 @@ static void pack_expand(void *packed, const float *weights, const void *context)
                             *weights++);
 }
 
-static cvd_packing packing_of(const cvd_excite_tiling *tiling, const float *weights,
-                              const char *name, int packs,
-                              void (*pack)(void *, const float *, const void *))
-{
-    cvd_packing packing = {
-        .source = weights, .bytes = (size_t)packs * PACK_BYTES, .pack = pack, .context = tiling};
-    snprintf(packing.layout, sizeof packing.layout, "%s %dx%d type %d", name, tiling->packs,
-             tiling->filters, (int)tiling->type);
-    return packing;
-}
-
 cvd_packing cvd_pack_excite_reduce(const cvd_excite_tiling *tiling, const float *weights)
 {
-    return packing_of(tiling, weights, "squeeze", tiling->packs * tiling->reduce_pitch,
-                      pack_reduce);
+    return cvd_packing_make(weights, (size_t)(tiling->packs * tiling->reduce_pitch) * PACK_BYTES,
+                            pack_reduce, tiling, "squeeze type %d", (int)tiling->type);
 }
 
 cvd_packing cvd_pack_excite_expand(const cvd_excite_tiling *tiling, const float *weights)
 {
-    return packing_of(tiling, weights, "excite",
-                      tiling->packs * tiling->width * tiling->expand_pitch, pack_expand);
+    return cvd_packing_make(
+        weights, (size_t)(tiling->packs * tiling->width * tiling->expand_pitch) * PACK_BYTES,
+        pack_expand, tiling, "excite type %d", (int)tiling->type);
 }

@@ -62,8 +62,8 @@ const char *cvd_excite_refusal(const cvd_step *step, const cvd_gpu *gpu);
 size_t cvd_excite_configs(const cvd_step *step, const cvd_gpu *gpu, cvd_config *out);
 cvd_excite_tiling cvd_excite_make_tiling(const cvd_step *step, const cvd_config *config);
 
-/* As in shared memory, for all channels, so that any slice is one plain copy. The plan must outlive
- * the packing. */
+/* As in shared memory, for all channels, so that any slice is one plain copy. The tiling must
+ * outlive the packing. */
 cvd_packing cvd_pack_excite_reduce(const cvd_excite_tiling *tiling, const float *weights);
 cvd_packing cvd_pack_excite_expand(const cvd_excite_tiling *tiling, const float *weights);
 
@@ -72,20 +72,13 @@ typedef struct {
     int first_pixel, pixels, first_pack, packs;
 } cvd_excite_share;
 
-CVD_HOST_DEVICE int cvd_excite_at_most(int value, int limit)
-{
-    return value < limit ? value : limit;
-}
-
 CVD_HOST_DEVICE cvd_excite_share cvd_excite_share_of(const cvd_excite_tiling *tiling, int rank)
 {
     cvd_excite_share share;
-    share.first_pixel =
-        cvd_excite_at_most(rank / tiling->slices * tiling->block_pixels, tiling->pixels);
-    share.pixels = cvd_excite_at_most(tiling->pixels - share.first_pixel, tiling->block_pixels);
-    share.first_pack =
-        cvd_excite_at_most(rank % tiling->slices * tiling->block_packs, tiling->packs);
-    share.packs = cvd_excite_at_most(tiling->packs - share.first_pack, tiling->block_packs);
+    share.first_pixel = cvd_lesser(rank / tiling->slices * tiling->block_pixels, tiling->pixels);
+    share.pixels = cvd_lesser(tiling->pixels - share.first_pixel, tiling->block_pixels);
+    share.first_pack = cvd_lesser(rank % tiling->slices * tiling->block_packs, tiling->packs);
+    share.packs = cvd_lesser(tiling->packs - share.first_pack, tiling->block_packs);
     return share;
 }
 

@@ -3,7 +3,6 @@
 #include "base/arith.h"
 
 #include <math.h>
-#include <stdio.h>
 
 enum { WIDTH, ROWS, TWINS }; /* a configuration's numbers */
 
@@ -83,7 +82,7 @@ static bool can_twin(const cvd_step *step)
            conv.k <= CVD_STEM_FILTERS / 2 && conv.stride_w <= 2 && conv.r + conv.stride_h <= 8;
 }
 
-/* A plan that has all but its tiles. */
+/* Fills in all but the tiles. */
 static cvd_stem_tiling describe(const cvd_step *step, int twins)
 {
     cvd_stem_tiling tiling = {.epilogue = cvd_gpu_epilogue_at(step, 0)};
@@ -140,9 +139,8 @@ static double estimate_s(const cvd_step *step, const cvd_gpu *gpu, const cvd_ste
     const double busy_cycles = conv_rows(tiling) * tiling->width * (8.5 + 0.32 * products);
     /* A block alone also waits for its loads, unless other blocks fill those gaps. */
     const double alone_cycles = 1500 + 1.45 * busy_cycles;
-    const double blocks = ceil((double)tiling->grid / gpu->multiprocessors);
-    const double at_once = fmin(3, floor((double)CVD_HOPPER_SHARED_BYTES /
-                                         (tiling->shared_bytes + CVD_HOPPER_BLOCK_RESERVE_BYTES)));
+    const double blocks = cvd_gpu_busiest_blocks(gpu, tiling->grid);
+    const double at_once = fmin(3, cvd_gpu_blocks_by_memory(tiling->shared_bytes));
     const double cycles = alone_cycles + (blocks - 1) * fmax(busy_cycles, alone_cycles / at_once);
     return fmax(CVD_GPU_LAUNCH_S + cycles / CVD_GPU_CLOCK_HZ,
                 cvd_gpu_streaming_s(cvd_step_bytes(step)));
@@ -156,9 +154,10 @@ static bool is_worth_racing(const cvd_step *step, const cvd_stem_tiling *tiling)
         (tiling->conv.q <= CVD_STEM_NARROW || planes(step) > 1 || tiling->form.lines > 1))
         return false;
     return tiling->tile_rows <= tiling->pool.p &&
-           tiling->shared_bytes + CVD_HOPPER_BLOCK_RESERVE_BYTES <= CVD_HOPPER_SHARED_BYTES;
+           cvd_gpu_blocks_by_memory(tiling->shared_bytes) > 0;
 }
 
+/* "width=112 rows=5": a block's columns and output rows. "twins" works on two rows at once. */
 size_t cvd_stem_configs(const cvd_step *step, const cvd_gpu *gpu, cvd_config out[CVD_MAX_CONFIGS])
 {
     static const int widths[] = {CVD_STEM_NARROW, CVD_STEM_WIDE};
@@ -172,8 +171,8 @@ size_t cvd_stem_configs(const cvd_step *step, const cvd_gpu *gpu, cvd_config out
                 if (!is_worth_racing(step, &tiling))
                     continue;
                 config.estimate_s = estimate_s(step, gpu, &tiling);
-                snprintf(config.text, sizeof config.text, "width=%d rows=%d%s", widths[w],
-                         heights[h] * twins, twins > 1 ? " twins" : "");
+                cvd_config_print(&config, "width=%d rows=%d%s", widths[w], heights[h] * twins,
+                                 twins > 1 ? " twins" : "");
                 out[count++] = config;
             }
     return count;

@@ -1,8 +1,7 @@
 /* tiling.h: tiles of the Hopper stem, a convolution of up to four channels with or without a max
- * pool after it. A lone convolution is planned as one with a 1x1 pool. */
+ * pool after it. A lone convolution is treated as one with a 1x1 pool. */
 #pragma once
 
-#include "backend/algorithm.h"
 #include "common/epilogue.h"
 #include "common/gpu.h"
 
@@ -21,7 +20,7 @@ enum {
 typedef struct {
     int rows, slices; /* the filter is padded to rows x 4 slices taps */
     /* 2 where up to 32 filters would leave half of each product idle: that half then sums the next
-     * row of outputs, and the plan's convolution is one of such pairs of rows. */
+     * row of outputs, and `conv` below then describes such pairs of rows. */
     int twins;
     /* 2 at strides beyond 2, where no column's cell holds another's third and fourth taps: those
      * then have a line of cells of their own. */
