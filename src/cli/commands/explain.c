@@ -1,3 +1,4 @@
+/* convd explain: builds a JSON document of each plan, and draws the tables from that. */
 #include "cli/models/setup.h"
 #include "cli/output.h"
 #include "planner/cover.h"
@@ -102,8 +103,8 @@ static void put_names(cJSON *row, const cvd_graph *graph, const cvd_choice *choi
     cvd_text_free(&shape);
 }
 
-/* That of the step's products. One that only converts or adds codes multiplies nothing. */
-static cvd_precision arithmetic_of(const cvd_step *step)
+/* The precision that a step multiplies in. In an 8-bit network, a convolution may stay in fp16. */
+static cvd_precision compute_precision(const cvd_step *step)
 {
     for (const cvd_node *node = step->nodes; node < step->nodes + step->node_count; node++)
         if (node->operation.op == CVD_OP_CONV && cvd_precision_is_quantised(step->precision) &&
@@ -115,7 +116,7 @@ static cvd_precision arithmetic_of(const cvd_step *step)
 static void put_precision(cJSON *row, const cvd_choice *choice)
 {
     const cvd_step step = cvd_choice_step(choice);
-    cvd_put_text(row, "precision", cvd_precision_name(arithmetic_of(&step)));
+    cvd_put_text(row, "precision", cvd_precision_name(compute_precision(&step)));
     cJSON *kept = cJSON_AddArrayToObject(row, "kept_in_fp16");
     for (int i = 0; cvd_precision_is_quantised(choice->precision) && i < choice->layer_count; i++) {
         const cvd_layer *layer = &choice->graph->layers[choice->layers[i]];
@@ -133,12 +134,12 @@ static double known_rate(double per_s)
 }
 
 /* The roofline: the time that the arithmetic alone, or the memory traffic alone, would take. */
-static void put_floor(cJSON *row, const cvd_device *device, const cvd_choice *choice)
+static void put_roofline(cJSON *row, const cvd_device *device, const cvd_choice *choice)
 {
     const cvd_step step = cvd_choice_step(choice);
     const double flops = cvd_step_flops(&step), bytes = cvd_step_bytes(&step);
     const double compute_us =
-        flops / known_rate(device->peak_flops_per_s[arithmetic_of(&step)]) * 1e6;
+        flops / known_rate(device->peak_flops_per_s[compute_precision(&step)]) * 1e6;
     const double memory_us = bytes / known_rate(device->peak_bytes_per_s) * 1e6;
     cvd_put_count(row, "flops", (uint64_t)flops);
     cvd_put_count(row, "bytes", (uint64_t)bytes);
@@ -191,7 +192,7 @@ static cvd_status put_plan(cJSON *document, const cvd_setup *setup, const cvd_tu
     for (int i = 0; i < plan->choice_count; i++) {
         cJSON *row = cvd_put_row(layers);
         CVD_TRY(put_step(row, setup->tuner, job, plan, i, err));
-        put_floor(row, setup->device, &plan->choices[i]);
+        put_roofline(row, setup->device, &plan->choices[i]);
         total_us += cvd_get_number(row, "us");
         floor_us += cvd_get_number(row, "floor_us");
     }
@@ -215,7 +216,7 @@ static void begin_note(const char *kind, const cJSON *subject)
 static void print_reasons(const cJSON *row, const char *kind)
 {
     const cJSON *item;
-    cJSON_ArrayForEach(item, cJSON_GetObjectItemCaseSensitive(row, kind))
+    cJSON_ArrayForEach(item, cvd_json_find(row, kind))
     {
         const char *outcome = cvd_get_text(item, "outcome");
         begin_note(kind, item);
@@ -225,7 +226,7 @@ static void print_reasons(const cJSON *row, const char *kind)
     }
 }
 
-static bool leads_its_algorithm(const cJSON *row, const cJSON *runners_up, const cJSON *entry)
+static bool is_best_of_its_algorithm(const cJSON *row, const cJSON *runners_up, const cJSON *entry)
 {
     const char *algorithm = cvd_get_text(entry, "algorithm");
     for (const cJSON *faster = runners_up->child; faster != entry; faster = faster->next)
@@ -234,12 +235,13 @@ static bool leads_its_algorithm(const cJSON *row, const cJSON *runners_up, const
     return strcmp(cvd_get_text(row, "algorithm"), algorithm) != 0;
 }
 
-/* Of the runners-up it prints the first few, and the best of each other algorithm. */
+/* Prints the lines under a layer's row. Of the runners-up, it shows the first few and the best
+ * of each other algorithm. */
 static void print_notes(const cJSON *row)
 {
-    const cJSON *runners_up = cJSON_GetObjectItemCaseSensitive(row, "runners_up"), *entry;
-    const cJSON *fastest = cJSON_GetObjectItemCaseSensitive(row, "fastest_alone");
-    cJSON_ArrayForEach(entry, cJSON_GetObjectItemCaseSensitive(row, "kept_in_fp16"))
+    const cJSON *runners_up = cvd_json_find(row, "runners_up"), *entry;
+    const cJSON *fastest = cvd_json_find(row, "fastest_alone");
+    cJSON_ArrayForEach(entry, cvd_json_find(row, "kept_in_fp16"))
     {
         printf("    %-10s ", "in fp16");
         cvd_print_escaped(cvd_get_text(entry, "layer"));
@@ -252,14 +254,14 @@ static void print_notes(const cJSON *row)
         printf("%.2f us, the fastest alone, but the network is slower with it\n",
                cvd_get_number(fastest, "us"));
     }
-    if (cJSON_IsTrue(cJSON_GetObjectItemCaseSensitive(row, "pinned"))) {
+    if (cvd_get_flag(row, "pinned")) {
         begin_note("pinned", row);
         puts("`convd cache list` shows the pin");
     }
     int rank = 0;
     cJSON_ArrayForEach(entry, runners_up)
     {
-        if (rank++ < RUNNERS_UP_PRINTED || leads_its_algorithm(row, runners_up, entry)) {
+        if (rank++ < RUNNERS_UP_PRINTED || is_best_of_its_algorithm(row, runners_up, entry)) {
             begin_note("runner-up", entry);
             printf("%.2f us\n", cvd_get_number(entry, "us"));
         }
@@ -267,11 +269,11 @@ static void print_notes(const cJSON *row)
     print_reasons(row, "excluded");
     print_reasons(row, "refused");
 
-    const cJSON *fusion = cJSON_GetObjectItemCaseSensitive(row, "fusion");
+    const cJSON *fusion = cvd_json_find(row, "fusion");
     const double fused_us = cvd_get_number(fusion, "us");
     const double parts_us = cvd_get_number(fusion, "parts_us");
     if (!isnan(fused_us + parts_us)) {
-        const bool chosen = cJSON_IsTrue(cJSON_GetObjectItemCaseSensitive(fusion, "chosen"));
+        const bool chosen = cvd_get_flag(fusion, "chosen");
         begin_note(chosen ? "fused" : "not fused", fusion);
         printf("%.2f us, against %.2f us for its layers apart\n", fused_us, parts_us);
     }
@@ -286,7 +288,7 @@ static void print_plan(const cJSON *plan)
            cvd_get_text(plan, "precision"), cvd_get_text(plan, "device"),
            cvd_get_text(plan, "device_name"), cvd_get_text(plan, "plan_hash"),
            cvd_get_text(plan, "source"));
-    cvd_print_table(cJSON_GetObjectItemCaseSensitive(plan, "layers"), columns, print_notes);
+    cvd_print_table(cvd_json_find(plan, "layers"), columns, print_notes);
     const double total_us = cvd_get_number(plan, "total_us");
     const double floor_us = cvd_get_number(plan, "total_floor_us");
     putchar('\n');
@@ -302,7 +304,7 @@ static void print_plan(const cJSON *plan)
         printf(
             "The network took %.2f us, and %.2f us with the candidates that are fastest alone.\n",
             network_us, cvd_get_number(plan, "fastest_alone_network_us"));
-    if (cJSON_IsTrue(cJSON_GetObjectItemCaseSensitive(plan, "provisional")))
+    if (cvd_get_flag(plan, "provisional"))
         puts("The device was busy or noisy, so this plan is provisional until the next `convd "
              "tune`.");
     if (plan->next)

@@ -35,14 +35,14 @@ static cvd_status simulate(cvd_graph *graph, const char *path, cvd_quant_type ty
 cvd_status cvd_model_quantise(const cvd_model *model, const cvd_model_settings *wanted,
                               cvd_error *err)
 {
-    const bool encodes = wanted->precision == CVD_INT8 || wanted->precision == CVD_FP8;
+    const bool quantises = wanted->precision == CVD_INT8 || wanted->precision == CVD_FP8;
     const bool simulates = wanted->simulate != CVD_NO_SIMULATION;
-    if (encodes && simulates)
+    if (quantises && simulates)
         return cvd_fail(err, CVD_EINVAL, "--simulate works in floating point, not --precision %s",
                         cvd_precision_name((cvd_precision)wanted->precision));
     if (simulates)
         return simulate(model->graph, wanted->scales, (cvd_quant_type)wanted->simulate, err);
-    if (!encodes)
+    if (!quantises)
         return wanted->scales ? cvd_fail(err, CVD_EINVAL,
                                          "--scales needs --precision int8 or fp8, or --simulate")
                               : CVD_OK;
@@ -54,13 +54,13 @@ cvd_status cvd_model_quantise(const cvd_model *model, const cvd_model_settings *
 
 void cvd_describe_quantised_layers(const cvd_graph *graph, cvd_text *out)
 {
-    int convs = 0, in_bytes = 0;
+    int convs = 0, quantised = 0;
     for (const cvd_layer *layer = graph->layers; layer < graph->layers + graph->layer_count;
          layer++) {
         convs += layer->operation.op == CVD_OP_CONV;
-        in_bytes += layer->operation.op == CVD_OP_CONV &&
-                    cvd_is_quantised(graph->tensors[layer->inputs[0]].quantisation);
+        quantised += layer->operation.op == CVD_OP_CONV &&
+                     cvd_is_quantised(graph->tensors[layer->inputs[0]].quantisation);
     }
-    if (in_bytes)
-        cvd_text_printf(out, " (%d of %d convolutions)", in_bytes, convs);
+    if (quantised)
+        cvd_text_printf(out, " (%d of %d convolutions)", quantised, convs);
 }

@@ -2,6 +2,7 @@
 
 #include "base/arith.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -213,8 +214,9 @@ cvd_status cvd_parse_datatype(void *field, const char *text, const cvd_option *o
                               cvd_error *err)
 {
     static const cvd_dtype types[] = {CVD_F32, CVD_F16, CVD_U8};
-    int index = 0;
+    int index;
     CVD_TRY(cvd_parse_choice(&index, text, option, err));
+    assert(index < (int)CVD_COUNT(types));
     *(cvd_dtype *)field = types[index];
     return CVD_OK;
 }

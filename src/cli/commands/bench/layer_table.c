@@ -1,4 +1,4 @@
-#include "cli/commands/layer_table.h"
+#include "cli/commands/bench/layer_table.h"
 
 #include "cli/options/parsers.h"
 #include "formats/text_file.h"

@@ -1,4 +1,4 @@
-#include "cli/commands/layer_table.h"
+#include "cli/commands/bench/layer_table.h"
 #include "cli/models/setup.h"
 #include "cli/output.h"
 #include "engine/timing.h"
@@ -26,13 +26,13 @@ typedef struct {
     const cvd_tuning_job *job;
     const cvd_plan *plan;
     cJSON *rows;
-} subject;
+} layer_case;
 
-static cJSON *begin_row(const subject *s, bool winner)
+static cJSON *begin_row(const layer_case *s, bool winner)
 {
     cJSON *row = cvd_put_row(s->rows);
     cvd_tuning_job job = *s->job;
-    job.precision = cvd_choice_step(&s->plan->choices[0]).precision; /* 8 bits may be fp16 */
+    job.precision = cvd_choice_step(&s->plan->choices[0]).precision; /* a layer may stay in fp16 */
     cvd_put_job(row, "layer", &job, s->setup->device);
     cvd_put_count(row, "batch", (uint64_t)s->plan->batch);
     cJSON_AddBoolToObject(row, "winner", winner);
@@ -47,7 +47,7 @@ static void put_time(cJSON *row, const cvd_step *step, double seconds)
     cvd_put_measure(row, "gb_per_s", cvd_step_bytes(step) / seconds * 1e-9);
 }
 
-static cvd_status time_candidate(const subject *s, const cvd_candidate *candidate, bool winner,
+static cvd_status time_candidate(const layer_case *s, const cvd_candidate *candidate, bool winner,
                                  cvd_error *err)
 {
     cvd_choice choice = s->plan->choices[0];
@@ -63,7 +63,7 @@ static cvd_status time_candidate(const subject *s, const cvd_candidate *candidat
     return CVD_OK;
 }
 
-static void put_untimed(const subject *s, const cvd_algorithm *algorithm, const char *outcome,
+static void put_untimed(const layer_case *s, const cvd_algorithm *algorithm, const char *outcome,
                         const char *reason)
 {
     cJSON *row = begin_row(s, false);
@@ -74,7 +74,7 @@ static void put_untimed(const subject *s, const cvd_algorithm *algorithm, const 
     cvd_put_text(row, "reason", reason);
 }
 
-static bool leads_its_algorithm(const cvd_report *report, int index)
+static bool is_best_of_its_algorithm(const cvd_report *report, int index)
 {
     for (int i = 0; i < index; i++)
         if (report->entries[i].candidate.algorithm == report->entries[index].candidate.algorithm)
@@ -82,7 +82,7 @@ static bool leads_its_algorithm(const cvd_report *report, int index)
     return true;
 }
 
-static cvd_status time_losers(const subject *s, cvd_error *err)
+static cvd_status time_losers(const layer_case *s, cvd_error *err)
 {
     const cvd_algorithm *winner = s->plan->choices[0].candidate.algorithm;
     cvd_report report;
@@ -90,7 +90,7 @@ static cvd_status time_losers(const subject *s, cvd_error *err)
     cvd_status status = CVD_OK;
     for (int i = 0; status == CVD_OK && i < report.entry_count; i++) {
         const cvd_entry *entry = &report.entries[i];
-        if (entry->candidate.algorithm == winner || !leads_its_algorithm(&report, i))
+        if (entry->candidate.algorithm == winner || !is_best_of_its_algorithm(&report, i))
             continue;
         if (entry->outcome == CVD_OUTCOME_OK)
             status = time_candidate(s, &entry->candidate, false, err);
@@ -104,7 +104,7 @@ static cvd_status time_losers(const subject *s, cvd_error *err)
     return status;
 }
 
-static cvd_status time_subject(const subject *s, bool all_algorithms, cvd_error *err)
+static cvd_status time_case(const layer_case *s, bool all_algorithms, cvd_error *err)
 {
     assert(s->plan->choice_count == 1);
     CVD_TRY(time_candidate(s, &s->plan->choices[0].candidate, true, err));
@@ -131,8 +131,8 @@ static cvd_status time_layers(const cvd_setup *setup, const cvd_settings *settin
                                             &settings->batches, &tuned, err);
     for (size_t i = 0; status == CVD_OK && i < table->count; i++)
         for (int b = 0; status == CVD_OK && b < tuned[i].job.batch_count; b++)
-            status = time_subject(&(subject){setup, &tuned[i].job, &tuned[i].plans[b], rows},
-                                  settings->all_algorithms, err);
+            status = time_case(&(layer_case){setup, &tuned[i].job, &tuned[i].plans[b], rows},
+                               settings->all_algorithms, err);
     cvd_tuned_free_each(tuned, table->count);
     if (status == CVD_OK && (settings->json || !rows))
         return cvd_print_json(rows, err);

@@ -13,7 +13,7 @@ typedef struct {
 /* The caller frees *out, after a failure too. An error names the file and the line. */
 cvd_status cvd_layer_table_read(cvd_layer_table *out, const char *path, cvd_error *err);
 
-/* Puts the layers that can run in 8 bits between tensors of codes, as they are after a ReLU. */
+/* Quantises the input and output of each layer that can run in 8 bits, as after a ReLU. */
 cvd_status cvd_layer_table_quantise(const cvd_layer_table *table, cvd_quant_type type,
                                     cvd_error *err);
 void cvd_layer_table_free(cvd_layer_table *table);
