@@ -33,7 +33,7 @@ __global__ void cvd_reduce(const __grid_constant__ cvd_team_args args)
 
 const char *refusal(const cvd_step *step, const cvd_device *device)
 {
-    const cvd_operation &reduce = step->nodes[0].operation;
+    const auto &reduce = step->nodes[0].operation.reduce;
     const cvd_dtype type = cvd_precision_storage(step->precision);
     const int digits = type == CVD_BF16 ? 8 : type == CVD_F16 ? 11 : 24;
     if (reduce.fold == CVD_FOLD_ARGMAX &&
