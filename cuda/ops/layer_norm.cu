@@ -63,8 +63,7 @@ CVD_DEVICE float centre(float (&values)[PACKS][N], int own, const norm_args &a)
  * Reads    d_x [pixel][pitch], once.
  * Writes   d_y [pixel][pitch].
  * Threads  a team per pixel, which loads its next pixel while it works on one. Lanes past the last
- *          pack or pixel read the last one again and store nothing, so that all join the shuffles.
- */
+ *          pack or pixel repeat it and store nothing, so that all join the shuffles. */
 template <class T, int PACKS>
 __global__ void __launch_bounds__(CVD_NORM_THREADS) cvd_layer_norm(const norm_args a)
 {

@@ -1,5 +1,4 @@
-/* Opening a GPU, and its memory. Opening only reads the card's properties, which needs no context.
- */
+/* Opens a GPU and manages its memory. Opening only reads properties, and needs no context. */
 #include "runtime/runtime.h"
 
 #include <cstdio>

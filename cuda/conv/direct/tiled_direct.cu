@@ -1,5 +1,4 @@
-/* The direct convolution, tiled through shared memory, for groups too thin to fill a GEMM's tile.
- */
+/* The direct convolution through shared memory, for groups too narrow to fill a GEMM's tile. */
 #include "common/relu_epilogue.cuh"
 #include "runtime/algorithms.h"
 #include "runtime/launch.cuh"

@@ -144,8 +144,8 @@ CVD_DEVICE void store_sums(Core &core, const Output &output, const cvd_grouped_t
 /* One tile of a grouped convolution, with its epilogue.
  * Reads    d_x [N][H][W][pitch], d_weights as cvd_pack_bundles, d_residual like d_y or null.
  * Writes   d_y [N][P][Q][pitch], which may be d_residual.
- * Threads  a warp keeps to one bundle, and takes the tile's pixels 16 * BLOCKS at a time. Lane 4g +
- *          t sums filters 4t to 4t + 3 of every eighth pixel from g on. */
+ * Threads  a warp keeps to one bundle, and takes the tile's pixels 16 * BLOCKS at a time. Lane
+ *          4g + t sums filters 4t to 4t + 3 of every eighth pixel from g on. */
 template <class T, int BLOCKS, template <class, int> class Core>
 __global__ void __launch_bounds__(CVD_PATCH_MAX_THREADS, 1) cvd_grouped(const grouped_args a)
 {

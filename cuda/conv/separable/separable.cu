@@ -9,14 +9,14 @@ using namespace separable;
 using separable_call = cvd_kernel_call<arguments>;
 using separable_kernel = void (*)(arguments);
 
-/* project(depthwise(expand(x))), each with its epilogue. Either 1x1 may be missing.
+/* project(depthwise(expand(x))), each with its epilogue. One of the two 1x1s may be missing.
  * Reads    d_x [N][H][W][pitch], d_residual like d_y or null, and weights as cvd_pack_expansion,
  *          cvd_pack_group_taps and cvd_pack_projection.
  * Writes   d_y [N][P][Q][pitch].
  * Threads  a warp per group of channels, in turns. Warps synchronise twice: when the input has
- * arrived, and when the depthwise results are complete. Needs    fp16, to which what passes between
- * the convolutions is rounded. An infinite value there turns into NaN in the 7 channels beside it.
- */
+ *          arrived, and when the depthwise results are complete.
+ * Needs    fp16, to which the results of each convolution are rounded. An infinite one turns into
+ *          NaN in the 7 channels beside it. */
 template <int SIZE, int STRIDE>
 __global__ void __maxnreg__(CVD_SEPARABLE_REGISTERS(SIZE))
     cvd_separable(const __grid_constant__ arguments a)

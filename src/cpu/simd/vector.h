@@ -62,11 +62,11 @@ INLINE vec blend(ivec mask, vec if_set, vec otherwise)
 }
 
 /* Each set defines these:
- *   mask_for(left)           the lanes within a row that has `left` floats to go, at least one
- *   load_masked, store_masked   touch those lanes alone; the others load as 0
- *   mul_add(a, b, c)        a * b + c
- *   at_least, at_most       x held to a bound, where a NaN in x stays
- *   permute(x, lanes)       lane i takes x[lanes[i]] */
+ *   mask_for(left)             the lanes within a row that has `left` floats to go, at least one
+ *   load_masked, store_masked  touch those lanes alone; the others load as 0
+ *   mul_add(a, b, c)           a * b + c
+ *   at_least, at_most          x held to a bound, where a NaN in x stays
+ *   permute(x, lanes)          lane i takes x[lanes[i]] */
 #if defined(CVD_SIMD_AVX512)
 
 typedef __mmask16 lane_mask;

@@ -1,5 +1,5 @@
 /* The Hopper chain as an algorithm. */
-#include "conv/hopper/chain/chain.cuh"
+#include "conv/hopper/chain/producer.cuh"
 #include "runtime/algorithms.h"
 #include "runtime/shared_memory.h"
 
@@ -17,9 +17,9 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
     cvd_chain chain;
     cvd_step_chain(step, &chain);
     const cvd_dtype type = chain.middle.input.type;
-    const auto kernel_at = type == CVD_U8   ? hopper::chain_kernel_u8
-                           : type == CVD_F8 ? hopper::chain_kernel_f8
-                                            : hopper::chain_kernel_fp16;
+    const auto kernel_at = type == CVD_U8   ? hopper::chain_kernel_at<uint8_t>
+                           : type == CVD_F8 ? hopper::chain_kernel_at<e4m3>
+                                            : hopper::chain_kernel_at<half>;
     call->kernel = kernel_at(tiling.front.choice.kernel);
     call->grid = tiling.front.grid;
     call->threads = tiling.front.threads;

@@ -366,11 +366,8 @@ __global__ void __launch_bounds__(128 * (Chain::WARPGROUPS + 1), 1)
         store_chain_bands<Chain>(a, cvd_shared_address(memory), barriers);
 }
 
-using chain_kernel = void (*)(chain_args);
-
 #define CVD_CHAIN_KERNEL(...) cvd_chain_kernel<chain_tile<T, __VA_ARGS__>>,
 
-/* By cvd_igemm_choice.kernel. Each type's are built in a file of their own. */
 template <class T>
 chain_kernel chain_kernel_at(int index)
 {
@@ -382,9 +379,5 @@ chain_kernel chain_kernel_at(int index)
         return kernels[index];
     }
 }
-
-chain_kernel chain_kernel_fp16(int index);
-chain_kernel chain_kernel_u8(int index);
-chain_kernel chain_kernel_f8(int index);
 
 } // namespace hopper

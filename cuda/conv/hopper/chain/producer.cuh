@@ -16,6 +16,12 @@ struct chain_args {
     cvd_chain_layout layout;
 };
 
+using chain_kernel = void (*)(chain_args);
+
+/* The kernel for cvd_igemm_choice.kernel. The files kernels_*.cu instantiate it. */
+template <class T>
+chain_kernel chain_kernel_at(int index);
+
 template <class Element, int WARPGROUP_COUNT, int HEAD_COLUMNS, int TAIL_COLUMNS>
 struct chain_tile {
     using T = Element;

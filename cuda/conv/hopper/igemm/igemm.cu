@@ -1,5 +1,5 @@
 /* The Hopper implicit GEMM, as one algorithm for each main loop: im2col and halo. */
-#include "conv/hopper/igemm/kernels.cuh"
+#include "conv/hopper/igemm/tile.cuh"
 #include "runtime/algorithms.h"
 #include "runtime/shared_memory.h"
 
@@ -13,18 +13,18 @@ hopper::igemm_kernel kernel_at(const cvd_fused_gemm &gemm, int index)
 {
     switch (gemm.input.type) {
     case CVD_F16:
-        return gemm.quantised ? hopper::igemm_kernel_quantising(index)
-                              : hopper::igemm_kernel_fp16(index);
+        return gemm.quantised ? hopper::igemm_kernel_at<half, true>(index)
+                              : hopper::igemm_kernel_at<half>(index);
     case CVD_BF16:
-        return hopper::igemm_kernel_bf16(index);
+        return hopper::igemm_kernel_at<bfloat>(index);
     case CVD_U8:
-        return hopper::igemm_kernel_u8(index);
+        return hopper::igemm_kernel_at<uint8_t>(index);
     case CVD_I8:
-        return hopper::igemm_kernel_i8(index);
+        return hopper::igemm_kernel_at<int8_t>(index);
     case CVD_F8:
-        return hopper::igemm_kernel_f8(index);
+        return hopper::igemm_kernel_at<e4m3>(index);
     default:
-        return hopper::igemm_kernel_tf32(index);
+        return hopper::igemm_kernel_at<float>(index);
     }
 }
 

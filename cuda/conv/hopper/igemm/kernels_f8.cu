@@ -1,6 +1,3 @@
 #include "conv/hopper/igemm/kernels.cuh"
 
-hopper::igemm_kernel hopper::igemm_kernel_f8(int index)
-{
-    return igemm_quant_kernel_at<e4m3>(index);
-}
+template hopper::igemm_kernel hopper::igemm_kernel_at<e4m3>(int);

@@ -32,6 +32,12 @@ struct igemm_args {
     cvd_requantisation requant;
 };
 
+using igemm_kernel = void (*)(igemm_args);
+
+/* The kernel for cvd_igemm_choice.kernel. The files kernels_*.cu instantiate it. */
+template <class T, bool QUANTISED = sizeof(T) == 1>
+igemm_kernel igemm_kernel_at(int index);
+
 /* Fills zeroed arguments. A source or an output that has no memory gets no map. */
 cvd_status bind_gemm(igemm_args *args, const cvd_step *step, const cvd_fused_gemm *gemm,
                      const cvd_igemm_tiling *tiling, const cvd_binding *binding, cvd_error *err);
