@@ -144,8 +144,8 @@ size_t cvd_gemm_configs(const cvd_step *step, const cvd_device *device, cvd_gemm
     return list.count;
 }
 
-static cvd_status bind_product(cvd_gemm *gemm, const cvd_step *step, int index, int64_t most_width,
-                               int64_t terms, const cvd_binding *binding, cvd_error *err)
+static cvd_status bind_gemm(cvd_gemm *gemm, const cvd_step *step, int index, int64_t most_width,
+                            int64_t terms, const cvd_binding *binding, cvd_error *err)
 {
     const cvd_node *node = &step->nodes[index];
     const cvd_conv *conv = &gemm->layer.conv;
@@ -170,8 +170,8 @@ cvd_status cvd_gemm_bind(cvd_gemm *gemm, const cvd_step *step, const cvd_config 
     gemm->filter_blocks = config->numbers[FILTER_BLOCKS];
     gemm->workspace = binding->d_workspace;
     gemm->slot_bytes = config->workspace_bytes / (size_t)binding->stream->device->threads;
-    return bind_product(gemm, step, 0, config->numbers[WIDTH], config->numbers[PASS_TERMS], binding,
-                        err);
+    return bind_gemm(gemm, step, 0, config->numbers[WIDTH], config->numbers[PASS_TERMS], binding,
+                     err);
 }
 
 void cvd_gemm_copy_taps(const cvd_conv *conv, const cvd_cpu_window *window, int r, float *to)
@@ -283,8 +283,8 @@ cvd_status cvd_gemm_bind_pointwise(cvd_gemm *gemm, const cvd_step *step, int nod
 {
     const int64_t width = cvd_cpu_kernels(binding->stream->device)->panel;
     gemm->source.pieces = 1;
-    return bind_product(gemm, step, node, width, LONG_PASS_BYTES / width / (int64_t)sizeof(float),
-                        binding, err);
+    return bind_gemm(gemm, step, node, width, LONG_PASS_BYTES / width / (int64_t)sizeof(float),
+                     binding, err);
 }
 
 void cvd_gemm_pointwise(const cvd_gemm *gemm, const float *x, int64_t pitch, int64_t pixels,

@@ -41,9 +41,9 @@ bool cvd_step_chain(const cvd_step *step, cvd_chain *out)
            cvd_conv_is_pointwise(&tail->sources[0].conv);
 }
 
-static int columns(const cvd_fused_gemm *product)
+static int columns(const cvd_fused_gemm *gemm)
 {
-    return cvd_swizzled_rows(product->sources[0].conv.k);
+    return cvd_swizzled_rows(gemm->sources[0].conv.k);
 }
 
 static bool suits(int kernel, const cvd_chain *chain)
@@ -59,13 +59,11 @@ static bool suits(int kernel, const cvd_chain *chain)
            (chain->has_head || shape->tail_columns == columns(&chain->tail));
 }
 
-static cvd_igemm_tiling outline(const problem *p, const cvd_fused_gemm *product, int rows,
-                                int slices)
+static cvd_igemm_tiling outline(const problem *p, const cvd_fused_gemm *gemm, int rows, int slices)
 {
-    cvd_igemm_tiling tiling = {
-        .tile_rows = rows, .tile_columns = columns(product), .slices = slices};
-    cvd_igemm_count(&tiling, product);
-    cvd_igemm_set_grid(&tiling, product, cvd_min(tiling.row_tiles, p->gpu->multiprocessors));
+    cvd_igemm_tiling tiling = {.tile_rows = rows, .tile_columns = columns(gemm), .slices = slices};
+    cvd_igemm_count(&tiling, gemm);
+    cvd_igemm_set_grid(&tiling, gemm, cvd_min(tiling.row_tiles, p->gpu->multiprocessors));
     return tiling;
 }
 

@@ -65,9 +65,9 @@ double cvd_igemm_estimate_s(const cvd_step *step, const cvd_gpu *gpu,
                             const cvd_igemm_tiling *tiling)
 {
     const cvd_igemm_choice *choice = &tiling->choice;
-    cvd_fused_gemm product;
-    cvd_step_fused_gemm(step, &product);
-    const cvd_conv conv = product.sources[0].conv;
+    cvd_fused_gemm gemm;
+    cvd_step_fused_gemm(step, &gemm);
+    const cvd_conv conv = gemm.sources[0].conv;
     const double parts = (double)tiling->row_tiles * tiling->column_tiles * choice->split;
     workload work = {.blocks = cvd_gpu_busiest_blocks(gpu, tiling->grid),
                      .block_tiles = ceil(parts / tiling->grid),
@@ -77,7 +77,7 @@ double cvd_igemm_estimate_s(const cvd_step *step, const cvd_gpu *gpu,
     const int element_bytes = (int)cvd_dtype_bytes(cvd_precision_storage(step->precision));
     double cycles =
         work.tiles * work.steps * step_cycles(&conv, tiling, &work) +
-        epilogue_cycles(tiling, &work, element_bytes, cvd_epilogue_activates(&product.epilogue));
+        epilogue_cycles(tiling, &work, element_bytes, cvd_epilogue_activates(&gemm.epilogue));
 
     const bool sparse = 2 * tiling->grid <= gpu->multiprocessors;
     const bool shares = cvd_gpu_blocks_by_memory(tiling->shared_bytes) >= 2;
@@ -93,11 +93,11 @@ double cvd_igemm_estimate_s(const cvd_step *step, const cvd_gpu *gpu,
                   tiling->tile_columns * work.blocks * 1.2;
 
     double bytes = cvd_step_bytes(step);
-    for (int i = 0; i < product.source_count; i++) {
-        const cvd_conv *c = &product.sources[i].conv;
+    for (int i = 0; i < gemm.source_count; i++) {
+        const cvd_conv *c = &gemm.sources[i].conv;
         const double read_share = c->r * c->s == 1 ? 1.0 / c->stride_h / c->stride_w : 1;
         bytes -=
-            (1 - read_share) * (double)cvd_view_bytes(&step->values[product.sources[i].value].view);
+            (1 - read_share) * (double)cvd_view_bytes(&step->values[gemm.sources[i].value].view);
     }
     const double memory_s =
         bytes / CVD_GPU_MEMORY_BYTES_PER_S * (bytes > l2_holds_bytes ? 1 : 0.65);

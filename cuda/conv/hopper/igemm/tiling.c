@@ -28,7 +28,7 @@ static const tile_shape shapes[] = {CVD_IGEMM_TILES(WHOLE_SHAPE) CVD_IGEMM_SPLIT
                                                 CVD_IGEMM_ENCODING_TILES(WHOLE_SHAPE)};
 
 typedef struct {
-    cvd_fused_gemm product;
+    cvd_fused_gemm gemm;
     cvd_conv conv;      /* of its first source */
     int block_channels; /* in 128 bytes */
     const cvd_step *step;
@@ -38,9 +38,9 @@ typedef struct {
 static problem describe(const cvd_step *step, const cvd_gpu *gpu)
 {
     problem p = {.step = step, .gpu = gpu};
-    cvd_step_fused_gemm(step, &p.product);
-    p.block_channels = CVD_TILE_ROW_BYTES / (int)cvd_dtype_bytes(p.product.input.type);
-    p.conv = p.product.sources[0].conv;
+    cvd_step_fused_gemm(step, &p.gemm);
+    p.block_channels = CVD_TILE_ROW_BYTES / (int)cvd_dtype_bytes(p.gemm.input.type);
+    p.conv = p.gemm.sources[0].conv;
     return p;
 }
 
@@ -71,12 +71,12 @@ static bool is_aligned(int pitch, cvd_dtype type)
     return (size_t)pitch * cvd_dtype_bytes(type) % 16 == 0;
 }
 
-static const char *source_refusal(const cvd_fused_gemm *product, const cvd_conv *c,
+static const char *source_refusal(const cvd_fused_gemm *gemm, const cvd_conv *c,
                                   cvd_igemm_feed feed)
 {
     if (c->groups != 1)
         return "does not take groups";
-    if (!is_aligned(c->x_pitch, product->input.type))
+    if (!is_aligned(c->x_pitch, gemm->input.type))
         return misaligned;
     if (cvd_conv_pixels(c) > 1 << 30 || cvd_conv_pixels(c) / 64 * (c->k / 64 + 1) > 1 << 30)
         return "counts pixels and tiles in 31 bits";
@@ -88,48 +88,48 @@ static const char *source_refusal(const cvd_fused_gemm *product, const cvd_conv 
     return NULL;
 }
 
-const char *cvd_igemm_gemm_refusal(const cvd_fused_gemm *product, const cvd_gpu *gpu,
+const char *cvd_igemm_gemm_refusal(const cvd_fused_gemm *gemm, const cvd_gpu *gpu,
                                    cvd_igemm_feed feed)
 {
     if (!cvd_gpu_is_hopper(gpu))
         return "needs a Hopper GPU";
-    if (product->sources[0].filter.precision == CVD_FP32)
+    if (gemm->sources[0].filter.precision == CVD_FP32)
         return "tensor cores have no fp32 arithmetic";
-    if (feed == CVD_IGEMM_HALO && product->source_count > 1)
+    if (feed == CVD_IGEMM_HALO && gemm->source_count > 1)
         return "takes one input";
-    for (int i = 0; i < product->source_count; i++) {
-        const char *refusal = source_refusal(product, &product->sources[i].conv, feed);
+    for (int i = 0; i < gemm->source_count; i++) {
+        const char *refusal = source_refusal(gemm, &gemm->sources[i].conv, feed);
         if (refusal)
             return refusal;
     }
-    const cvd_conv *first = &product->sources[0].conv;
-    if (!is_aligned(first->y_pitch, product->requant.output) ||
-        !is_aligned(first->residual_pitch, product->requant.residual))
+    const cvd_conv *first = &gemm->sources[0].conv;
+    if (!is_aligned(first->y_pitch, gemm->requant.output) ||
+        !is_aligned(first->residual_pitch, gemm->requant.residual))
         return misaligned;
-    return cvd_fused_gemm_steps(product) > 1 << 26 ? "counts a sum's steps in 26 bits" : NULL;
+    return cvd_fused_gemm_steps(gemm) > 1 << 26 ? "counts a sum's steps in 26 bits" : NULL;
 }
 
 const char *cvd_igemm_refusal(const cvd_step *step, const cvd_gpu *gpu, cvd_igemm_feed feed)
 {
-    cvd_fused_gemm product;
-    if (!cvd_step_fused_gemm(step, &product))
+    cvd_fused_gemm gemm;
+    if (!cvd_step_fused_gemm(step, &gemm))
         return "runs what amounts to one matrix product";
-    if (feed == CVD_IGEMM_HALO && product.quantised && !cvd_dtype_is_quantised(product.input.type))
+    if (feed == CVD_IGEMM_HALO && gemm.quantised && !cvd_dtype_is_quantised(gemm.input.type))
         return "takes codes only with an input in 8 bits";
-    return cvd_igemm_gemm_refusal(&product, gpu, feed);
+    return cvd_igemm_gemm_refusal(&gemm, gpu, feed);
 }
 
-void cvd_igemm_count(cvd_igemm_tiling *tiling, const cvd_fused_gemm *product)
+void cvd_igemm_count(cvd_igemm_tiling *tiling, const cvd_fused_gemm *gemm)
 {
-    const cvd_conv *conv = &product->sources[0].conv;
+    const cvd_conv *conv = &gemm->sources[0].conv;
     tiling->pixels = (int)cvd_conv_pixels(conv);
     tiling->row_tiles = (int)cvd_ceil_div(tiling->pixels, tiling->tile_rows);
     tiling->column_tiles = (int)cvd_ceil_div(conv->k, tiling->tile_columns);
-    tiling->channel_blocks = product->sources[0].blocks;
-    tiling->steps = (int)cvd_fused_gemm_steps(product);
-    tiling->source_count = product->source_count;
-    for (int i = 0; i < product->source_count; i++)
-        tiling->source_steps[i] = product->sources[i].blocks * (i ? 1 : conv->r * conv->s);
+    tiling->channel_blocks = gemm->sources[0].blocks;
+    tiling->steps = (int)cvd_fused_gemm_steps(gemm);
+    tiling->source_count = gemm->source_count;
+    for (int i = 0; i < gemm->source_count; i++)
+        tiling->source_steps[i] = gemm->sources[i].blocks * (i ? 1 : conv->r * conv->s);
     tiling->box_rows = tiling->tile_rows;
     if (tiling->slices) { /* boxes start where the swizzle does, every 8 rows */
         const int64_t rows = tiling->tile_rows + halo_pixels(conv);
@@ -145,17 +145,17 @@ int cvd_igemm_slice_bytes(const cvd_igemm_tiling *tiling, int64_t bytes)
     return CVD_TILE_ROW_BYTES * (int)cvd_min(rows, MOST_PREFETCHED_ROWS);
 }
 
-void cvd_igemm_set_grid(cvd_igemm_tiling *tiling, const cvd_fused_gemm *product, int64_t grid)
+void cvd_igemm_set_grid(cvd_igemm_tiling *tiling, const cvd_fused_gemm *gemm, int64_t grid)
 {
     tiling->grid = (int)cvd_min(grid, INT32_MAX);
-    const int64_t rows = (int64_t)tiling->steps * cvd_swizzled_rows(product->sources[0].conv.k);
+    const int64_t rows = (int64_t)tiling->steps * cvd_swizzled_rows(gemm->sources[0].conv.k);
     tiling->prefetch_bytes = cvd_igemm_slice_bytes(tiling, rows * CVD_TILE_ROW_BYTES);
 }
 
-int cvd_igemm_buffer_bytes(const cvd_fused_gemm *product, int tile_rows)
+int cvd_igemm_buffer_bytes(const cvd_fused_gemm *gemm, int tile_rows)
 {
-    return product->quantised ? cvd_quant_buffer_bytes(&product->requant, tile_rows)
-                              : tile_rows * CVD_TILE_ROW_BYTES;
+    return gemm->quantised ? cvd_quant_buffer_bytes(&gemm->requant, tile_rows)
+                           : tile_rows * CVD_TILE_ROW_BYTES;
 }
 
 static int output_bytes(const problem *p, const cvd_igemm_tiling *tiling)
@@ -164,7 +164,7 @@ static int output_bytes(const problem *p, const cvd_igemm_tiling *tiling)
     if (shape->finish == SPLIT) /* 8 rows at a time, 16 columns to a piece */
         return tiling->tile_rows / 8 * (shape->columns / 16) * CVD_IGEMM_PIECE_BYTES;
     return shape->teams * tiling->choice.buffers *
-           cvd_igemm_buffer_bytes(&p->product, tiling->tile_rows);
+           cvd_igemm_buffer_bytes(&p->gemm, tiling->tile_rows);
 }
 
 static int block_steps(const cvd_igemm_tiling *tiling)
@@ -210,8 +210,8 @@ static cvd_igemm_tiling lay_out(const problem *p, const cvd_igemm_choice *choice
         .threads = 128 * shape->teams * shape->warpgroups +
                    32 * (shape->finish == WHOLE ? 1 + shape->teams : 1),
     };
-    cvd_igemm_count(&tiling, &p->product);
-    cvd_igemm_set_grid(&tiling, &p->product, grid_size(p, &tiling));
+    cvd_igemm_count(&tiling, &p->gemm);
+    cvd_igemm_set_grid(&tiling, &p->gemm, grid_size(p, &tiling));
 
     /* Capped, so that a sum too long to be resident does not fit rather than overflows. */
     const int weight_slots =
@@ -255,7 +255,7 @@ static bool share_memory(const problem *p, cvd_igemm_choice *choice)
     const int64_t patches =
         shape->slices ? cvd_min(CVD_IGEMM_MAX_PATCHES, tiles * block_patches(&tiling)) : 0;
     const int tile_buffers =
-        shape->finish == WHOLE ? shape->columns / cvd_fused_gemm_band(&p->product) : 0;
+        shape->finish == WHOLE ? shape->columns / cvd_fused_gemm_band(&p->gemm) : 0;
     const int64_t buffers =
         cvd_min(CVD_IGEMM_MAX_BUFFERS, cvd_ceil_div(tiles, shape->teams) * tile_buffers);
 
@@ -351,9 +351,7 @@ size_t cvd_igemm_configs(const cvd_step *step, const cvd_gpu *gpu, cvd_igemm_fee
     cvd_config_list list = {out, 0, CVD_MAX_CONFIGS};
     static const int firsts[] = {0, CVD_IGEMM_FIRST_QUANT_KERNEL, CVD_IGEMM_FIRST_ENCODING_KERNEL,
                                  (int)CVD_COUNT(shapes)};
-    const int family = !p.product.quantised                           ? 0
-                       : cvd_dtype_is_quantised(p.product.input.type) ? 1
-                                                                      : 2;
+    const int family = !p.gemm.quantised ? 0 : cvd_dtype_is_quantised(p.gemm.input.type) ? 1 : 2;
     for (int kernel = firsts[family]; kernel < firsts[family + 1]; kernel++) {
         const tile_shape *shape = &shapes[kernel];
         if ((shape->slices > 0) != (feed == CVD_IGEMM_HALO))

@@ -115,16 +115,16 @@ typedef struct {
 } cvd_igemm_tiling;
 
 /* Why TMA cannot load the GEMM's operands with this feed; NULL if they can. */
-const char *cvd_igemm_gemm_refusal(const cvd_fused_gemm *product, const cvd_gpu *gpu,
+const char *cvd_igemm_gemm_refusal(const cvd_fused_gemm *gemm, const cvd_gpu *gpu,
                                    cvd_igemm_feed feed);
 /* Given the tile and slices, counts the pixels, tiles, steps and patch rows. */
-void cvd_igemm_count(cvd_igemm_tiling *tiling, const cvd_fused_gemm *product);
+void cvd_igemm_count(cvd_igemm_tiling *tiling, const cvd_fused_gemm *gemm);
 /* Each block's share of some weights that the grid fetches into L2. */
 int cvd_igemm_slice_bytes(const cvd_igemm_tiling *tiling, int64_t bytes);
 /* The room for one band of a tile's results. */
-int cvd_igemm_buffer_bytes(const cvd_fused_gemm *product, int tile_rows);
+int cvd_igemm_buffer_bytes(const cvd_fused_gemm *gemm, int tile_rows);
 /* Sets the grid, and each block's share of the weights to prefetch. */
-void cvd_igemm_set_grid(cvd_igemm_tiling *tiling, const cvd_fused_gemm *product, int64_t grid);
+void cvd_igemm_set_grid(cvd_igemm_tiling *tiling, const cvd_fused_gemm *gemm, int64_t grid);
 
 const char *cvd_igemm_refusal(const cvd_step *step, const cvd_gpu *gpu, cvd_igemm_feed feed);
 size_t cvd_igemm_configs(const cvd_step *step, const cvd_gpu *gpu, cvd_igemm_feed feed,
