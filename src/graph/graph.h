@@ -24,12 +24,12 @@ typedef struct {
     cvd_operation operation;
     int input_count, inputs[CVD_MAX_LAYER_INPUTS]; /* tensor indices */
     int output_count, outputs[CVD_MAX_LAYER_OUTPUTS];
+    bool normalised; /* it ends in a batch norm, which tells what its numbers mean and no more */
     float *weights, *bias; /* as its operator says; NULL where it has none */
     /* In a graph that rounds to 8 bits, a convolution may have one of these. Its weights are then
      * codes times their filter's scale. */
     float *weight_scales;
     char *fp16_reason;
-    bool normalised; /* it ends in a batch norm, which tells what its numbers mean and no more */
 } cvd_layer;
 
 /* Frees what the layer owns and zeroes it. */
