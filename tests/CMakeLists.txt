@@ -29,7 +29,7 @@ add_unit_tests(cpu)
 add_unit_tests(tune cpu cuda_host)
 add_unit_tests(engine cpu)
 add_unit_tests(calibrate)
-add_unit_tests(server)
+add_unit_tests(server cpu)
 add_unit_tests(cli)
 add_unit_tests(cuda_host)
 target_sources(cuda_host_testing PRIVATE unit/backend/cases.c unit/backend/case_steps.c

@@ -1,19 +1,25 @@
 #include "formats/json_document.h"
 
-#include "base/text.h"
 #include "base/utf8.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+cJSON *cvd_put_value(cJSON *parent, const char *key, cJSON *value)
+{
+    if (key ? cJSON_AddItemToObject(parent, key, value) : cJSON_AddItemToArray(parent, value))
+        return value;
+    cJSON_Delete(value);
+    return NULL;
+}
+
 cJSON *cvd_put_row(cJSON *list)
 {
-    cJSON *row = list ? cJSON_CreateObject() : NULL;
-    cJSON_AddItemToArray(list, row);
-    return row;
+    return cvd_put_value(list, NULL, cJSON_CreateObject());
 }
 
 cJSON *cvd_put_text(cJSON *object, const char *key, const char *text)
@@ -44,6 +50,55 @@ cJSON *cvd_put_measure(cJSON *object, const char *key, double value)
     snprintf(digits, sizeof digits, "%.6g", value);
     return isfinite(value) ? cJSON_AddNumberToObject(object, key, strtod(digits, NULL))
                            : cJSON_AddNullToObject(object, key);
+}
+
+__attribute__((format(printf, 2, 0))) static cJSON *format_value(cJSON *(*create)(const char *),
+                                                                 const char *format, va_list args)
+{
+    char *text;
+    if (vasprintf(&text, format, args) < 0)
+        return NULL;
+    cJSON *value = create(text);
+    free(text);
+    return value;
+}
+
+void cvd_put_digits(cJSON *parent, const char *key, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    cvd_put_value(parent, key, format_value(cJSON_CreateRaw, format, args));
+    va_end(args);
+}
+
+void cvd_put_formatted(cJSON *parent, const char *key, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    cvd_put_value(parent, key, format_value(cJSON_CreateString, format, args));
+    va_end(args);
+}
+
+void cvd_put_exact_count(cJSON *parent, const char *key, uint64_t count)
+{
+    cvd_put_digits(parent, key, "%" PRIu64, count);
+}
+
+void cvd_put_integers(cJSON *parent, const char *key, const int64_t *values, int count)
+{
+    cJSON *list = cvd_put_value(parent, key, cJSON_CreateArray());
+    for (int i = 0; i < count; i++)
+        cvd_put_digits(list, NULL, "%" PRId64, values[i]);
+}
+
+void cvd_json_write(cvd_text *out, cJSON *document)
+{
+    char *text = cJSON_PrintUnformatted(document);
+    cJSON_Delete(document);
+    if (text)
+        cvd_utf8_append(out, text);
+    out->failed |= !text;
+    cJSON_free(text);
 }
 
 const char *cvd_get_text(const cJSON *object, const char *key)

@@ -5,12 +5,15 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "base/utf8.h"
 #include "server/core/limits.h"
 #include "server/core/watchdog.h"
 #include "server/http/io_threads.h"
 
 #include <assert.h>
+#include <ctype.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 
 /* An upload may hold a replaced model for this long even if the next reload is waiting. */
@@ -21,6 +24,21 @@ struct cvd_server {
     cvd_endpoint *api, *probes;
     cvd_watchdog *watchdog;
 };
+
+cvd_status cvd_server_check_name(const char *name, cvd_error *err)
+{
+    /* Clients drop the segments . and .., and /v2/models/stats is a route of the protocol. */
+    bool sound = *name && strlen(name) <= CVD_MAX_MODEL_NAME_BYTES && strcmp(name, ".") != 0 &&
+                 strcmp(name, "..") != 0 && strcmp(name, "stats") != 0;
+    for (const char *at = name; sound && *at; at += cvd_character_bytes(at))
+        sound = cvd_character_bytes(at) > 0 && !iscntrl((unsigned char)*at) && *at != '/';
+    if (!sound)
+        return cvd_fail(err, CVD_EINVAL,
+                        "\"%.200s\" cannot be a model's name: that is 1 to %d bytes of UTF-8 "
+                        "without \"/\" or control characters, and not \".\", \"..\" or \"stats\"",
+                        name, CVD_MAX_MODEL_NAME_BYTES);
+    return CVD_OK;
+}
 
 /* The other cores are for the workers, the decoders and the kernel's side of the network. */
 static int io_thread_count(const cvd_server_options *options)
@@ -48,7 +66,7 @@ static cvd_status open_service(cvd_service *service, const cvd_server_options *o
     pthread_mutex_init(&service->readings_lock, NULL);
     pthread_mutex_init(&service->keyring.lock, NULL);
     cvd_keyring_replace(&service->keyring, options->tokens);
-    cvd_connections_init(&service->links, options->transfer_timeout_ns);
+    cvd_connections_init(&service->connections, options->transfer_timeout_ns);
     CVD_TRY(cvd_registry_fill(&service->registry, options->models, options->model_count, err));
     CVD_TRY(cvd_admission_create(&service->admission, options->transfer_memory_bytes, err));
     CVD_TRY(
@@ -143,7 +161,7 @@ cvd_status cvd_server_make_room(cvd_server *server, size_t index, cvd_error *err
     cvd_registered_model *entry = entry_at(server, index);
     const int most_retirees = cvd_registered_read(entry).ready ? 0 : 1;
     cvd_registry_reap(&service->registry);
-    while (cvd_registry_evict(&service->registry, entry, &service->links,
+    while (cvd_registry_evict(&service->registry, entry, &service->connections,
                               cvd_awake_ns() - UPLOAD_GRACE_NS) > most_retirees) {
         if (service->draining)
             return cvd_fail(err, CVD_ECANCELED, "the server is stopping");
@@ -158,8 +176,8 @@ bool cvd_server_reclaim(cvd_server *server)
     enum { ROUNDS = 200 };
     cvd_service *service = &server->service;
     int round = 0;
-    for (;
-         round < ROUNDS && cvd_registry_evict(&service->registry, NULL, &service->links, INT64_MAX);
+    for (; round < ROUNDS &&
+           cvd_registry_evict(&service->registry, NULL, &service->connections, INT64_MAX);
          round++)
         await_retirees(server);
     cvd_registry_reap(&service->registry);
@@ -168,7 +186,7 @@ bool cvd_server_reclaim(cvd_server *server)
 
 void cvd_server_set_aside(cvd_server *server, size_t index, const cvd_error *failure)
 {
-    cvd_entry_set_aside(entry_at(server, index), failure);
+    cvd_registered_set_aside(entry_at(server, index), failure);
 }
 
 void cvd_server_note_reload(cvd_server *server, size_t index, const cvd_error *failure)
@@ -181,13 +199,13 @@ void cvd_server_begin_drain(cvd_server *server)
     server->service.draining = true;
 }
 
-/* The doors stay open, so that probes and latecomers get an answer; the gate turns work away. */
+/* The ports stay open so that probes and late requests get an answer, but no work is admitted. */
 cvd_status cvd_server_drain(cvd_server *server, int64_t timeout_ns, cvd_error *err)
 {
     enum { TIMEOUT_AFTER_FAULT_NS = 1000000000 };
     cvd_service *service = &server->service;
     cvd_server_begin_drain(server);
-    cvd_registry_hurry(&service->registry);
+    cvd_registry_flush(&service->registry);
     if (service->faulted)
         timeout_ns = cvd_min(timeout_ns, TIMEOUT_AFTER_FAULT_NS);
     const cvd_leftovers left =

@@ -2,47 +2,15 @@
  * stop, any thread may call the rest. */
 #pragma once
 
-#include "engine/instance.h"
+#include "server/core/options.h"
 
 typedef struct cvd_server cvd_server;
-
-typedef struct {
-    const char *name; /* UTF-8; only one that passes cvd_server_check_name can be reached */
-    int64_t version;
-} cvd_served_model;
-
-/* All that it points to must outlive the server, except for the models and the tokens. */
-typedef struct {
-    /* HOST:PORT or [IPV6]:PORT; port 0 takes a free one. The second is optional. */
-    const char *listen, *metrics_listen;
-    const char *tls_certificate, *tls_key; /* PEM texts; both or neither */
-    cvd_text *tokens;                      /* as cvd_server_set_tokens takes them; may be empty */
-    const cvd_served_model *models;
-    size_t model_count;
-    cvd_device *const *devices;
-    int device_count;
-    cvd_tuner *tuner;
-    int64_t transfer_timeout_ns, watchdog_ns, slow_request_ns; /* 0 turns each off */
-    int64_t retirement_ns;         /* for which unfinished uploads may hold a replaced instance */
-    int io_threads;                /* 0 for as many as suit the machine */
-    int64_t transfer_memory_bytes; /* for uploads, results and replies together */
-    bool allow_shared_memory;
-    const char *const *allowed_origins, *const *allowed_hosts; /* "*" stands for any */
-    size_t allowed_origin_count, allowed_host_count;
-
-    /* For the repository's routes, which are off if it is NULL. It publishes or withdraws
-     * models[index], on a thread of the server's, and may take its time. */
-    cvd_status (*control)(void *context, size_t index, bool load, cvd_error *err);
-    /* Called once if a device breaks or hangs, by when the health checks are failing. */
-    void (*on_fault)(void *context);
-    void *context;
-} cvd_server_options;
 
 /* Whether a model of this name can be reached by URL; the error gives the rule. */
 cvd_status cvd_server_check_name(const char *name, cvd_error *err);
 
-/* Starts listening. Liveness and /metrics answer at once; readiness once every model is published.
- */
+/* Starts listening. Liveness and /metrics answer at once, and readiness once every model has been
+ * published. */
 cvd_status cvd_server_start(cvd_server **out, const cvd_server_options *options, cvd_error *err);
 
 /* "http://127.0.0.1:8000", with the port that was really bound. */

@@ -46,8 +46,8 @@ static bool passes_through(const cvd_layer *layer, path *way)
         way->rounded = true;
         way->wide |= function.alpha != 1 &&
                      function.alpha * (cvd_function_range(function.kind).most - function.beta) > 2;
-        /* Quantisers drop a ReLU and put the zero point at the start of the codes instead. A scale
-         * of 1 makes the codes themselves, whose zero point is in the layers around it. */
+        /* Quantisers drop a ReLU and put the zero point at the start of the range instead. A scale
+         * of 1 gives the quantised values themselves, whose zero point is in other layers. */
         way->clipped |=
             function.alpha != 1 && function.beta == cvd_function_range(function.kind).least;
     } else if (is_map(layer, CVD_FN_CLIP)) {

@@ -5,6 +5,7 @@
 #include "server/kserve/response_writer.h"
 
 #include <assert.h>
+#include <cJSON.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -36,21 +37,10 @@ static const cvd_model *the_model(void)
 
 typedef struct {
     cvd_status status;
+    cvd_call_header header;
     size_t expected_bytes[PORTS], written_bytes[PORTS];
     char tensors[PORTS][MOST_ELEMENTS * sizeof(float)];
 } reading;
-
-static cvd_status begin(void *context, const cvd_request_header *envelope, cvd_error *err)
-{
-    (void)err;
-    reading *seen = context;
-    assert(envelope->rows >= 1 && envelope->rows <= MAX_BATCH && envelope->input_count == PORTS);
-    for (const cvd_sent_input *input = envelope->inputs; input < envelope->inputs + PORTS; input++)
-        seen->expected_bytes[input->port] =
-            input->place.region ? 0
-                                : (size_t)(cvd_sent_input_bytes(input) - input->binary_file_bytes);
-    return CVD_OK;
-}
 
 static void write_tensor(void *context, int port, size_t offset, const void *bytes, size_t count)
 {
@@ -61,12 +51,30 @@ static void write_tensor(void *context, int port, size_t offset, const void *byt
     seen->written_bytes[port] += count;
 }
 
-static void check_reply(const cvd_request_header *envelope)
+static cvd_status begin(void *context, const cvd_call_descriptor *descriptor, cvd_error *err)
+{
+    reading *seen = context;
+    cvd_call_header *header = &seen->header;
+    CVD_TRY(cvd_call_header_fill(header, descriptor, the_model(), MAX_BATCH, err));
+    assert(header->rows >= 1 && header->rows <= MAX_BATCH && header->input_count == PORTS);
+    for (const cvd_sent_input *input = header->inputs; input < header->inputs + PORTS; input++)
+        seen->expected_bytes[input->port] =
+            input->place.region ? 0 : (size_t)input->elements * cvd_dtype_bytes(input->type);
+    cvd_call_header_start_writing(header, write_tensor, seen);
+    return CVD_OK;
+}
+
+static void write_raw(void *context, const char *bytes, size_t count)
+{
+    cvd_call_header_write(&((reading *)context)->header, bytes, count);
+}
+
+static void check_reply(const cvd_call_header *header)
 {
     static const float values[MOST_ELEMENTS] = {0.5F, -1, 3};
     cvd_text reply = {0};
     const size_t json_bytes = cvd_encode_inference(&reply, &(cvd_served_model){"m", 1}, the_model(),
-                                                   envelope, (const float *[]){values, values});
+                                                   header, (const float *[]){values, values});
     cJSON *parsed = cJSON_ParseWithLength(reply.data, json_bytes);
     assert(parsed && cvd_utf8_prefix(reply.data, json_bytes) == json_bytes);
     cJSON_Delete(parsed);
@@ -76,27 +84,23 @@ static void check_reply(const cvd_request_header *envelope)
 static reading read_body(const char *json_length, const char *body, size_t size, size_t chunk_bytes)
 {
     reading seen = {0};
-    const cvd_request_parser_options options = {.model = the_model(),
-                                                .max_batch = MAX_BATCH,
-                                                .json_length = json_length,
-                                                .begin = begin,
-                                                .write = write_tensor,
-                                                .context = &seen};
-    cvd_request_parser *decoder = NULL;
+    cvd_request_parser parser = {
+        .model = the_model(), .begin = begin, .write = write_raw, .context = &seen};
     cvd_error err = {0};
-    seen.status = cvd_request_parser_create(&decoder, &options, &err);
+    seen.status = cvd_request_parser_start(&parser, MAX_BATCH, json_length, &err);
     for (size_t at = 0; at < size && !seen.status; at += chunk_bytes)
         seen.status = cvd_request_parser_feed(
-            decoder, body + at, size - at < chunk_bytes ? size - at : chunk_bytes, &err);
+            &parser, body + at, size - at < chunk_bytes ? size - at : chunk_bytes, &err);
     if (!seen.status)
-        seen.status = cvd_request_parser_finish(decoder, &err);
+        seen.status = cvd_request_parser_finish(&parser, &err);
     if (seen.status) {
         assert(err.text[0]);
     } else {
         assert(memcmp(seen.written_bytes, seen.expected_bytes, sizeof seen.written_bytes) == 0);
-        check_reply(cvd_request_parser_envelope(decoder));
+        check_reply(&seen.header);
     }
-    cvd_request_parser_destroy(decoder);
+    cvd_request_parser_free(&parser);
+    cvd_call_header_free(&seen.header);
     return seen;
 }
 

@@ -120,7 +120,7 @@ static cvd_status run_rows(job *j, int first_row, int rows, cvd_error *err)
 static cvd_status compute(job *j, cvd_error *err)
 {
     cvd_loaded_model *loaded = &j->setup.models[0];
-    const int rows = cvd_prediction_envelope(j->prediction)->rows;
+    const int rows = cvd_prediction_header(j->prediction)->rows;
     cvd_instance_options options = loaded->options;
     options.max_batch = j->settings->models[0].max_batch ? options.max_batch : 1;
     options.max_queue = options.max_batch;
@@ -147,7 +147,7 @@ static cvd_shape output_shape(const job *j, int output)
 {
     const cvd_graph *graph = j->model->graph;
     return cvd_output_shape(graph, &graph->outputs[output],
-                            cvd_prediction_envelope(j->prediction)->rows);
+                            cvd_prediction_header(j->prediction)->rows);
 }
 
 static cvd_status save_output(const job *j, int output, cvd_error *err)
@@ -247,7 +247,7 @@ static cvd_status run(job *j, cvd_error *err)
 {
     j->model = j->setup.models[0].model;
     CVD_TRY(read_files(j, err)); /* first, so that a bad file costs no tuning */
-    j->model = cvd_prediction_envelope(j->prediction)->model;
+    j->model = cvd_prediction_header(j->prediction)->model;
     if (cvd_prediction_has_pixels(j->prediction))
         cvd_warn_of_default_preprocessing(j->model);
     CVD_TRY(compute(j, err));
@@ -255,7 +255,7 @@ static cvd_status run(job *j, cvd_error *err)
         CVD_TRY(save_outputs(j, err));
     if (j->settings->json)
         return print_reply(j, err);
-    const int64_t top = cvd_prediction_envelope(j->prediction)->outputs[0].classes;
+    const int64_t top = cvd_prediction_header(j->prediction)->outputs[0].classes;
     return top > 0 ? print_classes(j, top, err) : print_summary(j, err);
 }
 

@@ -12,7 +12,7 @@ struct cvd_admission {
     pthread_mutex_t lock; /* guards the counts and the flags */
     pthread_cond_t emptied;
     int counts[CVD_PHASE_COUNT];
-    bool admitting, suspending;
+    bool admitting, starting_runs;
     int64_t memory_limit_bytes;
     _Atomic int64_t memory_bytes, exempt_bytes; /* the second is 0 while nobody is exempt */
 };
@@ -25,7 +25,7 @@ cvd_status cvd_admission_create(cvd_admission **out, int64_t memory_limit_bytes,
     cvd_cond_init(&admission->emptied);
     pthread_mutex_init(&admission->lock, NULL);
     admission->admitting = true;
-    admission->suspending = true;
+    admission->starting_runs = true;
     admission->memory_limit_bytes = memory_limit_bytes;
     *out = admission;
     return CVD_OK;
@@ -49,12 +49,12 @@ bool cvd_admission_accept(cvd_admission *admission)
     return admitted;
 }
 
-bool cvd_admission_suspend(cvd_admission *admission)
+bool cvd_admission_run(cvd_admission *admission)
 {
     pthread_mutex_lock(&admission->lock);
-    const bool admitted = admission->suspending;
+    const bool admitted = admission->starting_runs;
     admission->counts[CVD_PHASE_RECEIVED] += admitted;
-    admission->counts[CVD_PHASE_SUSPENDED] += admitted;
+    admission->counts[CVD_PHASE_RUNNING] += admitted;
     pthread_mutex_unlock(&admission->lock);
     return admitted;
 }
@@ -122,11 +122,11 @@ cvd_leftovers cvd_admission_drain(cvd_admission *admission, int64_t uploads_ns, 
     pthread_mutex_lock(&admission->lock);
     admission->admitting = false;
     wait_until_empty(admission, CVD_PHASE_ACCEPTED, start_ns + uploads_ns);
-    admission->suspending = false;
-    wait_until_empty(admission, CVD_PHASE_SUSPENDED, start_ns + total_ns);
+    admission->starting_runs = false;
+    wait_until_empty(admission, CVD_PHASE_RUNNING, start_ns + total_ns);
     wait_until_empty(admission, CVD_PHASE_RECEIVED, start_ns + total_ns);
     const cvd_leftovers left = {admission->counts[CVD_PHASE_ACCEPTED],
-                                admission->counts[CVD_PHASE_SUSPENDED]};
+                                admission->counts[CVD_PHASE_RUNNING]};
     pthread_mutex_unlock(&admission->lock);
     return left;
 }

@@ -9,23 +9,21 @@
 
 typedef struct cvd_admission cvd_admission;
 
-/* An inference is in the first phase throughout, and in each later one for a part of the one
- * before.
- */
+/* The phases nest: a request is accepted, then fully received, then running on other threads. */
 typedef enum {
-    CVD_PHASE_ACCEPTED,  /* from its headers until its reply is sent or its connection is lost */
-    CVD_PHASE_RECEIVED,  /* from the end of its body until then */
-    CVD_PHASE_SUSPENDED, /* while the engine has it */
+    CVD_PHASE_ACCEPTED, /* from its headers until its reply is sent or its connection is lost */
+    CVD_PHASE_RECEIVED, /* from the end of its body until then */
+    CVD_PHASE_RUNNING,  /* while the engine or a thread pool has it */
     CVD_PHASE_COUNT
 } cvd_phase;
 
 cvd_status cvd_admission_create(cvd_admission **out, int64_t memory_limit_bytes, cvd_error *err);
 void cvd_admission_destroy(cvd_admission *admission); /* accepts NULL */
 
-/* False once the gate has stopped admitting. */
+/* False once a drain has begun. */
 bool cvd_admission_accept(cvd_admission *admission);
-/* Enters both later phases. False once the time for uploads has run out. */
-bool cvd_admission_suspend(cvd_admission *admission);
+/* Enters the received and running phases. False once the time for uploads has run out. */
+bool cvd_admission_run(cvd_admission *admission);
 void cvd_admission_leave(cvd_admission *admission, cvd_phase phase);
 
 /* One request's part of the memory. It starts zeroed, and one thread at a time uses it. */
@@ -53,9 +51,9 @@ int64_t cvd_admission_shortage_bytes(const cvd_admission *admission, int64_t gro
 
 typedef struct {
     int accepted; /* all that are unfinished */
-    int running;  /* those of them that are suspended */
+    int running;  /* those of them that are running */
 } cvd_leftovers;
 
 /* Stops admitting and waits: up to uploads_ns for bodies, and up to total_ns in all. Afterwards
- * nothing more will be suspended. */
+ * nothing more will start to run. */
 cvd_leftovers cvd_admission_drain(cvd_admission *admission, int64_t uploads_ns, int64_t total_ns);

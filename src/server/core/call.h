@@ -1,65 +1,135 @@
-/* call.h: one infer or predict request, from its body through the engine to the body of its
- * reply. It knows no HTTP library. One thread at a time uses it, and none between submit and done.
- */
+/* call.h: one request to the server, whatever transport carried it. The call owns validation,
+ * admission, deadlines, the transfer memory and counting. A codec only translates the wire format.
+ *
+ * An inference goes through these steps, and skips to cvd_call_close once it has been refused:
+ *
+ *     open -> begin -> write... -> submit -> (the codec's `done`) -> resume -> reply -> close
+ *
+ * Other requests use only the first group of functions. One thread at a time uses a call, and
+ * between submit and `done` that is not the transport's. */
 #pragma once
 
 #include "engine/request.h"
-#include "server/core/checkpoint.h"
-#include "server/core/model_registry.h"
-#include "server/core/reply_cost.h"
-#include "server/core/shared_memory.h"
+#include "server/core/call_header.h"
+#include "server/core/compression.h"
+#include "server/core/limits.h"
+#include "server/core/service.h"
 
-typedef struct cvd_inference cvd_inference;
+typedef struct cvd_call cvd_call;
 
-/* It takes the reference to the instance, on failure too. Long work passes `caller`, which fails
- * with CVD_ECANCELED once the caller has left. json_length is the value of
- * CVD_JSON_LENGTH_HEADER, or NULL. So may the regions be. */
-cvd_status cvd_inference_create(cvd_inference **out, cvd_registered_model *entry,
-                                cvd_instance *instance, cvd_checkpoint caller, cvd_regions *regions,
-                                const char *json_length, cvd_error *err);
-/* Likewise for the predict route. top is the query's value, or NULL. */
-cvd_status cvd_inference_create_for_files(cvd_inference **out, cvd_registered_model *entry,
-                                          cvd_instance *instance, cvd_checkpoint caller,
-                                          const char *top, cvd_error *err);
-void cvd_inference_destroy(cvd_inference *inference); /* accepts NULL */
+/* What a transport does for its calls. A failure is written to call->error. */
+typedef struct {
+    /* Runs after submit, on a thread that may take as long as submit was told. It finishes reading
+     * the message, and so may still begin and write. */
+    cvd_status (*decode)(cvd_call *call);
+    /* Writes call->reply from the model's outputs. */
+    void (*encode)(cvd_call *call, const cvd_model *model, const float *const *outputs);
+    /* Frees what the codec holds for a call that is refused or closed. It may be repeated. */
+    void (*discard)(cvd_call *call);
+    /* Called once after a submit or a defer, on any thread. The transport then calls
+     * cvd_call_resume on its own thread. */
+    void (*done)(cvd_call *call);
+} cvd_codec;
 
-/* Whether the body so far has files, which cvd_inference_end_body decodes. They raise the limit. */
-bool cvd_inference_has_files(const cvd_inference *inference);
-int cvd_inference_max_queue(const cvd_inference *inference);
-int64_t cvd_inference_body_limit_bytes(const cvd_inference *inference);
-int64_t cvd_inference_held_bytes(const cvd_inference *inference);
+/* What a reply will take, estimated before it is written. */
+typedef struct {
+    int64_t result_bytes;   /* of the outputs as the engine gives them */
+    int64_t encoding_bytes; /* about the most that it holds while it is encoded, with the result */
+    bool slow;              /* too much work for an I/O thread */
+} cvd_reply_cost;
 
-/* Whether cvd_inference_end_body has much to do. */
-bool cvd_inference_end_is_slow(const cvd_inference *inference);
-/* From the end of the body until the reply is encoded. */
-cvd_reply_cost cvd_inference_reply_cost(const cvd_inference *inference, bool compressed);
+/* It starts zeroed, inside the transport's own record of the request. */
+struct cvd_call {
+    /* The transport sets these. */
+    cvd_service *service;
+    const cvd_codec *codec;
+    cvd_connection *connection;
+    cvd_registered_model *entry; /* NULL unless the request names one of our models */
+    int64_t wanted_version;      /* or CVD_LATEST_VERSION */
+    int64_t version;             /* under which the request is counted */
+    char id[CVD_MAX_REQUEST_ID_BYTES + 1];
+    bool is_inference, asks_readiness;
+    cvd_content_coding reply_coding;
+    bool replied; /* a reply or a refusal has been handed to the network */
 
-/* The last byte has come. Until it is submitted, all time from here on counts as decoding. */
-void cvd_inference_note_arrival(cvd_inference *inference);
-/* A decoder or a helper has come to it. The time since its arrival counts against its timeout. */
-void cvd_inference_note_turn(cvd_inference *inference);
+    /* The transport reads these. */
+    cvd_outcome outcome; /* CVD_ANSWERED until the call is refused */
+    cvd_error error;
+    cvd_text reply;
+    bool received;                      /* it was submitted or deferred, so `done` will be called */
+    cvd_instance *instance;             /* from open until the reply is encoded */
+    const cvd_call_header *header;      /* from open on; it is empty until begin */
+    int64_t stages_ns[CVD_STAGE_COUNT]; /* all but the last are known once the reply is encoded */
 
-/* Call these in order, feed any number of times, and stop at the first failure. */
-cvd_status cvd_inference_feed(cvd_inference *inference, const char *bytes, size_t count,
-                              cvd_error *err);
-/* CVD_EBUSY if its timeout has passed, and CVD_ECANCELED if its caller has left. */
-cvd_status cvd_inference_end_body(cvd_inference *inference, cvd_error *err);
-/* As cvd_request_submit; the priority and the deadline are filled in here. */
-cvd_status cvd_inference_submit(cvd_inference *inference, cvd_submission submission,
-                                cvd_error *err);
-/* These three are for a request that is done. The second starts its wait for a helper. The third
- * fails as cvd_inference_end_body does. */
-bool cvd_inference_has_failed(const cvd_inference *inference);
-void cvd_inference_note_result(cvd_inference *inference);
-cvd_status cvd_inference_check_result_wanted(const cvd_inference *inference, cvd_error *err);
-/* Bytes of the body after *json_bytes are binary tensors. It fails as cvd_result does, with
- * CVD_EINVAL for shared memory, or with CVD_ECANCELED. */
-cvd_status cvd_inference_reply(cvd_inference *inference, cvd_text *body, size_t *json_bytes,
-                               cvd_error *err);
-/* By cvd_stage. All but the last are known once the reply is encoded. */
-const int64_t *cvd_inference_stages_ns(const cvd_inference *inference);
-/* Records the times of a request whose reply has left, and gives its duration. */
-int64_t cvd_inference_sent(cvd_inference *inference);
-void cvd_inference_log_slow(const cvd_inference *inference, const char *request_id);
-/* Whether the engine left it undone because its caller had gone. */
-bool cvd_inference_was_dropped(const cvd_inference *inference);
+    /* The rest is the call's own. */
+    bool accepted, counted, encoded;
+    atomic_bool cancelled;
+    cvd_holding holding;
+    cvd_work work;
+    cvd_call_header tensors;
+    cvd_region_claims claims;
+    cvd_request *request; /* from begin until the reply is encoded */
+    cvd_reply_cost cost;
+    int bucket, files_begun;
+    int64_t started_ns;
+    int64_t waited_ns; /* for a thread to decode it, which counts against the timeout */
+    int64_t result_ns; /* when its result began to wait for memory or a helper */
+};
+
+/* For every request. Functions that give false or NULL have refused the call. */
+
+/* Keeps the caller's own id, which may be NULL, if it is safe in a header and a log. */
+void cvd_call_choose_id(cvd_call *call, const char *given);
+/* Ends the call with an error, and frees at once what it held. Gives false. */
+bool cvd_call_refuse(cvd_call *call, cvd_outcome outcome, const char *format, ...) CVD_PRINTF(3);
+/* The same for an error that is already in call->error. The second goes by its status. */
+void cvd_call_fail_as(cvd_call *call, cvd_outcome outcome);
+void cvd_call_fail(cvd_call *call);
+bool cvd_call_check_health(cvd_call *call);
+/* A reference to the model's instance, which the caller releases. */
+cvd_instance *cvd_call_acquire(cvd_call *call, cvd_registered_model *entry);
+/* Sets the call's share of the transfer memory. Shrinking always succeeds. */
+bool cvd_call_hold(cvd_call *call, int64_t bytes);
+/* Has the pool call run(call), which ends by calling the codec's `done`. */
+bool cvd_call_defer(cvd_call *call, cvd_thread_pool *pool, void (*run)(void *call));
+/* Drops the call's work at the next chance; `done` is still called. Safe from any thread. A call
+ * whose peer has closed the connection cancels itself. */
+void cvd_call_cancel(cvd_call *call);
+/* It fails with CVD_ECANCELED once the call is cancelled, and takes a system call to find out. */
+cvd_checkpoint cvd_call_checkpoint(cvd_call *call);
+void cvd_call_resume(cvd_call *call);
+/* Counts the outcome. Call it before sending, so that a client finds its request in the metrics. */
+void cvd_call_count(cvd_call *call);
+/* Records how the call ended, and frees all that it holds. */
+void cvd_call_close(cvd_call *call, bool delivered);
+
+/* For inferences. */
+
+static inline bool cvd_call_is_inferring(const cvd_call *call)
+{
+    return call->is_inference && call->outcome == CVD_ANSWERED;
+}
+
+/* Admits the call, before any of its message has been read. */
+bool cvd_call_open(cvd_call *call);
+/* Checks the tensors against the model and reserves their memory. After a failure, the codec
+ * passes the status on or calls cvd_call_fail. */
+cvd_status cvd_call_begin(cvd_call *call, const cvd_call_descriptor *descriptor, cvd_error *err);
+/* Takes the raw inputs' bytes, in the order described and in pieces of any size. */
+void cvd_call_write(cvd_call *call, const void *bytes, size_t count);
+/* Accounts for a piece of the message that the codec began to parse at since_ns, and for the
+ * memory that the codec now holds. */
+bool cvd_call_note_piece(cvd_call *call, int64_t since_ns, int64_t buffered_bytes);
+/* For when the whole message has arrived. The arguments say what the codec's `decode` has to do:
+ * files or a compressed message to unpack, and how many bytes of text to parse. */
+bool cvd_call_submit(cvd_call *call, bool unpacks, int64_t unparsed_bytes);
+/* Leaves the answer in call->reply, unless it refuses. */
+void cvd_call_reply(cvd_call *call);
+
+/* For a `decode` that reads files itself, in place of begin and write. It checks the deadline first
+ * and passes the checkpoint before each file. Then it gives a header without inputs, which must
+ * outlive the call, and fills *out. */
+cvd_status cvd_call_check_deadline(const cvd_call *call, cvd_error *err);
+cvd_checkpoint cvd_call_file_checkpoint(cvd_call *call);
+cvd_status cvd_call_begin_decoded(cvd_call *call, const cvd_call_header *header, cvd_request **out,
+                                  cvd_error *err);

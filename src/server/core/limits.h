@@ -1,4 +1,4 @@
-/* limits.h: the server's limits. docs/api.md states each of them. */
+/* limits.h: the server's limits. docs/reference/api.md states each of them. */
 #pragma once
 
 enum {

@@ -40,7 +40,7 @@ static cvd_status add_entry(cvd_registry *registry, const cvd_served_model *mode
     entry->version = model->version;
     if (!entry->name)
         return cvd_fail(err, CVD_ENOMEM, "out of host memory");
-    return cvd_counters_create(&entry->stats, model->version, err);
+    return cvd_counters_create(&entry->counters, model->version, err);
 }
 
 cvd_status cvd_registry_fill(cvd_registry *registry, const cvd_served_model *models, size_t count,
@@ -62,7 +62,7 @@ void cvd_registry_free(cvd_registry *registry)
     for (size_t i = 0; i < registry->count; i++) {
         cvd_registered_model *entry = &registry->entries[i];
         cvd_instance_release(entry->instance);
-        cvd_counters_destroy(entry->stats);
+        cvd_counters_destroy(entry->counters);
         pthread_mutex_destroy(&entry->lock);
         free(entry->name);
     }
@@ -102,7 +102,7 @@ void cvd_registry_publish(cvd_registry *registry, cvd_registered_model *entry,
     entry->state = (cvd_load_state){.ready = instance != NULL};
     if (instance) {
         const int64_t version = cvd_instance_describe(instance)->model->version;
-        cvd_counters_move_to(entry->stats, version);
+        cvd_counters_move_to(entry->counters, version);
         entry->version = version;
         if (registry->flushing)
             cvd_instance_flush(instance);
@@ -122,7 +122,7 @@ void cvd_registry_publish(cvd_registry *registry, cvd_registered_model *entry,
     pthread_mutex_unlock(&registry->lock);
 }
 
-void cvd_registry_hurry(cvd_registry *registry)
+void cvd_registry_flush(cvd_registry *registry)
 {
     registry->flushing = true;
     for (size_t i = 0; i < registry->count; i++) {
@@ -134,7 +134,7 @@ void cvd_registry_hurry(cvd_registry *registry)
 }
 
 int cvd_registry_evict(cvd_registry *registry, const cvd_registered_model *entry,
-                       cvd_connections *links, int64_t retired_by_ns)
+                       cvd_connections *connections, int64_t retired_by_ns)
 {
     int count = 0;
     pthread_mutex_lock(&registry->lock);
@@ -142,7 +142,7 @@ int cvd_registry_evict(cvd_registry *registry, const cvd_registered_model *entry
         if (entry && at->entry != entry)
             continue;
         if (at->since_ns <= retired_by_ns)
-            cvd_connections_evict(links, at->instance);
+            cvd_connections_evict(connections, at->instance);
         count++;
     }
     pthread_mutex_unlock(&registry->lock);
@@ -212,7 +212,7 @@ cvd_status cvd_registry_check(cvd_registry *registry, int64_t patience_ns, cvd_e
     return status;
 }
 
-void cvd_entry_set_aside(cvd_registered_model *entry, const cvd_error *failure)
+void cvd_registered_set_aside(cvd_registered_model *entry, const cvd_error *failure)
 {
     pthread_mutex_lock(&entry->lock);
     entry->state.failure = *failure;
@@ -223,7 +223,8 @@ void cvd_entry_set_aside(cvd_registered_model *entry, const cvd_error *failure)
 void cvd_registered_note_reload(cvd_registered_model *entry, const cvd_error *failure)
 {
     pthread_mutex_lock(&entry->lock);
-    cvd_counters_note(entry->stats, entry->version, failure ? CVD_RELOAD_FAILED : CVD_RELOAD_DONE);
+    cvd_counters_note(entry->counters, entry->version,
+                      failure ? CVD_RELOAD_FAILED : CVD_RELOAD_DONE);
     entry->state.failure = failure ? *failure : (cvd_error){0};
     pthread_mutex_unlock(&entry->lock);
 }

@@ -2,10 +2,10 @@
  * statistics may be used from any thread. */
 #pragma once
 
+#include "server/core/connections.h"
+#include "server/core/model_counters.h"
+#include "server/core/options.h"
 #include "server/core/thread_pool.h"
-#include "server/http/connections.h"
-#include "server/metrics/model_counters.h"
-#include "server/server.h"
 
 #include <pthread.h>
 
@@ -24,7 +24,7 @@ typedef struct {
     cvd_lane decoder_lane, helper_lane;
     _Atomic int64_t held_bytes;      /* its requests' part of the transfer memory */
     _Atomic int64_t unencoded_bytes; /* the part of that in results that wait for a helper */
-    cvd_counters *stats;
+    cvd_counters *counters;
     pthread_mutex_t lock;   /* guards the two below */
     cvd_instance *instance; /* NULL until it is published, and while it is unloaded */
     cvd_load_state state;
@@ -40,7 +40,7 @@ typedef struct {
     cvd_counters *unmatched; /* of requests that name no model of ours */
     atomic_bool flushing;
     pthread_mutex_t reaping; /* held while retirees are freed; taken before the lock */
-    pthread_mutex_t lock;    /* guards the retirees; taken before the links' */
+    pthread_mutex_t lock;    /* guards the retirees; taken before the connections' lock */
     cvd_retiree *retirees;
 } cvd_registry;
 
@@ -57,18 +57,18 @@ cvd_registered_model *cvd_registry_find(const cvd_registry *registry, const char
 void cvd_registry_publish(cvd_registry *registry, cvd_registered_model *entry,
                           cvd_instance *instance);
 /* cvd_instance_flush of every instance, and of those published later. Retirees always are. */
-void cvd_registry_hurry(cvd_registry *registry);
+void cvd_registry_flush(cvd_registry *registry);
 /* Cuts the uploads that hold instances which were retired by that time of cvd_awake_ns, and gives
  * the number of retirees of any age. With an entry, it is only about that one's. */
 int cvd_registry_evict(cvd_registry *registry, const cvd_registered_model *entry,
-                       cvd_connections *links, int64_t retired_by_ns);
+                       cvd_connections *connections, int64_t retired_by_ns);
 /* On return the retirees that nobody else holds have been freed, by this thread or another. */
 void cvd_registry_reap(cvd_registry *registry);
 /* One round of the watchdog over every instance, retired or not. */
 cvd_status cvd_registry_check(cvd_registry *registry, int64_t patience_ns, cvd_error *err);
 
 /* For an entry whose first load failed. */
-void cvd_entry_set_aside(cvd_registered_model *entry, const cvd_error *failure);
+void cvd_registered_set_aside(cvd_registered_model *entry, const cvd_error *failure);
 void cvd_registered_note_reload(cvd_registered_model *entry, const cvd_error *failure);
 cvd_load_state cvd_registered_read(cvd_registered_model *entry);
 /* A reference that the caller releases, or NULL if the model is not ready. */

@@ -1,4 +1,5 @@
-/* outcome.h: the ways in which a request ends, with the HTTP status and metric label of each. */
+/* outcome.h: the ways in which a request ends, with the status code and metric label of each.
+ * The codes are HTTP's on every transport, since they are labels too. */
 #pragma once
 
 #include <stddef.h>

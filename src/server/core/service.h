@@ -3,22 +3,21 @@
 
 #include "server/core/admission.h"
 #include "server/core/auth.h"
+#include "server/core/connections.h"
 #include "server/core/model_registry.h"
 #include "server/core/shared_memory.h"
 #include "server/core/thread_pool.h"
-#include "server/http/connections.h"
 
 typedef struct {
     cvd_server_options options;
     cvd_registry registry;
     cvd_admission *admission;
     _Atomic int64_t unmatched_held_bytes; /* transfer memory of requests that name no model */
-    cvd_connections links;
+    cvd_connections connections;
     cvd_keyring keyring;
     cvd_regions *regions;      /* NULL unless shared memory is allowed */
     cvd_thread_pool *helpers;  /* for large bodies and replies, and the watchdog's slow work */
-    cvd_thread_pool *decoders; /* for image files and compressed bodies, so that a flood of them
-                           delays nothing else */
+    cvd_thread_pool *decoders; /* for images and gzip, so that a flood delays nothing else */
     cvd_thread_pool *loader;   /* one thread, for the repository's routes */
     cvd_thread_pool *reporter; /* one thread, for the races, which may wait seconds for the cache */
     atomic_bool draining, faulted;

@@ -1,6 +1,5 @@
 #include "server/core/shared_memory.h"
 
-#include "base/escape.h"
 #include "server/core/limits.h"
 
 #include <errno.h>
@@ -126,26 +125,20 @@ void cvd_regions_unregister(cvd_regions *regions, const char *name)
     pthread_mutex_unlock(&regions->lock);
 }
 
-cvd_status cvd_regions_describe(cvd_regions *regions, const char *name, cvd_text *json,
-                                cvd_error *err)
+cvd_status cvd_regions_list(cvd_regions *regions, const char *name, cvd_region_visitor *visit,
+                            void *context, cvd_error *err)
 {
-    int listed = 0;
-    cvd_text_printf(json, "[");
+    bool found = !*name;
     pthread_mutex_lock(&regions->lock);
     for (int i = 0; i < regions->count; i++) {
         const cvd_region *r = regions->items[i];
         if (*name && strcmp(r->name, name) != 0)
             continue;
-        cvd_text_printf(json, "%s{\"name\":", listed++ ? "," : "");
-        cvd_json_append_string(json, r->name);
-        cvd_text_printf(json, ",\"key\":");
-        cvd_json_append_string(json, r->key);
-        cvd_text_printf(json, ",\"offset\":%" PRId64 ",\"byte_size\":%" PRId64 "}", r->offset_bytes,
-                        r->bytes);
+        visit(context, r->key, &(cvd_shared_place){r->name, r->offset_bytes, r->bytes});
+        found = true;
     }
     pthread_mutex_unlock(&regions->lock);
-    cvd_text_printf(json, "]");
-    return *name && !listed ? cvd_fail(err, CVD_ENOENT, "there is no region \"%s\"", name) : CVD_OK;
+    return found ? CVD_OK : cvd_fail(err, CVD_ENOENT, "there is no region \"%s\"", name);
 }
 
 cvd_region_claims cvd_claims_begin(cvd_regions *regions)

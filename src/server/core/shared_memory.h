@@ -25,8 +25,10 @@ cvd_status cvd_regions_register(cvd_regions *regions, const char *name, const ch
                                 int64_t offset_bytes, int64_t bytes, cvd_error *err);
 /* In these two an empty name stands for all. Requests that are using a region keep it open. */
 void cvd_regions_unregister(cvd_regions *regions, const char *name);
-cvd_status cvd_regions_describe(cvd_regions *regions, const char *name, cvd_text *json,
-                                cvd_error *err);
+/* The visitor runs under the lock. */
+typedef void cvd_region_visitor(void *context, const char *key, const cvd_shared_place *region);
+cvd_status cvd_regions_list(cvd_regions *regions, const char *name, cvd_region_visitor *visit,
+                            void *context, cvd_error *err);
 
 typedef struct cvd_region cvd_region;
 

@@ -7,12 +7,12 @@
 #include <string.h>
 
 struct cvd_thread_pool {
-    pthread_mutex_t lock; /* guards the chores, the lanes, the turn and the flag */
+    pthread_mutex_t lock; /* guards the tasks, the lanes, the turn and the flag */
     pthread_cond_t posted;
-    STAILQ_HEAD(, cvd_work) works;
+    STAILQ_HEAD(, cvd_work) tasks;
     atomic_int waiting;
     cvd_lane own_lane;
-    uint64_t turn; /* the latest of any chore that has started */
+    uint64_t turn; /* the latest of any task that has started */
     bool ending;
     int thread_count, threads_per_lane;
     pthread_t threads[];
@@ -20,12 +20,12 @@ struct cvd_thread_pool {
 
 static cvd_work *take(cvd_thread_pool *pool)
 {
-    cvd_work *work = STAILQ_FIRST(&pool->works);
+    cvd_work *work = STAILQ_FIRST(&pool->tasks);
     while (work && work->lane->running == pool->threads_per_lane)
         work = STAILQ_NEXT(work, link);
     if (!work)
         return NULL;
-    STAILQ_REMOVE(&pool->works, work, cvd_work, link);
+    STAILQ_REMOVE(&pool->tasks, work, cvd_work, link);
     pool->waiting--;
     work->lane->running++;
     if (work->turn > pool->turn)
@@ -33,8 +33,8 @@ static cvd_work *take(cvd_thread_pool *pool)
     return work;
 }
 
-/* A chore whose lane is full is left to the threads that are running that lane's others. */
-static void *work(void *argument)
+/* A task whose lane is full is left to the threads that are running that lane's others. */
+static void *run_tasks(void *argument)
 {
     cvd_thread_pool *pool = argument;
     pthread_mutex_lock(&pool->lock);
@@ -61,10 +61,10 @@ cvd_status cvd_thread_pool_create(cvd_thread_pool **out, const char *name, int t
         return cvd_fail(err, CVD_ENOMEM, "out of host memory");
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->posted, NULL);
-    STAILQ_INIT(&pool->works);
+    STAILQ_INIT(&pool->tasks);
     pool->threads_per_lane = threads;
     for (; pool->thread_count <= threads; pool->thread_count++) {
-        const int code = pthread_create(&pool->threads[pool->thread_count], NULL, work, pool);
+        const int code = pthread_create(&pool->threads[pool->thread_count], NULL, run_tasks, pool);
         if (code != 0) {
             cvd_thread_pool_destroy(pool);
             return cvd_fail(err, CVD_ENOMEM, "start a thread: %s", strerror(code));
@@ -102,13 +102,13 @@ void cvd_thread_pool_post_in_lane(cvd_thread_pool *pool, cvd_lane *lane, cvd_wor
     work->lane = lane;
     work->turn = lane->last_turn = lane->last_turn < pool->turn ? pool->turn : lane->last_turn + 1;
     cvd_work *before = NULL;
-    for (cvd_work *at = STAILQ_FIRST(&pool->works); at && at->turn <= work->turn;
+    for (cvd_work *at = STAILQ_FIRST(&pool->tasks); at && at->turn <= work->turn;
          at = STAILQ_NEXT(at, link))
         before = at;
     if (before)
-        STAILQ_INSERT_AFTER(&pool->works, before, work, link);
+        STAILQ_INSERT_AFTER(&pool->tasks, before, work, link);
     else
-        STAILQ_INSERT_HEAD(&pool->works, work, link);
+        STAILQ_INSERT_HEAD(&pool->tasks, work, link);
     pthread_cond_signal(&pool->posted);
     pthread_mutex_unlock(&pool->lock);
 }

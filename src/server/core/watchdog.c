@@ -14,7 +14,7 @@ struct cvd_watchdog {
     cvd_service *service;
     pthread_t thread;
     cvd_work work;
-    int64_t next_reading_ns; /* the chore's */
+    int64_t next_reading_ns; /* only do_slow_work uses it */
     pthread_mutex_t lock;    /* guards the flags */
     pthread_cond_t changed;
     bool ending, work_posted;
@@ -35,9 +35,8 @@ static void read_devices(cvd_service *service)
     }
 }
 
-/* Both go through the driver and could wait on a hung device, so the watchdog leaves them to
- * others.
- */
+/* Freeing a model and reading gauges go through the driver and could wait on a hung device, so
+ * the watchdog leaves them to a helper. */
 static void do_slow_work(void *context)
 {
     cvd_watchdog *watchdog = context;
@@ -73,8 +72,8 @@ static void *make_rounds(void *argument)
     for (bool ending = false; !ending;) {
         cvd_awake_tick();
         const int64_t now_ns = cvd_awake_ns();
-        cvd_connections_sweep(&service->links, now_ns);
-        cvd_registry_evict(&service->registry, NULL, &service->links,
+        cvd_connections_sweep(&service->connections, now_ns);
+        cvd_registry_evict(&service->registry, NULL, &service->connections,
                            now_ns - service->options.retirement_ns);
         check_devices(service);
         pthread_mutex_lock(&watchdog->lock);

@@ -7,4 +7,5 @@
 typedef struct cvd_watchdog cvd_watchdog;
 
 cvd_status cvd_watchdog_start(cvd_watchdog **out, cvd_service *service, cvd_error *err);
-void cvd_watchdog_stop(cvd_watchdog *watchdog); /* before the service's crews end; accepts NULL */
+void cvd_watchdog_stop(
+    cvd_watchdog *watchdog); /* before the service's thread pools end; accepts NULL */

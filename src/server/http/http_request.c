@@ -4,24 +4,39 @@
 #include "server/http/status.h"
 #include "server/kserve/number.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* The caller's own id is kept if it is safe in a header and in a log. */
-static void choose_id(cvd_http_request *x)
+static void discard(cvd_call *call)
 {
-    const char *given = cvd_http_request_header(x, CVD_REQUEST_ID_HEADER);
-    size_t length = 0;
-    while (given && given[length] > ' ' && given[length] < 0x7f)
-        length++;
-    if (length > 0 && length < sizeof x->id && given[length] == '\0')
-        memcpy(x->id, given, length);
-    else
-        snprintf(x->id, sizeof x->id, "%08" PRIx32 "-%" PRIu64, x->service->id_prefix,
-                 ++x->service->next_id);
+    cvd_http_request *request = (cvd_http_request *)call;
+    cvd_request_parser_free(&request->parser);
+    cvd_prediction_destroy(request->prediction);
+    request->prediction = NULL;
+    cvd_text_free(&request->packed_body);
+    cvd_text_free(&request->body);
+    request->json_bytes = 0;
 }
+
+static void resume(void *context)
+{
+    cvd_http_request *request = context;
+    MHD_resume_connection(request->connection);
+    cvd_call_resume(&request->call);
+}
+
+/* Only the connection's own thread may touch its daemon. The request may be gone on return. */
+static void post_resumption(cvd_call *call)
+{
+    cvd_http_request *request = (cvd_http_request *)call;
+    request->resumption = (cvd_work){.run = resume, .context = request};
+    cvd_io_thread_post(request->io, &request->resumption);
+}
+
+static const cvd_codec codec = {.decode = cvd_infer_decode,
+                                .encode = cvd_infer_encode,
+                                .discard = discard,
+                                .done = post_resumption};
 
 static bool is_probe(cvd_route_kind kind)
 {
@@ -38,34 +53,34 @@ static const char *prohibition(const cvd_service *service, cvd_route_kind kind)
     return NULL;
 }
 
-/* A browser sends its preflight without a token, and learns nothing of the routes from the reply.
- */
-static cvd_outcome check_origin(cvd_http_request *x, const char *method)
+/* A browser sends its preflight without a token, so the reply reveals nothing of the routes. */
+static cvd_outcome check_origin(cvd_http_request *request, const char *method)
 {
-    cvd_provenance request = {.host = cvd_http_request_header(x, "Host"),
-                              .origin = cvd_http_request_header(x, "Origin"),
-                              .fetch_site = cvd_http_request_header(x, "Sec-Fetch-Site")};
-    request.fetch_mode = request.fetch_site ? cvd_http_request_header(x, "Sec-Fetch-Mode") : NULL;
-    request.page = request.origin ? cvd_http_request_header(x, CVD_PAGE_HEADER) : NULL;
-    if (cvd_origin_check(&x->service->options, cvd_io_thread_listener(x->io), &request,
-                         &x->allowed_origin, &x->error))
+    cvd_provenance source = {.host = cvd_http_header(request, "Host"),
+                             .origin = cvd_http_header(request, "Origin"),
+                             .fetch_site = cvd_http_header(request, "Sec-Fetch-Site")};
+    source.fetch_mode = source.fetch_site ? cvd_http_header(request, "Sec-Fetch-Mode") : NULL;
+    source.page = source.origin ? cvd_http_header(request, CVD_PAGE_HEADER) : NULL;
+    if (cvd_origin_check(&request->call.service->options, cvd_io_thread_listener(request->io),
+                         &source, &request->allowed_origin, &request->call.error))
         return CVD_FORBIDDEN;
-    x->is_preflight = x->allowed_origin && strcmp(method, "OPTIONS") == 0 &&
-                      cvd_http_request_header(x, "Access-Control-Request-Method");
+    request->is_preflight = request->allowed_origin && strcmp(method, "OPTIONS") == 0 &&
+                            cvd_http_header(request, "Access-Control-Request-Method");
     return CVD_ANSWERED;
 }
 
 /* A caller without a token learns nothing but whether a probe passes. */
-static cvd_outcome choose_route(cvd_http_request *x, const cvd_endpoint_options *endpoint,
+static cvd_outcome choose_route(cvd_http_request *request, const cvd_endpoint_options *endpoint,
                                 const char *path, const char *method, cvd_error *err)
 {
-    cvd_service *service = x->service;
-    const cvd_route *route = &x->route;
-    const cvd_status parsed = cvd_route_parse(&x->route, path, err);
+    cvd_service *service = request->call.service;
+    const cvd_route *route = &request->route;
+    const cvd_status parsed = cvd_route_parse(&request->route, path, err);
     if (parsed == CVD_OK && route->model[0])
-        x->entry = cvd_registry_find(&service->registry, route->model, route->version, err);
-    x->version = x->entry ? x->entry->version : 0;
-    const bool found = parsed == CVD_OK && (!route->model[0] || x->entry);
+        request->call.entry =
+            cvd_registry_find(&service->registry, route->model, route->version, err);
+    request->call.version = request->call.entry ? request->call.entry->version : 0;
+    const bool found = parsed == CVD_OK && (!route->model[0] || request->call.entry);
     if (endpoint->probes_only &&
         !(found && (is_probe(route->kind) || route->kind == CVD_ROUTE_METRICS))) {
         cvd_error_set(err, CVD_ENOENT, "this port has only /metrics and the health checks");
@@ -73,14 +88,17 @@ static cvd_outcome choose_route(cvd_http_request *x, const cvd_endpoint_options 
     }
     if (!endpoint->probes_only &&
         !(found && (is_probe(route->kind) || cvd_page_file_of(route->kind))) &&
-        !cvd_keyring_admits(&service->keyring, cvd_http_request_header(x, "Authorization"))) {
+        !cvd_keyring_admits(&service->keyring, cvd_http_header(request, "Authorization"))) {
         cvd_error_set(err, CVD_EINVAL,
                       "expected the header \"Authorization: Bearer TOKEN\" with a valid token");
         return CVD_UNAUTHORIZED;
     }
     if (!found)
         return parsed == CVD_EINVAL ? CVD_BAD_REQUEST : CVD_NOT_FOUND;
-    x->is_infer = route->kind == CVD_ROUTE_INFER || route->kind == CVD_ROUTE_PREDICT;
+    request->call.wanted_version = route->version;
+    request->call.asks_readiness =
+        route->kind == CVD_ROUTE_READY || route->kind == CVD_ROUTE_MODEL_READY;
+    request->call.is_inference = route->kind == CVD_ROUTE_INFER || route->kind == CVD_ROUTE_PREDICT;
     if (route->posted ? strcmp(method, "POST") != 0
                       : strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0) {
         cvd_error_set(err, CVD_EINVAL, "the method is %.20s, but %.200s takes %s", method, path,
@@ -95,53 +113,57 @@ static cvd_outcome choose_route(cvd_http_request *x, const cvd_endpoint_options 
 
 /* A reply before the end of the body closes the connection, and a client that writes everything
  * before it reads would then see a broken pipe. So a refusal waits, unless the client is waiting
- * for leave to send, or the body is too long to sit through. */
-static enum MHD_Result take_headers(cvd_http_request *x, const cvd_endpoint_options *endpoint,
+ * for 100 Continue, or the body is too long to sit through. */
+static enum MHD_Result take_headers(cvd_http_request *request, const cvd_endpoint_options *endpoint,
                                     const char *path, const char *method)
 {
-    const char *length = cvd_http_request_header(x, "Content-Length");
-    const char *expect = cvd_http_request_header(x, "Expect");
-    if (!length || !cvd_count_parse(length, &x->declared_bytes))
-        x->declared_bytes = -1;
-    choose_id(x);
-    x->outcome = check_origin(x, method);
-    if (x->outcome == CVD_ANSWERED && !x->is_preflight)
-        x->outcome = choose_route(x, endpoint, path, method, &x->error);
-    if (x->outcome == CVD_ANSWERED && x->is_infer)
-        cvd_infer_begin(x);
+    const char *length = cvd_http_header(request, "Content-Length");
+    const char *expect = cvd_http_header(request, "Expect");
+    if (!length || !cvd_count_parse(length, &request->declared_bytes))
+        request->declared_bytes = -1;
+    cvd_call_choose_id(&request->call, cvd_http_header(request, CVD_REQUEST_ID_HEADER));
+    request->call.outcome = check_origin(request, method);
+    if (request->call.outcome == CVD_ANSWERED && !request->is_preflight)
+        request->call.outcome = choose_route(request, endpoint, path, method, &request->call.error);
+    if (request->call.outcome == CVD_ANSWERED && request->call.is_inference)
+        cvd_infer_open(request);
     const bool client_waits = expect && strcasecmp(expect, "100-continue") == 0;
-    if (x->outcome != CVD_ANSWERED && (client_waits || x->declared_bytes > CVD_MAX_DISCARDED_BYTES))
-        return cvd_http_request_send(x);
-    cvd_connection_note_bytes(x->link, 0);
+    if (request->call.outcome != CVD_ANSWERED &&
+        (client_waits || request->declared_bytes > CVD_MAX_DISCARDED_BYTES))
+        return cvd_http_send(request);
+    cvd_connection_note_bytes(request->call.connection, 0);
     return MHD_YES;
 }
 
-static enum MHD_Result take_chunk(cvd_http_request *x, const char *chunk, size_t bytes)
+static enum MHD_Result take_chunk(cvd_http_request *request, const char *chunk, size_t bytes)
 {
-    x->body_bytes += (int64_t)bytes;
-    cvd_connection_note_bytes(x->link, bytes);
-    if (x->inference) {
-        cvd_infer_take(x, chunk, bytes);
-    } else if (x->outcome != CVD_ANSWERED || !x->route.posted) {
-        x->discarded_bytes += (int64_t)bytes;
-    } else if (x->body_bytes <= CVD_MAX_ENVELOPE_BYTES) {
-        cvd_text_append(&x->small_body, chunk, bytes);
+    request->body_bytes += (int64_t)bytes;
+    cvd_connection_note_bytes(request->call.connection, bytes);
+    if (cvd_call_is_inferring(&request->call)) {
+        cvd_infer_take(request, chunk, bytes);
+    } else if (request->call.outcome != CVD_ANSWERED || !request->route.posted) {
+        request->discarded_bytes += (int64_t)bytes;
+    } else if (request->body_bytes <= CVD_MAX_ENVELOPE_BYTES) {
+        cvd_text_append(&request->body, chunk, bytes);
     } else {
-        cvd_error_set(&x->error, CVD_EINVAL, "this route takes a body of at most %d bytes",
-                      CVD_MAX_ENVELOPE_BYTES);
-        cvd_http_request_refuse(x, CVD_TOO_LARGE);
+        cvd_call_refuse(&request->call, CVD_TOO_LARGE,
+                        "this route takes a body of at most %d bytes", CVD_MAX_ENVELOPE_BYTES);
     }
-    return x->discarded_bytes <= CVD_MAX_DISCARDED_BYTES ? MHD_YES : MHD_NO;
+    return request->discarded_bytes <= CVD_MAX_DISCARDED_BYTES ? MHD_YES : MHD_NO;
 }
 
-/* Once the connection is suspended, the exchange is another thread's but for `received`. */
-static enum MHD_Result end_body(cvd_http_request *x)
+/* A call that was received belongs to other threads until it is resumed. Only this thread resumes
+ * it, so suspending the connection afterwards is in time. */
+static enum MHD_Result end_body(cvd_http_request *request)
 {
-    if (!cvd_connection_enter(x->link, CVD_CONNECTION_WAITING))
+    if (!cvd_connection_enter(request->call.connection, CVD_CONNECTION_WAITING))
         return MHD_NO;
-    if (x->outcome == CVD_ANSWERED && !x->is_preflight)
-        (x->is_infer ? cvd_infer_submit : cvd_query_answer)(x);
-    return x->received ? MHD_YES : cvd_http_request_send(x);
+    if (request->call.outcome == CVD_ANSWERED && !request->is_preflight)
+        (request->call.is_inference ? cvd_infer_submit : cvd_control_answer)(request);
+    if (!request->call.received)
+        return cvd_http_send(request);
+    MHD_suspend_connection(request->connection);
+    return MHD_YES;
 }
 
 enum MHD_Result cvd_http_request_advance(void *io, struct MHD_Connection *connection,
@@ -150,45 +172,30 @@ enum MHD_Result cvd_http_request_advance(void *io, struct MHD_Connection *connec
 {
     (void)version;
     cvd_io_thread_note_progress(io);
-    cvd_http_request *x = *state;
-    if (!x) {
-        cvd_connection *link =
+    cvd_http_request *request = *state;
+    if (!request) {
+        cvd_connection *record =
             MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
-        if (!link || !cvd_connection_enter(link, CVD_CONNECTION_RECEIVING) ||
-            !(x = calloc(1, sizeof *x)))
+        if (!record || !cvd_connection_enter(record, CVD_CONNECTION_RECEIVING) ||
+            !(request = calloc(1, sizeof *request)))
             return MHD_NO;
-        *state = x;
-        x->service = cvd_io_thread_endpoint(io)->service;
-        x->io = io;
-        x->connection = connection;
-        x->link = link;
-        return take_headers(x, cvd_io_thread_endpoint(io), path, method);
+        *state = request;
+        request->call.service = cvd_io_thread_endpoint(io)->service;
+        request->call.codec = &codec;
+        request->io = io;
+        request->connection = connection;
+        request->call.connection = record;
+        return take_headers(request, cvd_io_thread_endpoint(io), path, method);
     }
     if (*chunk_bytes > 0) {
         const size_t taken = *chunk_bytes;
         *chunk_bytes = 0;
-        return take_chunk(x, chunk, taken);
+        return take_chunk(request, chunk, taken);
     }
-    if (!x->received)
-        return end_body(x);
-    if (x->inference && !x->encoded)
-        cvd_infer_encode(x);
-    return cvd_http_request_send(x);
-}
-
-static void account(cvd_http_request *x, bool completed)
-{
-    const cvd_connection_fate fate = cvd_connection_read_fate(x->link);
-    const bool cut = fate != CVD_CONNECTION_OPEN;
-    if (cut && !x->replied)
-        x->outcome = fate == CVD_CONNECTION_EVICTED ? CVD_NOT_READY : CVD_SLOW_UPLOAD;
-    else if (x->inference && !x->counted)
-        x->outcome = cvd_inference_was_dropped(x->inference) ? CVD_DROPPED : CVD_ABANDONED;
-    else if (x->inference && completed)
-        cvd_infer_sent(x);
-    else if (x->inference && cut)
-        cvd_counters_count(x->entry->stats, x->version, CVD_SLOW_READER);
-    cvd_http_request_count(x);
+    if (!request->call.received)
+        return end_body(request);
+    cvd_call_reply(&request->call);
+    return cvd_http_send(request);
 }
 
 void cvd_http_request_complete(void *unused, struct MHD_Connection *connection, void **state,
@@ -196,21 +203,11 @@ void cvd_http_request_complete(void *unused, struct MHD_Connection *connection, 
 {
     (void)unused;
     (void)connection;
-    cvd_http_request *x = *state;
-    if (!x)
+    cvd_http_request *request = *state;
+    if (!request)
         return;
-    account(x, how == MHD_REQUEST_TERMINATED_COMPLETED_OK);
-    cvd_connection_hold(x->link, NULL);
-    cvd_connection_enter(x->link, CVD_CONNECTION_IDLE);
-    cvd_inference_destroy(x->inference);
-    cvd_text_free(&x->packed_body);
-    cvd_text_free(&x->small_body);
-    cvd_text_free(&x->reply);
-    cvd_budget_hold(x, 0);
-    if (x->received)
-        cvd_admission_leave(x->service->admission, CVD_PHASE_RECEIVED);
-    if (x->accepted)
-        cvd_admission_leave(x->service->admission, CVD_PHASE_ACCEPTED);
-    free(x);
+    cvd_call_close(&request->call, how == MHD_REQUEST_TERMINATED_COMPLETED_OK);
+    cvd_connection_enter(request->call.connection, CVD_CONNECTION_IDLE);
+    free(request);
     *state = NULL;
 }

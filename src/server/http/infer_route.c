@@ -1,206 +1,219 @@
-/* An exchange on the infer or predict route, from its headers to the engine's queue. Whatever would
- * keep an I/O thread from its other connections for more than about half a millisecond goes to the
- * helpers, while the connection is suspended. */
+/* The infer and predict routes: HTTP bodies in and out of a call. */
 #include "server/http/http_request_internal.h"
 
 #include "base/arith.h"
-#include "server/kserve/request_parser.h"
+#include "base/clock.h"
+#include "formats/samples/sample.h"
+#include "server/http/multipart.h"
+#include "server/kserve/number.h"
+#include "server/kserve/response_writer.h"
 
 #include <inttypes.h>
+#include <string.h>
 
-enum { INFLATED_BLOCK_BYTES = 32 << 10, BLOCKS_PER_CHECK = 32 };
-
-static void refuse_as_too_large(cvd_http_request *x)
+/* Whether the part of the body that has been read has files. */
+static bool has_files(const cvd_http_request *request)
 {
-    const bool declared = x->declared_bytes > 0 && !x->compressed;
-    cvd_error_set(&x->error, CVD_EINVAL,
-                  "the %sbody has %s%" PRId64 " bytes, expected at most %" PRId64 " for %s",
-                  x->compressed && x->received ? "inflated " : "", declared ? "" : "at least ",
-                  declared ? x->declared_bytes : cvd_max(x->plain_bytes, x->body_bytes),
-                  cvd_inference_body_limit_bytes(x->inference),
-                  cvd_inference_has_files(x->inference)
-                      ? "a request with files"
-                      : "this model's inputs at its largest batch");
-    cvd_http_request_refuse(x, CVD_TOO_LARGE);
+    return request->prediction || request->call.header->has_files ||
+           (request->parser.stream && cvd_json_stream_has_strings(request->parser.stream));
 }
 
-static cvd_status create_inference(cvd_http_request *x, cvd_instance *instance)
+/* No sound request for this model has a longer body. */
+static int64_t body_limit_bytes(const cvd_http_request *request)
 {
-    if (x->route.kind == CVD_ROUTE_PREDICT)
-        return cvd_inference_create_for_files(
-            &x->inference, x->entry, instance, cvd_http_request_checkpoint(x),
-            MHD_lookup_connection_value(x->connection, MHD_GET_ARGUMENT_KIND, "top"), &x->error);
-    return cvd_inference_create(&x->inference, x->entry, instance, cvd_http_request_checkpoint(x),
-                                x->service->regions,
-                                cvd_http_request_header(x, CVD_JSON_LENGTH_HEADER), &x->error);
+    if (request->prediction)
+        return CVD_MAX_FILES_BYTES;
+    return request->plain_limit_bytes + (has_files(request) ? CVD_MAX_BASE64_BYTES : 0);
 }
 
-void cvd_infer_begin(cvd_http_request *x)
+static void refuse_as_too_large(cvd_http_request *request)
 {
-    const char *encoding = cvd_http_request_header(x, "Content-Encoding");
+    const bool declared = request->declared_bytes > 0 && !request->compressed;
+    cvd_call_refuse(
+        &request->call, CVD_TOO_LARGE,
+        "the %sbody has %s%" PRId64 " bytes, expected at most %" PRId64 " for %s",
+        request->compressed && request->call.received ? "inflated " : "",
+        declared ? "" : "at least ",
+        declared ? request->declared_bytes : cvd_max(request->plain_bytes, request->body_bytes),
+        body_limit_bytes(request),
+        has_files(request) ? "a request with files" : "this model's inputs at its largest batch");
+}
+
+static cvd_status begin_call(void *call, const cvd_call_descriptor *descriptor, cvd_error *err)
+{
+    return cvd_call_begin(call, descriptor, err);
+}
+
+static void write_call(void *call, const char *bytes, size_t count)
+{
+    cvd_call_write(call, bytes, count);
+}
+
+static cvd_status start_parser(cvd_http_request *request, const cvd_instance_info *info,
+                               cvd_error *err)
+{
+    const int max_batch = info->options.max_batch;
+    request->plain_limit_bytes =
+        CVD_MAX_ENVELOPE_BYTES +
+        cvd_max_input_elements(info->model, max_batch) * CVD_BODY_BYTES_PER_ELEMENT;
+    request->parser = (cvd_request_parser){
+        .model = info->model, .begin = begin_call, .write = write_call, .context = &request->call};
+    return cvd_request_parser_start(&request->parser, max_batch,
+                                    cvd_http_header(request, CVD_JSON_LENGTH_HEADER), err);
+}
+
+static cvd_status start_prediction(cvd_http_request *request, const cvd_instance_info *info,
+                                   cvd_error *err)
+{
+    const char *text = cvd_http_query(request, "top");
+    int64_t top = CVD_DEFAULT_TOP;
+    if (text && !cvd_count_parse(text, &top))
+        return cvd_fail(err, CVD_EINVAL,
+                        "top is \"%.40s\", expected a number of classes, or 0 for the tensors",
+                        text);
+    CVD_TRY(cvd_prediction_create(&request->prediction, info->model, info->options.max_batch, top,
+                                  err));
+    cvd_prediction_set_checkpoint(request->prediction, cvd_call_file_checkpoint(&request->call));
+    return CVD_OK;
+}
+
+void cvd_infer_open(cvd_http_request *request)
+{
+    cvd_call *call = &request->call;
+    const char *encoding = cvd_http_header(request, "Content-Encoding");
     const cvd_content_coding coding = cvd_coding_parse(encoding);
     if (coding == CVD_UNKNOWN_CODING) {
-        cvd_error_set(&x->error, CVD_EINVAL,
-                      "Content-Encoding is \"%.40s\", expected one of " CVD_CODINGS_TAKEN,
-                      encoding);
-        cvd_http_request_refuse(x, CVD_UNSUPPORTED_ENCODING);
+        cvd_call_refuse(call, CVD_UNSUPPORTED_ENCODING,
+                        "Content-Encoding is \"%.40s\", expected one of " CVD_CODINGS_TAKEN,
+                        encoding);
         return;
     }
-    cvd_instance *instance =
-        cvd_http_request_accept(x) ? cvd_http_request_acquire(x, x->entry) : NULL;
-    if (!instance)
+    if (!cvd_call_open(call))
         return;
-    /* Under overload, copying a body that would be refused takes time from those that are not. */
-    const int max_queue = cvd_instance_describe(instance)->options.max_queue;
-    if (cvd_instance_waiting_rows(instance) >= max_queue) {
-        cvd_instance_release(instance);
-        cvd_error_set(&x->error, CVD_EBUSY, "the queue of %d rows is full", max_queue);
-        cvd_http_request_refuse(x, CVD_QUEUE_FULL);
-        return;
-    }
-    cvd_connection_hold(x->link, instance);
-    x->compressed = coding != CVD_IDENTITY;
-    x->reply_coding = cvd_coding_choose(cvd_http_request_header(x, "Accept-Encoding"));
+    request->compressed = coding != CVD_IDENTITY;
+    call->reply_coding = cvd_coding_choose(cvd_http_header(request, "Accept-Encoding"));
     /* A body that is too long but short enough to discard is decoded up to the limit, since an
      * error about its shape says more than one about its length. */
-    if (create_inference(x, instance))
-        cvd_http_request_refuse_by_status(x);
-    else if (x->declared_bytes > cvd_inference_body_limit_bytes(x->inference) &&
-             x->declared_bytes > CVD_MAX_DISCARDED_BYTES)
-        refuse_as_too_large(x);
+    if ((request->route.kind == CVD_ROUTE_PREDICT ? start_prediction : start_parser)(
+            request, cvd_instance_describe(call->instance), &call->error))
+        cvd_call_fail(call);
+    else if (request->declared_bytes > cvd_max(body_limit_bytes(request), CVD_MAX_DISCARDED_BYTES))
+        refuse_as_too_large(request);
 }
 
-static void hold(cvd_http_request *x, int64_t bytes)
+/* Recognises common mistakes by the first bytes of a body that is not JSON. */
+static const char *name_mistake(const char *bytes, size_t count)
 {
-    if (!cvd_budget_hold(x, bytes))
-        cvd_http_request_refuse(x, CVD_NO_MEMORY);
+    if (cvd_sample_format(bytes, count))
+        return "a file, which only the model's /predict takes";
+    if (count >= 2 && memcmp(bytes, "\x1f\x8b", 2) == 0)
+        return "still in gzip; compress it once, and send Content-Encoding: gzip";
+    if (count >= 2 && (memcmp(bytes, "\xff\xfe", 2) == 0 || memcmp(bytes, "\xfe\xff", 2) == 0))
+        return "in UTF-16, and JSON must be in UTF-8";
+    return NULL;
 }
 
-static void take_plain(cvd_http_request *x, const char *bytes, size_t count)
+static cvd_status keep(cvd_text *body, const char *bytes, size_t count, cvd_error *err)
 {
-    const int64_t limit = cvd_inference_body_limit_bytes(x->inference);
-    const int64_t taken = cvd_min((int64_t)count, limit - x->plain_bytes);
-    x->plain_bytes += (int64_t)count;
-    if (cvd_inference_feed(x->inference, bytes, (size_t)taken, &x->error))
-        cvd_http_request_refuse_by_status(x);
-    else if (x->plain_bytes > limit)
-        refuse_as_too_large(x);
-    else
-        hold(x, cvd_inference_held_bytes(x->inference) + (x->compressed ? x->body_bytes : 0));
+    cvd_text_append(body, bytes, count);
+    return body->failed ? cvd_fail(err, CVD_ENOMEM, "out of host memory") : CVD_OK;
+}
+
+static cvd_status feed(cvd_http_request *request, const char *bytes, size_t count, cvd_error *err)
+{
+    if (request->prediction)
+        return keep(&request->body, bytes, count, err);
+    const bool is_first = request->parser.received_bytes == 0;
+    const cvd_status status = cvd_request_parser_feed(&request->parser, bytes, count, err);
+    const char *mistake = status == CVD_EINVAL && is_first ? name_mistake(bytes, count) : NULL;
+    return mistake ? cvd_wrap(err, "the body is %s", mistake) : status;
+}
+
+/* The memory that the codec itself holds for the body. */
+static int64_t buffered_bytes(const cvd_http_request *request)
+{
+    const cvd_json_stream *stream = request->parser.stream;
+    return (int64_t)(request->body.length + (stream ? cvd_json_stream_held_bytes(stream) : 0)) +
+           (request->compressed ? request->body_bytes : 0);
+}
+
+/* After a failure the call has been refused. */
+static cvd_status take_plain(void *context, const char *bytes, size_t count)
+{
+    cvd_http_request *request = context;
+    cvd_call *call = &request->call;
+    const int64_t start_ns = cvd_now_ns(), limit = body_limit_bytes(request);
+    const int64_t taken = cvd_min((int64_t)count, limit - request->plain_bytes);
+    request->plain_bytes += (int64_t)count;
+    if (feed(request, bytes, (size_t)taken, &call->error))
+        cvd_call_fail(call);
+    else if (request->plain_bytes > limit)
+        refuse_as_too_large(request);
+    else if (cvd_call_note_piece(call, start_ns, buffered_bytes(request)))
+        return CVD_OK;
+    return call->error.status;
 }
 
 /* One chunk can inflate to a thousand times its size, so a compressed body is only kept here. Until
  * it is inflated nobody knows whether it has files, and so it gets their allowance. */
-void cvd_infer_take(cvd_http_request *x, const char *chunk, size_t bytes)
+void cvd_infer_take(cvd_http_request *request, const char *chunk, size_t bytes)
 {
-    if (!x->compressed) {
-        take_plain(x, chunk, bytes);
-        return;
-    }
-    cvd_text_append(&x->packed_body, chunk, bytes);
-    if (x->packed_body.failed) {
-        cvd_error_set(&x->error, CVD_ENOMEM, "out of host memory");
-        cvd_http_request_refuse_by_status(x);
-    } else if (x->body_bytes >
-               cvd_min(cvd_inference_body_limit_bytes(x->inference) + CVD_MAX_BASE64_BYTES,
-                       CVD_MAX_COMPRESSED_BYTES)) {
-        refuse_as_too_large(x);
-    } else {
-        hold(x, x->body_bytes);
-    }
-}
-
-static void inflate_body(cvd_http_request *x)
-{
-    cvd_text packed = x->packed_body;
-    x->packed_body = (cvd_text){0};
-    cvd_inflater *inflater = NULL;
-    cvd_status status = cvd_inflater_create(&inflater, packed.data, packed.length, &x->error);
-    for (size_t count = 1, blocks = 1; status == CVD_OK && count > 0 && x->inference; blocks++) {
-        if (blocks % BLOCKS_PER_CHECK == 0 && !cvd_http_request_check_caller(x))
-            break;
-        char block[INFLATED_BLOCK_BYTES];
-        status = cvd_inflater_read(inflater, block, sizeof block, &count, &x->error);
-        if (status == CVD_OK)
-            take_plain(x, block, count);
-    }
-    if (status != CVD_OK)
-        cvd_http_request_refuse_by_status(x);
-    cvd_inflater_destroy(inflater);
-    cvd_text_free(&packed);
-}
-
-void cvd_infer_refuse(cvd_http_request *x)
-{
-    if (x->error.status == CVD_EBUSY)
-        cvd_http_request_refuse(x, CVD_TIMED_OUT);
+    if (!request->compressed)
+        take_plain(request, chunk, bytes);
+    else if (keep(&request->packed_body, chunk, bytes, &request->call.error))
+        cvd_call_fail(&request->call);
+    else if (request->body_bytes >
+             cvd_min(body_limit_bytes(request) + CVD_MAX_BASE64_BYTES, CVD_MAX_COMPRESSED_BYTES))
+        refuse_as_too_large(request);
     else
-        cvd_http_request_refuse_by_status(x);
+        cvd_call_hold(&request->call, request->body_bytes);
 }
 
-static void hand_over(cvd_http_request *x)
+void cvd_infer_submit(cvd_http_request *request)
 {
-    const cvd_submission submission = {
-        .done = cvd_infer_done, .has_left = cvd_http_request_has_left, .context = x};
-    const cvd_status status = cvd_inference_end_body(x->inference, &x->error);
-    cvd_budget_hold(x, 0); /* until it has a result, the queue's length bounds it */
-    if (status == CVD_OK) {
-        x->cost = cvd_inference_reply_cost(x->inference, x->reply_coding != CVD_IDENTITY);
-        if (cvd_budget_expects_room(x) &&
-            cvd_inference_submit(x->inference, submission, &x->error) == CVD_OK)
-            return;
-        cvd_http_request_refuse_by_status(x);
-    } else {
-        cvd_infer_refuse(x);
+    cvd_call_submit(&request->call, request->compressed || has_files(request),
+                    request->parser.stream ? request->parser.received_bytes : 0);
+}
+
+static cvd_status decode_files(cvd_http_request *request, cvd_error *err)
+{
+    cvd_call *call = &request->call;
+    cvd_prediction *prediction = request->prediction;
+    CVD_TRY(cvd_call_check_deadline(call, err));
+    CVD_TRY(cvd_read_uploaded_files(prediction, cvd_instance_describe(call->instance)->model->graph,
+                                    request->body.data, request->body.length, err));
+    cvd_text_free(&request->body);
+    CVD_TRY(cvd_prediction_finish(prediction, err));
+    cvd_request *inputs;
+    CVD_TRY(cvd_call_begin_decoded(call, cvd_prediction_header(prediction), &inputs, err));
+    cvd_prediction_fill(prediction, inputs, 0, call->header->rows);
+    return CVD_OK;
+}
+
+cvd_status cvd_infer_decode(cvd_call *call)
+{
+    cvd_http_request *request = (cvd_http_request *)call;
+    if (request->compressed) {
+        cvd_text packed = request->packed_body; /* moved, since a refusal would free it mid-way */
+        request->packed_body = (cvd_text){0};
+        const cvd_status status =
+            cvd_text_inflate(&packed, cvd_call_checkpoint(call), take_plain, request, &call->error);
+        cvd_text_free(&packed);
+        CVD_TRY(status);
     }
-    cvd_http_request_resume(x);
+    return request->prediction ? decode_files(request, &call->error)
+                               : cvd_request_parser_finish(&request->parser, &call->error);
 }
 
-static void take_turn(void *context)
+void cvd_infer_encode(cvd_call *call, const cvd_model *model, const float *const *outputs)
 {
-    cvd_http_request *x = context;
-    cvd_inference_note_turn(x->inference);
-    if (cvd_http_request_check_caller(x) && x->compressed)
-        inflate_body(x);
-    if (x->inference)
-        hand_over(x);
-    else
-        cvd_http_request_resume(x);
-}
-
-static void decode(void *context)
-{
-    cvd_http_request *x = context;
-    x->entry->undecoded--;
-    take_turn(x);
-}
-
-/* Decoding is slower than a GPU, so under overload this is the line that grows. */
-static void post_to_decoders(cvd_http_request *x)
-{
-    const int most = cvd_inference_max_queue(x->inference);
-    if (++x->entry->undecoded <= most) {
-        x->work = (cvd_work){.run = decode, .context = x};
-        cvd_thread_pool_post_in_lane(x->service->decoders, &x->entry->decoder_lane, &x->work);
+    cvd_http_request *request = (cvd_http_request *)call;
+    if (request->prediction) {
+        cvd_prediction_encode(request->prediction, &call->reply, outputs);
         return;
     }
-    x->entry->undecoded--;
-    cvd_error_set(&x->error, CVD_EBUSY, "%d requests are already waiting to be decoded", most);
-    cvd_http_request_refuse(x, CVD_QUEUE_FULL);
-    cvd_http_request_resume(x);
-}
-
-void cvd_infer_submit(cvd_http_request *x)
-{
-    cvd_inference_note_arrival(x->inference);
-    if (!cvd_http_request_suspend(x))
-        return;
-    if (x->compressed || cvd_inference_has_files(x->inference)) {
-        post_to_decoders(x);
-    } else if (cvd_inference_end_is_slow(x->inference)) {
-        x->work = (cvd_work){.run = take_turn, .context = x};
-        cvd_thread_pool_post_in_lane(x->service->helpers, &x->entry->helper_lane, &x->work);
-    } else {
-        hand_over(x);
-    }
+    const cvd_served_model served = {call->entry->name, model->version};
+    const size_t json_bytes =
+        cvd_encode_inference(&call->reply, &served, model, call->header, outputs);
+    request->json_bytes = json_bytes < call->reply.length ? json_bytes : 0;
 }

@@ -32,14 +32,14 @@ typedef STAILQ_HEAD(, cvd_work) work_list;
 struct cvd_io_thread {
     cvd_endpoint *endpoint;
     struct MHD_Daemon *daemon;
-    int bell; /* an eventfd, rung when a chore finds the thread asleep */
+    int wakeup; /* an eventfd that wakes the thread when a task is posted */
     pthread_t thread;
     bool started;
     atomic_int connections; /* with those still in the inbox */
     int64_t next_look_ns;
     int fruitless_runs;
-    atomic_bool has_mail; /* changed under the lock */
-    pthread_mutex_t lock; /* guards the bell and the two below */
+    atomic_bool has_tasks; /* changed under the lock */
+    pthread_mutex_t lock;  /* guards the eventfd and the two below */
     bool asleep;
     work_list inbox;
 };
@@ -49,7 +49,7 @@ struct cvd_endpoint {
     cvd_listener listener;
     atomic_bool closing;
     atomic_flag polling;
-    /* The first thread's, which accepts for all. */
+    /* Only the first thread uses these, since it accepts for all. */
     int64_t next_accept_ns;
     int refused[LINGERING];
     size_t refusals;
@@ -80,18 +80,18 @@ void cvd_io_thread_post(cvd_io_thread *io, cvd_work *work)
 {
     pthread_mutex_lock(&io->lock);
     if (io->asleep)
-        eventfd_write(io->bell, 1);
+        eventfd_write(io->wakeup, 1);
     io->asleep = false;
     STAILQ_INSERT_TAIL(&io->inbox, work, link);
-    io->has_mail = true;
+    io->has_tasks = true;
     pthread_mutex_unlock(&io->lock);
 }
 
-/* A thread with mail stays awake. */
+/* A thread that has tasks in its inbox stays awake. */
 static bool set_asleep(cvd_io_thread *io, bool wanted)
 {
     pthread_mutex_lock(&io->lock);
-    const bool asleep = io->asleep = wanted && !io->has_mail;
+    const bool asleep = io->asleep = wanted && !io->has_tasks;
     pthread_mutex_unlock(&io->lock);
     return asleep;
 }
@@ -100,7 +100,7 @@ static void run_inbox(cvd_io_thread *io)
 {
     while (pthread_mutex_trylock(&io->lock) != 0) /* the poster is about to let go */
         sched_yield();
-    io->has_mail = false;
+    io->has_tasks = false;
     cvd_work *next = STAILQ_FIRST(&io->inbox);
     STAILQ_INIT(&io->inbox);
     pthread_mutex_unlock(&io->lock);
@@ -119,7 +119,7 @@ typedef struct {
     socklen_t peer_bytes;
 } arrival;
 
-/* The library closes the socket if it fails. From its first notice on, notice does the counting. */
+/* The library closes the socket if it fails. Otherwise on_connection has counted it by now. */
 static void adopt(void *context)
 {
     arrival *a = context;
@@ -128,19 +128,19 @@ static void adopt(void *context)
     free(a);
 }
 
-static void notice(void *context, struct MHD_Connection *connection, void **link,
-                   enum MHD_ConnectionNotificationCode event)
+static void on_connection(void *context, struct MHD_Connection *connection, void **record,
+                          enum MHD_ConnectionNotificationCode event)
 {
     cvd_io_thread *io = context;
     const cvd_endpoint_options *options = &io->endpoint->options;
     if (event == MHD_CONNECTION_NOTIFY_STARTED) {
         const int socket =
             MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-        *link =
-            cvd_connections_add(&options->service->links, io->endpoint, socket, options->encrypted);
+        *record = cvd_connections_add(&options->service->connections, io->endpoint, socket,
+                                      options->encrypted ? NULL : cvd_socket_refuse);
         io->connections++;
     } else {
-        cvd_connections_remove(&options->service->links, *link);
+        cvd_connections_remove(&options->service->connections, *record);
         io->connections--;
     }
 }
@@ -152,7 +152,7 @@ static void turn_away(cvd_endpoint *endpoint, int socket)
     snprintf(message, sizeof message, "the server has its limit of %d connections",
              endpoint->options.most_connections);
     if (!endpoint->options.encrypted)
-        cvd_socket_refuse(socket, CVD_STATUS_UNAVAILABLE, message);
+        cvd_socket_refuse(socket, CVD_NO_CONNECTION, message);
     shutdown(socket, SHUT_WR);
     cvd_counters_count(endpoint->options.service->registry.unmatched, 0, CVD_NO_CONNECTION);
     int *place = &endpoint->refused[endpoint->refusals % LINGERING];
@@ -170,12 +170,12 @@ static int excess_connections(const cvd_endpoint *endpoint)
     return total + 1 - endpoint->options.most_connections;
 }
 
-/* NULL if the door is full, and none of its clients has stalled. */
+/* NULL if the endpoint is full, and none of its clients has stalled. */
 static cvd_io_thread *find_place(cvd_endpoint *endpoint)
 {
     const int excess = excess_connections(endpoint);
-    if (excess > 0 &&
-        !cvd_connections_free_connections(&endpoint->options.service->links, endpoint, excess))
+    if (excess > 0 && !cvd_connections_free_connections(&endpoint->options.service->connections,
+                                                        endpoint, excess))
         return NULL;
     cvd_io_thread *least = &endpoint->threads[0];
     for (cvd_io_thread *io = endpoint->threads; io < endpoint->threads + endpoint->options.threads;
@@ -218,7 +218,7 @@ static bool poll_briefly(cvd_io_thread *io, struct pollfd *watched, nfds_t count
         return false;
     const int64_t end_ns = cvd_now_ns() + POLL_NS;
     bool found;
-    while (!(found = io->has_mail || poll(watched, count, 0) > 0) && cvd_now_ns() < end_ns)
+    while (!(found = io->has_tasks || poll(watched, count, 0) > 0) && cvd_now_ns() < end_ns)
         sched_yield();
     atomic_flag_clear(&endpoint->polling);
     return found;
@@ -227,7 +227,7 @@ static bool poll_briefly(cvd_io_thread *io, struct pollfd *watched, nfds_t count
 /* Returns when there is something to do, and says whether that includes accepting. */
 static bool wait_for_work(cvd_io_thread *io, int epoll)
 {
-    enum { CONNECTIONS, BELL, LISTENER };
+    enum { CONNECTIONS, WAKEUP, LISTENER };
     cvd_endpoint *endpoint = io->endpoint;
     const int64_t now_ns = cvd_now_ns();
     const bool is_first = io == endpoint->threads;
@@ -238,7 +238,7 @@ static bool wait_for_work(cvd_io_thread *io, int epoll)
         timeout_ms == 0 && endpoint->options.encrypted && ++io->fruitless_runs > FRUITLESS_RUNS;
     if (stuck)
         timeout_ms = FRUITLESS_PAUSE_MS;
-    if (timeout_ms == 0 || io->has_mail) {
+    if (timeout_ms == 0 || io->has_tasks) {
         if (!accepts || now_ns < io->next_look_ns)
             return false;
         io->next_look_ns = now_ns + BUSY_ACCEPT_GAP_NS;
@@ -248,15 +248,15 @@ static bool wait_for_work(cvd_io_thread *io, int epoll)
     if (is_first && !accepts && !stuck)
         timeout_ms = ACCEPT_PAUSE_MS;
     struct pollfd watched[] = {[CONNECTIONS] = {epoll, POLLIN, 0},
-                               [BELL] = {io->bell, POLLIN, 0},
+                               [WAKEUP] = {io->wakeup, POLLIN, 0},
                                [LISTENER] = {endpoint->listener.socket, POLLIN, 0}};
     const nfds_t count = accepts ? 3 : 2;
     if ((stuck || !poll_briefly(io, watched, count)) && set_asleep(io, true)) {
         poll(watched, count, timeout_ms);
         set_asleep(io, false);
     }
-    if (watched[BELL].revents)
-        eventfd_read(io->bell, &(eventfd_t){0});
+    if (watched[WAKEUP].revents)
+        eventfd_read(io->wakeup, &(eventfd_t){0});
     return watched[LISTENER].revents != 0;
 }
 
@@ -268,7 +268,7 @@ static void *serve(void *argument)
     while (!io->endpoint->closing) {
         if (wait_for_work(io, epoll))
             accept_some(io->endpoint);
-        if (io->has_mail)
+        if (io->has_tasks)
             run_inbox(io);
         MHD_run(io->daemon);
     }
@@ -300,7 +300,7 @@ static cvd_status create_daemon(cvd_io_thread *io, cvd_error *err)
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CVD_CONNECTION_MEMORY_BYTES,
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)CVD_IDLE_TIMEOUT_S,
         MHD_OPTION_NOTIFY_COMPLETED, cvd_http_request_complete, NULL,
-        MHD_OPTION_NOTIFY_CONNECTION, notice, io,
+        MHD_OPTION_NOTIFY_CONNECTION, on_connection, io,
         MHD_OPTION_UNESCAPE_CALLBACK, leave_encoded, NULL,
         MHD_OPTION_ARRAY, options->encrypted ? tls : &tls[CVD_COUNT(tls) - 1],
         MHD_OPTION_END);
@@ -309,8 +309,8 @@ static cvd_status create_daemon(cvd_io_thread *io, cvd_error *err)
         return cvd_fail(err, CVD_EINVAL,
                         "--tls-key must be the key of the first certificate in --tls-cert, without "
                         "a passphrase, and both must be whole");
-    io->bell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-    if (!io->daemon || io->bell < 0)
+    io->wakeup = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    if (!io->daemon || io->wakeup < 0)
         return cvd_fail(err, CVD_EIO, "set up an I/O thread: %s", strerror(errno));
     return CVD_OK;
 }
@@ -344,7 +344,7 @@ cvd_status cvd_endpoint_open(cvd_endpoint **out, const cvd_endpoint_options *opt
     endpoint->listener.socket = -1;
     for (cvd_io_thread *io = endpoint->threads; io < endpoint->threads + options->threads; io++) {
         io->endpoint = endpoint;
-        io->bell = -1;
+        io->wakeup = -1;
         pthread_mutex_init(&io->lock, NULL);
         STAILQ_INIT(&io->inbox);
     }
@@ -365,15 +365,15 @@ void cvd_endpoint_close(cvd_endpoint *endpoint)
     for (cvd_io_thread *io = endpoint->threads; io < end; io++) {
         if (!io->started)
             continue;
-        eventfd_write(io->bell, 1);
+        eventfd_write(io->wakeup, 1);
         pthread_join(io->thread, NULL);
         run_inbox(io);
     }
     for (cvd_io_thread *io = endpoint->threads; io < end; io++) {
         if (io->daemon)
             MHD_stop_daemon(io->daemon);
-        if (io->bell >= 0)
-            close(io->bell);
+        if (io->wakeup >= 0)
+            close(io->wakeup);
         pthread_mutex_destroy(&io->lock);
     }
     for (size_t i = 0; i < endpoint->refusals && i < LINGERING; i++)

@@ -29,5 +29,5 @@ const cvd_endpoint_options *cvd_io_thread_endpoint(const cvd_io_thread *io);
 const cvd_listener *cvd_io_thread_listener(const cvd_io_thread *io);
 /* Called on that thread, whenever the library has moved a request or a reply along. */
 void cvd_io_thread_note_progress(cvd_io_thread *io);
-/* Has that thread run the chore. Safe to call from any thread. */
+/* Has that thread run the task. Safe to call from any thread. */
 void cvd_io_thread_post(cvd_io_thread *io, cvd_work *work);

@@ -1,6 +1,7 @@
 #include "server/http/listener.h"
 
 #include "server/core/limits.h"
+#include "server/kserve/metadata.h"
 #include "server/kserve/number.h"
 
 #include <errno.h>
@@ -123,13 +124,18 @@ int cvd_core_count(void)
     return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
 }
 
-void cvd_socket_refuse(int socket, const char *status, const char *message)
+void cvd_socket_refuse(int socket, cvd_outcome outcome, const char *message)
 {
-    cvd_text reply = {0};
+    cvd_text body = {0}, reply = {0};
+    cvd_encode_error(&body, message);
     cvd_text_printf(&reply,
                     "HTTP/1.1 %s\r\nConnection: close\r\nContent-Type: application/json\r\n"
-                    "Content-Length: %zu\r\n\r\n{\"error\":\"%s\"}",
-                    status, strlen("{\"error\":\"\"}") + strlen(message), message);
+                    "Content-Length: %zu\r\n\r\n",
+                    outcome == CVD_SLOW_UPLOAD ? "408 Request Timeout"
+                                               : "503 Service Unavailable\r\nRetry-After: 1",
+                    body.length);
+    cvd_text_append(&reply, body.data, body.length);
     send(socket, reply.data, reply.length, MSG_DONTWAIT | MSG_NOSIGNAL);
+    cvd_text_free(&body);
     cvd_text_free(&reply);
 }

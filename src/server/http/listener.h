@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "server/core/outcome.h"
 
 #include <stdbool.h>
 #include <sys/socket.h>
@@ -29,6 +30,5 @@ void cvd_raise_open_files_limit(void);
 
 int cvd_core_count(void); /* that this process may use */
 
-/* Writes a last reply past the HTTP library, without waiting. The message needs no escaping. */
-void cvd_socket_refuse(int socket, const char *status, const char *message);
-#define CVD_STATUS_UNAVAILABLE "503 Service Unavailable\r\nRetry-After: 1"
+/* Writes a 408 or a 503 straight to the socket, as libmicrohttpd cannot reply during a body. */
+void cvd_socket_refuse(int socket, cvd_outcome outcome, const char *message);

@@ -1,7 +1,6 @@
 #include "server/http/route.h"
 
 #include "base/arith.h"
-#include "base/utf8.h"
 #include "server/core/model_registry.h"
 #include "server/kserve/number.h"
 
@@ -44,21 +43,6 @@ static const struct {
     {"/v2/cudasharedmemory/status", CVD_ROUTE_CUDA_STATUS, false},
     {"/v2/cudasharedmemory/unregister", CVD_ROUTE_CUDA_UNREGISTER, true},
 };
-
-cvd_status cvd_server_check_name(const char *name, cvd_error *err)
-{
-    /* Clients drop the segments . and .., and /v2/models/stats is a route of the protocol. */
-    bool sound = *name && strlen(name) <= CVD_MAX_MODEL_NAME_BYTES && strcmp(name, ".") != 0 &&
-                 strcmp(name, "..") != 0 && strcmp(name, "stats") != 0;
-    for (const char *at = name; sound && *at; at += cvd_character_bytes(at))
-        sound = cvd_character_bytes(at) > 0 && !iscntrl((unsigned char)*at) && *at != '/';
-    if (!sound)
-        return cvd_fail(err, CVD_EINVAL,
-                        "\"%.200s\" cannot be a model's name: that is 1 to %d bytes of UTF-8 "
-                        "without \"/\" or control characters, and not \".\", \"..\" or \"stats\"",
-                        name, CVD_MAX_MODEL_NAME_BYTES);
-    return CVD_OK;
-}
 
 static bool skip_prefix(const char **path, const char *prefix)
 {

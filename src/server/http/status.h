@@ -1,6 +1,7 @@
 /* status.h: the status page's files, and the two JSON documents that it draws. */
 #pragma once
 
+#include "formats/json_document.h"
 #include "server/core/service.h"
 #include "server/http/route.h"
 
@@ -18,7 +19,7 @@ typedef struct {
 /* NULL unless the route is one of the page's files. They hold no data, so they need no token. */
 const cvd_page_file *cvd_page_file_of(cvd_route_kind kind);
 
-void cvd_status_write(cvd_text *out, cvd_service *service);
+cJSON *cvd_status_document(cvd_service *service); /* the caller owns it */
 
 /* Each layer's winner and the best of every algorithm that raced, for the input shape and batch
  * size that the texts name; NULL is the first. It may wait for the tuning cache, so it is no work

@@ -6,12 +6,17 @@
 #include <stdio.h>
 #include <string.h>
 
-cvd_excerpt cvd_field_quote(const cJSON *value)
+typedef struct {
+    char text[200];
+} excerpt;
+
+/* The start of a value as JSON, for a message. */
+static excerpt quote(const cJSON *value)
 {
-    cvd_excerpt result = {"missing"};
-    char *json = value ? cJSON_PrintUnformatted(value) : NULL;
+    excerpt result = {""};
+    char *json = cJSON_PrintUnformatted(value);
     if (cJSON_IsNumber(value) && isinf(value->valuedouble))
-        result = (cvd_excerpt){"not finite"};
+        result = (excerpt){"not finite"};
     else if (json)
         snprintf(result.text, sizeof result.text, "%.100s%s", json,
                  strlen(json) > 100 ? "..." : "");
@@ -74,8 +79,8 @@ cvd_status cvd_field_optional(const cJSON *object, const char *key, cvd_field_ki
     }
     *out = cJSON_IsNull(found) ? NULL : found;
     if (*out && !kinds[kind].matches(found))
-        return cvd_fail(err, CVD_EINVAL, "`%s` is %s, expected %s", key,
-                        cvd_field_quote(found).text, kinds[kind].description);
+        return cvd_fail(err, CVD_EINVAL, "`%s` is %s, expected %s", key, quote(found).text,
+                        kinds[kind].description);
     return CVD_OK;
 }
 

@@ -1,10 +1,10 @@
-/* json_fields.h: the members of a request's JSON objects, with errors that say what was expected.
- */
+/* json_fields.h: reads members of a request's JSON, with errors that say what was expected. */
 #pragma once
 
 #include "base/error.h"
 
 #include <cJSON.h>
+#include <stdint.h>
 
 typedef enum {
     CVD_A_STRING,
@@ -23,9 +23,8 @@ cvd_status cvd_field_optional(const cJSON *object, const char *key, cvd_field_ki
 cvd_status cvd_field_required(const cJSON *object, const char *key, cvd_field_kind kind,
                               const cJSON **out, cvd_error *err);
 
-typedef struct {
-    char text[200];
-} cvd_excerpt;
-
-/* The start of a value as JSON, for a message. */
-cvd_excerpt cvd_field_quote(const cJSON *value);
+/* The value of a CVD_A_COUNT, or 0 if it is absent. */
+static inline int64_t cvd_field_count(const cJSON *count)
+{
+    return count ? (int64_t)count->valuedouble : 0;
+}

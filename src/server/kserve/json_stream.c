@@ -52,24 +52,24 @@ struct cvd_json_stream {
 
 cvd_status cvd_json_stream_create(cvd_json_stream **out, int64_t max_numbers, cvd_error *err)
 {
-    cvd_json_stream *scanner = calloc(1, sizeof *scanner);
-    if (!scanner)
+    cvd_json_stream *stream = calloc(1, sizeof *stream);
+    if (!stream)
         return cvd_fail(err, CVD_ENOMEM, "out of host memory");
-    scanner->max_numbers = max_numbers;
-    scanner->line = 1;
-    *out = scanner;
+    stream->max_numbers = max_numbers;
+    stream->line = 1;
+    *out = stream;
     return CVD_OK;
 }
 
-void cvd_json_stream_destroy(cvd_json_stream *scanner)
+void cvd_json_stream_destroy(cvd_json_stream *stream)
 {
-    if (!scanner)
+    if (!stream)
         return;
-    cvd_text_free(&scanner->envelope);
-    cvd_text_free(&scanner->numbers);
-    cvd_text_free(&scanner->spans);
-    cvd_text_free(&scanner->strings.elements);
-    free(scanner);
+    cvd_text_free(&stream->envelope);
+    cvd_text_free(&stream->numbers);
+    cvd_text_free(&stream->spans);
+    cvd_text_free(&stream->strings.elements);
+    free(stream);
 }
 
 static const char *expected_text(const cvd_json_stream *s)
@@ -385,61 +385,61 @@ static cvd_status add_position(const cvd_json_stream *s, cvd_error *err)
                     s->offset - s->line_start + 1);
 }
 
-cvd_status cvd_json_stream_feed(cvd_json_stream *scanner, const char *bytes, size_t count,
+cvd_status cvd_json_stream_feed(cvd_json_stream *stream, const char *bytes, size_t count,
                                 cvd_error *err)
 {
-    const int64_t start = scanner->offset;
-    for (size_t done = 0; done < count; done = (size_t)(scanner->offset - start))
-        if (scan_some(scanner, bytes + done, count - done, err))
-            return add_position(scanner, err);
+    const int64_t start = stream->offset;
+    for (size_t done = 0; done < count; done = (size_t)(stream->offset - start))
+        if (scan_some(stream, bytes + done, count - done, err))
+            return add_position(stream, err);
     return CVD_OK;
 }
 
-cvd_status cvd_json_stream_finish(cvd_json_stream *scanner, cvd_error *err)
+cvd_status cvd_json_stream_finish(cvd_json_stream *stream, cvd_error *err)
 {
-    if (scanner->offset == 0)
+    if (stream->offset == 0)
         return cvd_fail(err, CVD_EINVAL, "the body is empty, expected a JSON object with `inputs`");
-    if (scanner->token == WORD)
-        scanner->expected = SEPARATOR;
-    if (scanner->expected != NOTHING) {
-        const bool in_string = scanner->token != NO_TOKEN && scanner->token != WORD;
+    if (stream->token == WORD)
+        stream->expected = SEPARATOR;
+    if (stream->expected != NOTHING) {
+        const bool in_string = stream->token != NO_TOKEN && stream->token != WORD;
         cvd_error_set(err, CVD_EINVAL, "the text ends, expected %s",
-                      in_string ? "a closing quote" : expected_text(scanner));
-        return add_position(scanner, err);
+                      in_string ? "a closing quote" : expected_text(stream));
+        return add_position(stream, err);
     }
-    if (scanner->numbers.failed || scanner->spans.failed)
+    if (stream->numbers.failed || stream->spans.failed)
         return cvd_fail(err, CVD_ENOMEM, "out of host memory");
     return CVD_OK;
 }
 
-size_t cvd_json_stream_held_bytes(const cvd_json_stream *scanner)
+size_t cvd_json_stream_held_bytes(const cvd_json_stream *stream)
 {
-    return scanner->envelope.length + scanner->numbers.length + scanner->spans.length +
-           scanner->strings.elements.length;
+    return stream->envelope.length + stream->numbers.length + stream->spans.length +
+           stream->strings.elements.length;
 }
 
-bool cvd_json_stream_has_strings(const cvd_json_stream *scanner)
+bool cvd_json_stream_has_strings(const cvd_json_stream *stream)
 {
-    return scanner->strings.elements.length > 0;
+    return stream->strings.elements.length > 0;
 }
 
-const cvd_text *cvd_json_stream_envelope(const cvd_json_stream *scanner)
+const cvd_text *cvd_json_stream_envelope(const cvd_json_stream *stream)
 {
-    return &scanner->envelope;
+    return &stream->envelope;
 }
 
-cvd_data_array cvd_json_stream_array(const cvd_json_stream *scanner, int index)
+cvd_tensor_contents cvd_json_stream_array(const cvd_json_stream *stream, int index)
 {
-    const data_span *span = (const data_span *)scanner->spans.data + index;
+    const data_span *span = (const data_span *)stream->spans.data + index;
     const bool kept = span->count > 0 && span->string_count == 0 &&
-                      span->first + span->count <= scanner->max_numbers;
-    return (cvd_data_array){
+                      span->first + span->count <= stream->max_numbers;
+    return (cvd_tensor_contents){
         .nesting = span->nesting,
         .count = span->count,
-        .numbers = kept ? (const float *)scanner->numbers.data + span->first : NULL,
+        .numbers = kept ? (const float *)stream->numbers.data + span->first : NULL,
         .string_count = span->string_count,
         .strings =
-            span->string_count > 0 ? scanner->strings.elements.data + span->strings_start : NULL,
+            span->string_count > 0 ? stream->strings.elements.data + span->strings_start : NULL,
         .string_bytes = span->strings_end - span->strings_start,
     };
 }

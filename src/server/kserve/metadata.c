@@ -1,21 +1,37 @@
-/* The replies that describe the server and its models. */
+#include "server/kserve/metadata.h"
+
+#include "base/arith.h"
+#include "base/version.h"
 #include "server/kserve/response_writer.h"
 
-#include "base/version.h"
-#include "server/kserve/response_parts.h"
+#include <inttypes.h>
 
-void cvd_encode_server_metadata(cvd_text *out, const cvd_server_options *options)
+void cvd_encode_error(cvd_text *out, const char *message)
 {
-    put(out, "{\"name\":\"convd\",\"version\":\"" CVD_VERSION "\",\"extensions\":"
-             "[\"binary_tensor_data\",\"classification\",\"model_configuration\","
-             "\"model_repository\",\"schedule_policy\",\"statistics\"");
-    put(out, options->allow_shared_memory ? ",\"system_shared_memory\"]}" : "]}");
+    cJSON *root = cJSON_CreateObject();
+    cJSON_AddStringToObject(root, "error", message);
+    cvd_json_write(out, root);
 }
 
-void cvd_encode_model_readiness(cvd_text *out, const char *name)
+static cJSON *create_named(const char *name)
 {
-    open_named(out, 0, name);
-    put(out, ",\"ready\":true}");
+    cJSON *object = cJSON_CreateObject();
+    cJSON_AddStringToObject(object, "name", name);
+    return object;
+}
+
+cJSON *cvd_server_metadata(const cvd_server_options *options)
+{
+    static const char *const extensions[] = {"binary_tensor_data",  "classification",
+                                             "model_configuration", "model_repository",
+                                             "schedule_policy",     "statistics"};
+    cJSON *root = create_named("convd");
+    cJSON_AddStringToObject(root, "version", CVD_VERSION);
+    cJSON *list = cvd_put_value(root, "extensions",
+                                cJSON_CreateStringArray(extensions, CVD_COUNT(extensions)));
+    if (options->allow_shared_memory)
+        cvd_put_formatted(list, NULL, "system_shared_memory");
+    return root;
 }
 
 /* The protocol marks an open axis by -1, which CVD_BATCH is too. */
@@ -35,35 +51,6 @@ static cvd_shape common_shape(const cvd_model *model, const cvd_port *ports, int
     return shape;
 }
 
-static void put_port_metadata(cvd_text *out, const cvd_model *model, const cvd_port *ports,
-                              int count)
-{
-    const cvd_graph *graph = model->graph;
-    int order[CVD_MAX_PORTS];
-    cvd_ports_in_order(ports, count, order);
-    for (int i = 0; i < count; i++) {
-        const cvd_port *port = &ports[order[i]];
-        open_named(out, i, port->name);
-        cvd_text_printf(out, ",\"datatype\":\"%s\"", datatype_of(port, ports == graph->inputs));
-        const cvd_shape shape = common_shape(model, ports, order[i]);
-        put_dims(out, "shape", &shape, 0);
-        put(out, "}");
-    }
-}
-
-void cvd_encode_model_metadata(cvd_text *out, const cvd_served_model *served,
-                               const cvd_instance_info *info)
-{
-    const cvd_graph *graph = info->model->graph;
-    open_named(out, 0, served->name);
-    cvd_text_printf(out, ",\"versions\":[\"%" PRId64 "\"],\"platform\":\"convd\",\"inputs\":[",
-                    served->version);
-    put_port_metadata(out, info->model, graph->inputs, graph->input_count);
-    put(out, "],\"outputs\":[");
-    put_port_metadata(out, info->model, graph->outputs, cvd_served_output_count(graph));
-    put(out, "]}");
-}
-
 /* An image format stands for exactly three dims. */
 static const char *format_of(const cvd_port *input, int dims_count)
 {
@@ -80,40 +67,72 @@ static const char *format_of(const cvd_port *input, int dims_count)
     return is_picture && frame.channels_last ? "NHWC" : "NCHW";
 }
 
-static void put_port_config(cvd_text *out, const cvd_model *model, const cvd_port *ports, int count)
+/* Metadata and the model's configuration list the same ports, under different keys. */
+static void add_ports(cJSON *list, const cvd_model *model, bool inputs, bool as_config)
 {
-    const bool is_input = ports == model->graph->inputs;
-    const int first_axis = cvd_model_shows_batch(model) ? 1 : 0;
+    const cvd_port *ports = inputs ? model->graph->inputs : model->graph->outputs;
+    const int count = inputs ? model->graph->input_count : cvd_served_output_count(model->graph);
+    const int first_axis = as_config && cvd_model_shows_batch(model);
     int order[CVD_MAX_PORTS];
     cvd_ports_in_order(ports, count, order);
     for (int i = 0; i < count; i++) {
         const cvd_port *port = &ports[order[i]];
         const cvd_shape shape = common_shape(model, ports, order[i]);
-        open_named(out, i, port->name);
-        cvd_text_printf(out, ",\"data_type\":\"TYPE_%s\"", datatype_of(port, is_input));
-        if (is_input)
-            cvd_text_printf(out, ",\"format\":\"FORMAT_%s\"",
-                            format_of(port, shape.rank - first_axis));
-        put_dims(out, "dims", &shape, first_axis);
-        put(out, "}");
+        cJSON *item = cvd_put_value(list, NULL, create_named(port->name));
+        cvd_put_formatted(
+            item, as_config ? "data_type" : "datatype", "%s%s", as_config ? "TYPE_" : "",
+            inputs ? cvd_datatype_name(cvd_input_type(port)) : cvd_output_datatype(port));
+        if (as_config && inputs)
+            cvd_put_formatted(item, "format", "FORMAT_%s",
+                              format_of(port, shape.rank - first_axis));
+        cvd_put_integers(item, as_config ? "dims" : "shape", shape.dims + first_axis,
+                         shape.rank - first_axis);
     }
 }
 
-void cvd_encode_model_config(cvd_text *out, const cvd_served_model *served,
-                             const cvd_instance_info *info)
+cJSON *cvd_model_metadata(const char *name, const cvd_instance_info *info)
 {
-    const cvd_graph *graph = info->model->graph;
-    open_named(out, 0, served->name);
-    cvd_text_printf(out, ",\"platform\":\"convd\",\"backend\":\"convd\",\"max_batch_size\":%d",
-                    cvd_model_shows_batch(info->model) ? info->options.max_batch : 0);
-    put(out, ",\"input\":[");
-    put_port_config(out, info->model, graph->inputs, graph->input_count);
-    put(out, "],\"output\":[");
-    put_port_config(out, info->model, graph->outputs, cvd_served_output_count(graph));
-    put(out, "]");
-    if (graph->batched && cvd_model_shows_batch(info->model))
-        cvd_text_printf(out, ",\"dynamic_batching\":{\"max_queue_delay_microseconds\":%" PRId64 "}",
-                        info->options.max_batch_delay_ns / 1000);
-    cvd_text_printf(out, ",\"parameters\":%s}",
-                    info->model->parameters ? info->model->parameters : "{}");
+    cJSON *root = create_named(name);
+    cvd_put_formatted(cJSON_AddArrayToObject(root, "versions"), NULL, "%" PRId64,
+                      info->model->version);
+    cJSON_AddStringToObject(root, "platform", "convd");
+    add_ports(cJSON_AddArrayToObject(root, "inputs"), info->model, true, false);
+    add_ports(cJSON_AddArrayToObject(root, "outputs"), info->model, false, false);
+    return root;
+}
+
+cJSON *cvd_model_config(const char *name, const cvd_instance_info *info)
+{
+    const cvd_model *model = info->model;
+    const bool shows_batch = cvd_model_shows_batch(model);
+    cJSON *root = create_named(name);
+    cJSON_AddStringToObject(root, "platform", "convd");
+    cJSON_AddStringToObject(root, "backend", "convd");
+    cJSON_AddNumberToObject(root, "max_batch_size", shows_batch ? info->options.max_batch : 0);
+    add_ports(cJSON_AddArrayToObject(root, "input"), model, true, true);
+    add_ports(cJSON_AddArrayToObject(root, "output"), model, false, true);
+    if (model->graph->batched && shows_batch)
+        cvd_put_exact_count(cJSON_AddObjectToObject(root, "dynamic_batching"),
+                            "max_queue_delay_microseconds",
+                            (uint64_t)info->options.max_batch_delay_ns / 1000);
+    cJSON_AddRawToObject(root, "parameters", model->parameters ? model->parameters : "{}");
+    return root;
+}
+
+cJSON *cvd_repository_index(const cvd_registry *registry, bool only_ready)
+{
+    cJSON *list = cJSON_CreateArray();
+    for (size_t i = 0; i < registry->count; i++) {
+        cvd_registered_model *entry = &registry->entries[i];
+        const cvd_load_state state = cvd_registered_read(entry);
+        if (only_ready && !state.ready)
+            continue;
+        cJSON *item = cvd_put_value(list, NULL, create_named(entry->name));
+        cvd_put_formatted(item, "version", "%" PRId64, entry->version);
+        const char *idle = entry->unloaded ? "UNAVAILABLE" : "LOADING";
+        cJSON_AddStringToObject(item, "state", state.ready ? "READY" : idle);
+        const char *usual = entry->unloaded ? "unloaded" : "";
+        cJSON_AddStringToObject(item, "reason", state.failure.status ? state.failure.text : usual);
+    }
+    return list;
 }

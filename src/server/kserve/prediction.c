@@ -3,10 +3,9 @@
 #include "base/arith.h"
 #include "base/escape.h"
 #include "base/log.h"
+#include "formats/json_document.h"
 #include "formats/samples/sample.h"
-#include "server/http/multipart.h"
 #include "server/kserve/number.h"
-#include "server/kserve/preprocessing_report.h"
 #include "server/kserve/response_writer.h"
 #include "tasks/classify.h"
 
@@ -28,7 +27,7 @@ struct cvd_prediction {
     int64_t top;
     file *files; /* in the order given */
     size_t file_count;
-    cvd_request_header envelope;
+    cvd_call_header header;
     int64_t items[]; /* so far, by input */
 };
 
@@ -59,13 +58,13 @@ void cvd_prediction_destroy(cvd_prediction *prediction)
         free(prediction->files[i].name);
     }
     free(prediction->files);
-    cvd_request_header_free(&prediction->envelope);
+    cvd_call_header_free(&prediction->header);
     free(prediction);
 }
 
 void cvd_prediction_set_checkpoint(cvd_prediction *prediction, cvd_checkpoint checkpoint)
 {
-    prediction->envelope.checkpoint = checkpoint;
+    prediction->header.checkpoint = checkpoint;
 }
 
 /* A row is one item of a batched input, and all the items of a fixed one. */
@@ -98,7 +97,7 @@ static cvd_status refuse_file(const cvd_prediction *p, const file *f, cvd_error 
 cvd_status cvd_prediction_add_file(cvd_prediction *p, int input, const char *name,
                                    const void *bytes, size_t length, cvd_error *err)
 {
-    CVD_TRY(cvd_checkpoint_pass(p->envelope.checkpoint, err));
+    CVD_TRY(cvd_checkpoint_pass(p->header.checkpoint, err));
     choose_shape(p, input, bytes, length);
     const cvd_graph *graph = p->model->graph;
     const int64_t most_items = p->max_rows * items_per_row(&graph->inputs[input]);
@@ -121,86 +120,6 @@ cvd_status cvd_prediction_add_file(cvd_prediction *p, int input, const char *nam
     return CVD_OK;
 }
 
-/* Not a text field, a button, or a file that was not chosen. Binary data that convd cannot read
- * counts, since passing over it would give its row to the next file. */
-static bool is_file(const cvd_form_part *part)
-{
-    return part->filename[0] || cvd_sample_format(part->bytes, part->length) ||
-           memchr(part->bytes, '\0', part->length);
-}
-
-static cvd_status find_input(const cvd_graph *graph, const char *field, int *input, cvd_error *err)
-{
-    for (*input = 0; *input < graph->input_count; ++*input)
-        if (graph->input_count == 1 || strcmp(field, graph->inputs[*input].name) == 0)
-            return CVD_OK;
-    return cvd_fail(err, CVD_EINVAL,
-                    "the form has a field \"%s\", expected an input's name such as \"%s\"", field,
-                    graph->inputs[0].name);
-}
-
-static cvd_status add_part(cvd_prediction *p, const char *field, const cvd_form_part *part,
-                           cvd_error *err)
-{
-    if (!is_file(part))
-        return CVD_OK;
-    int input;
-    CVD_TRY(find_input(p->model->graph, field, &input, err));
-    const cvd_status status =
-        cvd_prediction_add_file(p, input, part->filename, part->bytes, part->length, err);
-    return status && !part->filename[0] ? cvd_wrap(err, "field \"%s\"", field) : status;
-}
-
-static cvd_status add_field(cvd_prediction *p, const cvd_form_part *field, cvd_error *err)
-{
-    if (!field->is_form)
-        return add_part(p, field->name, field, err);
-    cvd_form form;
-    cvd_form_part part;
-    CVD_TRY(cvd_form_open(&form, field->bytes, field->length, err));
-    for (;;) {
-        CVD_TRY(cvd_form_next(&form, &part, err));
-        if (!part.bytes)
-            return CVD_OK;
-        CVD_TRY(add_part(p, field->name, &part, err));
-    }
-}
-
-/* `curl -d` drops line ends, and without an @ curl sends the file's name. */
-static cvd_status hint_at_curl(const char *body, size_t length, cvd_error *err)
-{
-    const cvd_error cause = *err;
-    if (cause.status == CVD_EINVAL && length > 0 && !memchr(body, '\n', length))
-        cvd_error_set(err, cause.status, "%s (curl needs --data-binary @FILE)", cause.text);
-    return cause.status;
-}
-
-cvd_status cvd_prediction_add_body(cvd_prediction *p, const char *body, size_t length,
-                                   cvd_error *err)
-{
-    if (!cvd_is_form(body, length) && p->model->graph->input_count > 1)
-        return cvd_fail(err, CVD_EINVAL,
-                        "the model has %d inputs, so send a multipart form with a field for each",
-                        p->model->graph->input_count);
-    if (!cvd_is_form(body, length))
-        return cvd_prediction_add_file(p, 0, "", body, length, err)
-                   ? hint_at_curl(body, length, err)
-                   : CVD_OK;
-    cvd_form form;
-    cvd_form_part part;
-    CVD_TRY(cvd_form_open(&form, body, length, err));
-    for (;;) {
-        CVD_TRY(cvd_form_next(&form, &part, err));
-        if (!part.bytes && p->file_count == 0)
-            return cvd_fail(err, CVD_EINVAL,
-                            "the form has no file for input \"%s\" (curl needs -F NAME=@FILE)",
-                            p->model->graph->inputs[0].name);
-        if (!part.bytes)
-            return CVD_OK;
-        CVD_TRY(add_field(p, &part, err));
-    }
-}
-
 cvd_status cvd_prediction_finish(cvd_prediction *p, cvd_error *err)
 {
     const cvd_graph *graph = p->model->graph;
@@ -214,24 +133,23 @@ cvd_status cvd_prediction_finish(cvd_prediction *p, cvd_error *err)
                             "input \"%s\" has a batch of %" PRId64 ", expected %" PRId64,
                             input->name, p->items[i], rows * items_per_row(input));
     }
-    p->envelope.outputs =
-        calloc((size_t)cvd_served_output_count(graph), sizeof *p->envelope.outputs);
-    if (!p->envelope.outputs)
+    p->header.outputs = calloc((size_t)cvd_served_output_count(graph), sizeof *p->header.outputs);
+    if (!p->header.outputs)
         return out_of_memory(err);
     if (p->top == CVD_DEFAULT_TOP)
         p->top = cvd_is_classifier(p->model) ? USUAL_TOP : 0;
     p->top = cvd_min(p->top, cvd_class_count(graph));
-    p->envelope.model = p->model;
-    p->envelope.rows = (int)rows;
-    p->envelope.output_count = cvd_served_output_count(graph);
+    p->header.model = p->model;
+    p->header.rows = (int)rows;
+    p->header.output_count = cvd_served_output_count(graph);
     for (int i = 0; i < cvd_served_output_count(graph); i++)
-        p->envelope.outputs[i] = (cvd_wanted_output){.port = i, .classes = p->top};
+        p->header.outputs[i] = (cvd_wanted_output){.port = i, .classes = p->top};
     return CVD_OK;
 }
 
-const cvd_request_header *cvd_prediction_envelope(const cvd_prediction *prediction)
+const cvd_call_header *cvd_prediction_header(const cvd_prediction *prediction)
 {
-    return &prediction->envelope;
+    return &prediction->header;
 }
 
 const char *cvd_prediction_source(const cvd_prediction *prediction, int64_t image)
@@ -270,7 +188,7 @@ void cvd_prediction_fill(cvd_prediction *p, cvd_request *request, int first_row,
             cvd_request_write(request, f->input, (size_t)(from - wanted) * sizeof(float),
                               f->sample.values + (from - start),
                               (size_t)(to - from) * sizeof(float));
-        if (first_row + rows == p->envelope.rows)
+        if (first_row + rows == p->header.rows)
             cvd_sample_free(&f->sample);
     }
 }
@@ -300,7 +218,7 @@ static void put_predictions(cvd_text *out, const cvd_prediction *p, const float 
         cvd_text_printf(out, image ? ",[" : "[");
         cvd_error unused;
         const bool wanted =
-            p->top <= LONG_LIST || !cvd_checkpoint_pass(p->envelope.checkpoint, &unused);
+            p->top <= LONG_LIST || !cvd_checkpoint_pass(p->header.checkpoint, &unused);
         if (wanted && best && cvd_guess_classes(p->model, scores + image * classes, best, p->top))
             put_guesses(out, best, p->top);
         else
@@ -311,20 +229,65 @@ static void put_predictions(cvd_text *out, const cvd_prediction *p, const float 
     free(best);
 }
 
+static void add_fitting(cJSON *report, const cvd_sample *sample, const cvd_preprocessing *rule)
+{
+    const cvd_fitting *fitting = &sample->fitting;
+    cvd_put_integers(report, "size", (int64_t[]){sample->width, sample->height}, 2);
+    cJSON_AddNumberToObject(report, "orientation", sample->orientation);
+    cJSON_AddStringToObject(report, "resize", cvd_resize_names[rule->resize]);
+    if (rule->resize == CVD_RESIZE_CROP)
+        cvd_put_digits(report, "crop_fraction", "%.9g", rule->crop_fraction);
+    if (rule->resize == CVD_RESIZE_PAD) {
+        cJSON_AddNumberToObject(report, "pad_value", rule->pad_value);
+        cJSON_AddStringToObject(report, "pad_align", cvd_pad_align_names[rule->pad_align]);
+    }
+    cJSON_AddStringToObject(report, "interpolation", cvd_interpolation_names[rule->interpolation]);
+    cvd_put_integers(report, "resized", (int64_t[]){fitting->width, fitting->height}, 2);
+    cvd_put_integers(report, "offset", (int64_t[]){fitting->left, fitting->top}, 2);
+}
+
+/* Tells the caller what was done to a file on its way into the network. */
+static void report_preprocessing(cJSON *report, const file *f, const cvd_port *input)
+{
+    const cvd_preprocessing *rule = &input->preprocessing;
+    const cvd_sample *sample = &f->sample;
+    cJSON_AddStringToObject(report, "input", input->name);
+    if (*f->name)
+        cJSON_AddStringToObject(report, "file", f->name);
+    cJSON_AddStringToObject(report, "format", sample->format);
+    cvd_put_exact_count(report, "rows", (uint64_t)sample->items);
+    const char *settings = !sample->normalised ? "none" : rule->given ? "model" : "default";
+    cJSON_AddStringToObject(report, "settings", settings);
+    if (sample->fitted)
+        add_fitting(report, sample, rule);
+    cvd_frame frame;
+    if (!sample->normalised || !cvd_frame_of(&input->shape, rule, &frame))
+        return;
+    cJSON_AddStringToObject(report, "channel_order",
+                            frame.channels == 1 ? "grey" : cvd_channel_order_names[rule->order]);
+    cvd_put_digits(report, "scale", "%.9g", rule->scale);
+    cJSON *mean = cJSON_AddArrayToObject(report, "mean"),
+          *std = cJSON_AddArrayToObject(report, "std");
+    for (int c = 0; c < frame.channels; c++) {
+        cvd_put_digits(mean, NULL, "%.9g", rule->mean[c]);
+        cvd_put_digits(std, NULL, "%.9g", rule->std[c]);
+    }
+}
+
+/* The classes stream as tensor data does, since a caller may ask for millions of them. */
 void cvd_prediction_encode(const cvd_prediction *p, cvd_text *out, const float *const *outputs)
 {
     cvd_encode_reply_start(out, &(cvd_served_model){p->model->name, p->model->version});
     if (p->top > 0)
         put_predictions(out, p, outputs[0]);
     else
-        cvd_encode_outputs(out, &(cvd_text){0}, p->model, &p->envelope, outputs);
-    cvd_text_printf(out, ",\"preprocessing\":[");
-    for (size_t i = 0; i < p->file_count; i++) {
-        cvd_text_printf(out, "%s", i ? "," : "");
-        const file *f = &p->files[i];
-        cvd_report_preprocessing(out, f->name, &f->sample, &p->model->graph->inputs[f->input]);
-    }
-    cvd_text_printf(out, "]}");
+        cvd_encode_outputs(out, &(cvd_text){0}, p->model, &p->header, outputs);
+    cJSON *reports = cJSON_CreateArray();
+    for (const file *f = p->files; f < p->files + p->file_count; f++)
+        report_preprocessing(cvd_put_row(reports), f, &p->model->graph->inputs[f->input]);
+    cvd_text_printf(out, ",\"preprocessing\":");
+    cvd_json_write(out, reports);
+    cvd_text_printf(out, "}");
 }
 
 void cvd_warn_of_default_preprocessing(const cvd_model *model)

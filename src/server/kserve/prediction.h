@@ -4,8 +4,7 @@
 #pragma once
 
 #include "engine/request.h"
-#include "server/core/checkpoint.h"
-#include "server/kserve/request_header.h"
+#include "server/core/call_header.h"
 
 typedef struct cvd_prediction cvd_prediction;
 
@@ -21,19 +20,17 @@ void cvd_prediction_destroy(cvd_prediction *prediction); /* accepts NULL */
 /* The checkpoint is passed before each file is decoded, and while a long reply is written. */
 void cvd_prediction_set_checkpoint(cvd_prediction *prediction, cvd_checkpoint checkpoint);
 
-/* These two decode, and keep none of the bytes. A file's name may be empty. A body is one file or
- * a multipart form of them. After a failure the prediction can only be destroyed. */
+/* Decodes the file, and keeps none of its bytes. Its name may be empty. After a failure the
+ * prediction can only be destroyed. */
 cvd_status cvd_prediction_add_file(cvd_prediction *prediction, int input, const char *name,
                                    const void *bytes, size_t length, cvd_error *err);
-cvd_status cvd_prediction_add_body(cvd_prediction *prediction, const char *body, size_t length,
-                                   cvd_error *err);
 
 /* Checks that the files make whole rows. */
 cvd_status cvd_prediction_finish(cvd_prediction *prediction, cvd_error *err);
 
 /* For a finished one: its shape, its rows, and its outputs, whose `classes` is 0 unless they are
  * named. */
-const cvd_request_header *cvd_prediction_envelope(const cvd_prediction *prediction);
+const cvd_call_header *cvd_prediction_header(const cvd_prediction *prediction);
 
 /* The name of the file that an image of the first input came from. */
 const char *cvd_prediction_source(const cvd_prediction *prediction, int64_t image);

@@ -4,18 +4,23 @@
 #include "base/escape.h"
 #include "base/half.h"
 #include "server/kserve/number.h"
-#include "server/kserve/response_parts.h"
 #include "tasks/top_k.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-void cvd_encode_error(cvd_text *out, const char *message)
+static void put(cvd_text *out, const char *literal)
 {
-    put(out, "{\"error\":");
-    cvd_json_append_string(out, message);
-    put(out, "}");
+    cvd_text_append(out, literal, strlen(literal));
+}
+
+static void put_shape(cvd_text *out, const cvd_shape *shape, int first_axis)
+{
+    put(out, ",\"shape\":[");
+    for (int axis = first_axis; axis < shape->rank; axis++)
+        cvd_text_printf(out, "%s%" PRId64, axis > first_axis ? "," : "", shape->dims[axis]);
+    put(out, "]");
 }
 
 /* One output of one request. */
@@ -37,23 +42,6 @@ static bool goes_on(const output_writer *w, int64_t index)
     if (index > 0 && index % ELEMENTS_PER_CHECK == 0 && cvd_checkpoint_pass(w->checkpoint, &unused))
         w->json->failed = true;
     return !w->json->failed;
-}
-
-/* The device computes them as floats. NaN, and what no INT64 holds, become the least one. */
-static int64_t to_integer(float value)
-{
-    return value > -0x1p63F && value < 0x1p63F ? (int64_t)value : INT64_MIN;
-}
-
-void cvd_encode_binary_tensor(cvd_text *out, const cvd_port *port, const float *values, int rows)
-{
-    const size_t count = (size_t)(rows * cvd_shape_elements(&port->shape));
-    if (!port->integer && !port->declared.half)
-        cvd_text_append(out, values, count * sizeof(float));
-    for (size_t i = 0; port->declared.half && i < count; i++)
-        cvd_text_append(out, &(cvd_half){cvd_half_from_float(values[i])}, sizeof(cvd_half));
-    for (size_t i = 0; port->integer && i < count; i++)
-        cvd_text_append(out, &(int64_t){to_integer(values[i])}, sizeof(int64_t));
 }
 
 cvd_shape cvd_output_shape(const cvd_graph *graph, const cvd_port *port, int64_t rows)
@@ -79,19 +67,19 @@ static void put_tensor(const output_writer *w, const cvd_port *port)
 {
     const cvd_shape shape = cvd_output_shape(w->model->graph, port, w->rows);
     const int64_t count = w->rows * w->row_elements;
-    cvd_text_printf(w->json, ",\"datatype\":\"%s\"", datatype_of(port, false));
-    put_dims(w->json, "shape", &shape, 0);
+    cvd_text_printf(w->json, ",\"datatype\":\"%s\"", cvd_output_datatype(port));
+    put_shape(w->json, &shape, 0);
     if (w->wanted->place.region)
         return;
     if (w->wanted->binary) {
-        cvd_encode_binary_tensor(w->binary, port, w->values, (int)w->rows);
+        cvd_output_append_raw(w->binary, port, w->values, (int)w->rows);
         return;
     }
     put(w->json, ",\"data\":[");
     for (int64_t i = 0; i < count && goes_on(w, i); i++) {
         put(w->json, i ? "," : "");
         if (port->integer)
-            cvd_text_printf(w->json, "%" PRId64, to_integer(w->values[i]));
+            cvd_text_printf(w->json, "%" PRId64, cvd_output_integer(w->values[i]));
         else if (port->declared.half)
             cvd_number_append(w->json, cvd_half_to_float(cvd_half_from_float(w->values[i])));
         else
@@ -135,7 +123,7 @@ static void put_classes(const output_writer *w)
         return;
     }
     put(w->json, ",\"datatype\":\"BYTES\"");
-    put_dims(w->json, "shape", &(cvd_shape){2, {rows, count}}, by_row ? 0 : 1);
+    put_shape(w->json, &(cvd_shape){2, {rows, count}}, by_row ? 0 : 1);
     put(w->json, w->wanted->binary ? "" : ",\"data\":[");
     for (int64_t row = 0; row < rows && !w->json->failed; row++) {
         cvd_top_k(w->values + row * classes, classes, best, count);
@@ -154,23 +142,24 @@ void cvd_encode_reply_start(cvd_text *out, const cvd_served_model *served)
 }
 
 void cvd_encode_outputs(cvd_text *out, cvd_text *binary, const cvd_model *model,
-                        const cvd_request_header *envelope, const float *const *outputs)
+                        const cvd_call_header *header, const float *const *outputs)
 {
     put(out, ",\"outputs\":[");
-    for (int i = 0; i < envelope->output_count; i++) {
-        const cvd_wanted_output *wanted = &envelope->outputs[i];
+    for (int i = 0; i < header->output_count; i++) {
+        const cvd_wanted_output *wanted = &header->outputs[i];
         const cvd_port *port = &model->graph->outputs[wanted->port];
         const cvd_shape *shape = &port->shape;
         const output_writer writer = {.model = model,
                                       .wanted = wanted,
                                       .values = outputs[wanted->port],
-                                      .rows = envelope->rows,
+                                      .rows = header->rows,
                                       .row_elements = cvd_shape_elements(shape),
                                       .json = out,
                                       .binary = binary,
-                                      .checkpoint = envelope->checkpoint};
+                                      .checkpoint = header->checkpoint};
         const size_t binary_start = binary->length;
-        open_named(out, i, port->name);
+        put(out, i ? ",{\"name\":" : "{\"name\":");
+        cvd_json_append_string(out, port->name);
         if (wanted->classes > 0)
             put_classes(&writer);
         else
@@ -185,15 +174,15 @@ void cvd_encode_outputs(cvd_text *out, cvd_text *binary, const cvd_model *model,
 }
 
 size_t cvd_encode_inference(cvd_text *out, const cvd_served_model *served, const cvd_model *model,
-                            const cvd_request_header *envelope, const float *const *outputs)
+                            const cvd_call_header *header, const float *const *outputs)
 {
     cvd_encode_reply_start(out, served);
-    if (envelope->id) {
+    if (header->id) {
         put(out, ",\"id\":");
-        cvd_json_append_string(out, envelope->id);
+        cvd_json_append_string(out, header->id);
     }
     cvd_text binary = {0};
-    cvd_encode_outputs(out, &binary, model, envelope, outputs);
+    cvd_encode_outputs(out, &binary, model, header, outputs);
     put(out, "}");
     const size_t json_bytes = out->length;
     cvd_text_append(out, binary.data, binary.length);

@@ -103,7 +103,8 @@ void cvd_metrics_write_process(cvd_text *out, cvd_service *service)
     write_single(out, "convd_tuning_cache_hits_total", "counter",
                  "Distinct problems that the tuning cache answered.", (double)counts.cache_hits);
     write_allocations(out, &service->options);
-    write_single(out, "convd_connections", "gauge", "Open connections.", service->links.count);
+    write_single(out, "convd_connections", "gauge", "Open connections.",
+                 service->connections.count);
     write_single(out, "convd_transfer_memory_bytes", "gauge",
                  "Memory held by uploads, results that wait to be written, and unread replies.",
                  (double)cvd_admission_held_bytes(service->admission));

@@ -15,7 +15,7 @@ typedef struct {
     cvd_registered_model *entry;
     bool latest;     /* the version that a path without one reaches */
     cvd_text labels; /* model="...",version="..." */
-    cvd_counters_snapshot stats;
+    cvd_counters_snapshot counters;
     cvd_instance *instance;
 } model_row;
 
@@ -24,7 +24,7 @@ static void write_requests(cvd_text *out, const char *name, const model_row *row
     uint64_t count = 0;
     for (cvd_outcome outcome = 0; outcome < CVD_OUTCOME_COUNT; outcome++) {
         const unsigned code = cvd_outcome_describe(outcome).code;
-        count += row->stats.outcomes[outcome];
+        count += row->counters.outcomes[outcome];
         if (outcome + 1 < CVD_OUTCOME_COUNT && cvd_outcome_describe(outcome + 1).code == code)
             continue;
         if (code != 0 && (row->entry || count > 0))
@@ -38,7 +38,7 @@ static void write_refusals(cvd_text *out, const char *name, const model_row *row
 {
     for (cvd_outcome outcome = 0; outcome < CVD_OUTCOME_COUNT; outcome++) {
         const char *reason = cvd_outcome_describe(outcome).reason;
-        const uint64_t count = row->stats.outcomes[outcome];
+        const uint64_t count = row->counters.outcomes[outcome];
         if (reason && (row->entry || count > 0))
             cvd_text_printf(out, "%s{%s,reason=\"%s\"} %" PRIu64 "\n", name, row->labels.data,
                             reason, count);
@@ -74,17 +74,17 @@ static void write_latency(cvd_text *out, const char *name, const model_row *row)
     for (int i = 0; i < CVD_QUANTILE_COUNT; i++) {
         cvd_text_printf(out, "%s{%s,quantile=\"%g\"} ", name, row->labels.data,
                         cvd_quantile_fractions[i]);
-        if (isnan(row->stats.quantiles_s[i]))
+        if (isnan(row->counters.quantiles_s[i]))
             cvd_text_printf(out, "NaN\n");
         else
-            cvd_text_printf(out, "%.6g\n", row->stats.quantiles_s[i]);
+            cvd_text_printf(out, "%.6g\n", row->counters.quantiles_s[i]);
     }
-    write_totals(out, name, row, "", &row->stats.duration);
+    write_totals(out, name, row, "", &row->counters.duration);
 }
 
 static void write_duration(cvd_text *out, const char *name, const model_row *row)
 {
-    write_histogram(out, name, row, "", &row->stats.duration);
+    write_histogram(out, name, row, "", &row->counters.duration);
 }
 
 static void write_stages(cvd_text *out, const char *name, const model_row *row)
@@ -95,7 +95,7 @@ static void write_stages(cvd_text *out, const char *name, const model_row *row)
         [CVD_STAGE_SEND] = ",stage=\"send\"",
     };
     for (int stage = 0; stage < CVD_STAGE_COUNT; stage++)
-        write_histogram(out, name, row, labels[stage], &row->stats.stages[stage]);
+        write_histogram(out, name, row, labels[stage], &row->counters.stages[stage]);
 }
 
 static void put_label(cvd_text *out, const char *before, const char *value)
@@ -211,15 +211,15 @@ static void write_queue(cvd_text *out, const char *name, const model_row *row)
 static void write_non_finite(cvd_text *out, const char *name, const model_row *row)
 {
     cvd_text_printf(out, "%s{%s} %" PRIu64 "\n", name, row->labels.data,
-                    row->stats.events[CVD_NON_FINITE_REPLY]);
+                    row->counters.events[CVD_NON_FINITE_REPLY]);
 }
 
 static void write_reloads(cvd_text *out, const char *name, const model_row *row)
 {
     cvd_text_printf(out, "%s{%s,result=\"done\"} %" PRIu64 "\n", name, row->labels.data,
-                    row->stats.events[CVD_RELOAD_DONE]);
+                    row->counters.events[CVD_RELOAD_DONE]);
     cvd_text_printf(out, "%s{%s,result=\"failed\"} %" PRIu64 "\n", name, row->labels.data,
-                    row->stats.events[CVD_RELOAD_FAILED]);
+                    row->counters.events[CVD_RELOAD_FAILED]);
 }
 
 static void write_memory(cvd_text *out, const char *name, const model_row *row)
@@ -283,13 +283,14 @@ static size_t read_entry(model_row *rows, const cvd_registry *registry, cvd_regi
         cvd_registry_find(registry, entry->name, CVD_LATEST_VERSION, &unused) == entry;
     cvd_instance *instance = cvd_registered_acquire(entry);
     const size_t count =
-        cvd_counters_read_both(entry->stats, now_ns, &rows[0].stats, &rows[1].stats) ? 2 : 1;
+        cvd_counters_read_both(entry->counters, now_ns, &rows[0].counters, &rows[1].counters) ? 2
+                                                                                              : 1;
     for (model_row *row = rows; row < rows + count; row++) {
         row->entry = entry;
         row->latest = latest;
         put_label(&row->labels, "model", entry->name);
-        cvd_text_printf(&row->labels, ",version=\"%" PRId64 "\"", row->stats.version);
-        if (instance && cvd_instance_describe(instance)->model->version == row->stats.version)
+        cvd_text_printf(&row->labels, ",version=\"%" PRId64 "\"", row->counters.version);
+        if (instance && cvd_instance_describe(instance)->model->version == row->counters.version)
             row->instance = cvd_instance_retain(instance);
     }
     cvd_instance_release(instance);
@@ -307,7 +308,7 @@ void cvd_metrics_write(cvd_text *out, const cvd_registry *registry, int64_t now_
     for (size_t i = 0; i < registry->count; i++)
         count += read_entry(&rows[count], registry, &registry->entries[i], now_ns);
     cvd_text_printf(&rows[count].labels, "model=\"\",version=\"\"");
-    cvd_counters_read(registry->unmatched, now_ns, &rows[count].stats);
+    cvd_counters_read(registry->unmatched, now_ns, &rows[count].counters);
     for (size_t i = 0; i <= count; i++)
         out->failed |= rows[i].labels.failed;
 

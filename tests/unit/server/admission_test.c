@@ -49,11 +49,11 @@ START_TEST(one_holding_at_a_time_stands_outside_the_limit)
 }
 END_TEST
 
-START_TEST(stalled_upload_is_given_up_and_can_no_longer_suspend)
+START_TEST(stalled_upload_is_given_up_and_can_no_longer_run)
 {
     ck_assert(cvd_admission_accept(admission));
     ck_assert_int_eq(cvd_admission_drain(admission, 0, 0).accepted, 1);
-    ck_assert(!cvd_admission_suspend(admission));
+    ck_assert(!cvd_admission_run(admission));
     ck_assert(!cvd_admission_accept(admission));
 }
 END_TEST
@@ -68,7 +68,7 @@ static void *compute(void *unused)
 START_TEST(drain_waits_for_the_engine_until_its_deadline)
 {
     pthread_t worker;
-    ck_assert(cvd_admission_accept(admission) && cvd_admission_suspend(admission));
+    ck_assert(cvd_admission_accept(admission) && cvd_admission_run(admission));
     ck_assert_int_eq(cvd_admission_drain(admission, 0, 0).running, 1);
     ck_assert_int_eq(pthread_create(&worker, NULL, compute, NULL), 0);
     ck_assert_int_eq(cvd_admission_drain(admission, 0, INT64_C(50000000000)).running, 0);
@@ -78,14 +78,14 @@ END_TEST
 
 int main(void)
 {
-    TCase *tests = tcase_create("gate");
+    TCase *tests = tcase_create("admission");
     tcase_set_timeout(tests, 60);
     tcase_add_checked_fixture(tests, create_admission, destroy_admission);
     tcase_add_test(tests, uploads_share_the_memory_limit);
     tcase_add_test(tests, one_holding_at_a_time_stands_outside_the_limit);
-    tcase_add_test(tests, stalled_upload_is_given_up_and_can_no_longer_suspend);
+    tcase_add_test(tests, stalled_upload_is_given_up_and_can_no_longer_run);
     tcase_add_test(tests, drain_waits_for_the_engine_until_its_deadline);
-    Suite *suite = suite_create("server gate");
+    Suite *suite = suite_create("server admission");
     suite_add_tcase(suite, tests);
     return run_suite(suite);
 }

@@ -37,77 +37,89 @@ static void destroy_graph(void)
     cvd_graph_destroy(graph);
 }
 
-/* What the decoder hands over. A write that is out of order or bounds ends the test. */
+/* What the parser hands over. A write that is out of order or bounds ends the test. */
 typedef struct {
+    cvd_request_parser parser;
+    cvd_call_header header;
     cvd_sent_input inputs[PORTS];
     char bytes[PORTS][ROOM_BYTES];
     size_t counts[PORTS];
     const void *last_source;
 } recorder;
 
-static cvd_status record_begin(void *context, const cvd_request_header *envelope, cvd_error *err)
+static int64_t input_bytes(const cvd_sent_input *input)
 {
-    (void)err;
-    recorder *seen = context;
-    for (int i = 0; i < envelope->input_count; i++)
-        seen->inputs[envelope->inputs[i].port] = envelope->inputs[i];
-    return CVD_OK;
+    return input->elements * (int64_t)cvd_dtype_bytes(input->type);
 }
 
 static void record_write(void *context, int port, size_t offset, const void *bytes, size_t count)
 {
     recorder *seen = context;
     if (offset != seen->counts[port] ||
-        (int64_t)(offset + count) > cvd_sent_input_bytes(&seen->inputs[port]))
+        (int64_t)(offset + count) > input_bytes(&seen->inputs[port]))
         ck_abort_msg("input %d: a write of %zu bytes at %zu", port, count, offset);
     memcpy(seen->bytes[port] + offset, bytes, count);
     seen->counts[port] += count;
     seen->last_source = bytes;
 }
 
-static cvd_request_parser *open_decoder(recorder *seen, const char *json_length, cvd_error *err)
+static cvd_status begin(void *context, const cvd_call_descriptor *descriptor, cvd_error *err)
 {
-    *seen = (recorder){0};
+    recorder *seen = context;
+    CVD_TRY(cvd_call_header_fill(&seen->header, descriptor, seen->parser.model, MAX_BATCH, err));
+    for (int i = 0; i < seen->header.input_count; i++)
+        seen->inputs[seen->header.inputs[i].port] = seen->header.inputs[i];
+    cvd_call_header_start_writing(&seen->header, record_write, seen);
+    return CVD_OK;
+}
+
+static void write_raw(void *context, const char *bytes, size_t count)
+{
+    cvd_call_header_write(&((recorder *)context)->header, bytes, count);
+}
+
+static cvd_status start(recorder *seen, const char *json_length, cvd_error *err)
+{
     static cvd_model model;
     model.graph = graph;
-    const cvd_request_parser_options options = {.model = &model,
-                                                .max_batch = MAX_BATCH,
-                                                .json_length = json_length,
-                                                .begin = record_begin,
-                                                .write = record_write,
-                                                .context = seen};
-    cvd_request_parser *decoder = NULL;
-    cvd_request_parser_create(&decoder, &options, err);
-    return decoder;
+    *seen = (recorder){
+        .parser = {.model = &model, .begin = begin, .write = write_raw, .context = seen}};
+    return cvd_request_parser_start(&seen->parser, MAX_BATCH, json_length, err);
+}
+
+static void stop(recorder *seen)
+{
+    cvd_request_parser_free(&seen->parser);
+    cvd_call_header_free(&seen->header);
 }
 
 /* Each chunk is a heap block of its own, so that AddressSanitizer sees a read past it. */
-static cvd_status feed_copy(cvd_request_parser *decoder, const char *bytes, size_t count,
+static cvd_status feed_copy(cvd_request_parser *parser, const char *bytes, size_t count,
                             cvd_error *err)
 {
     char *copy = malloc(count ? count : 1);
     memcpy(copy, bytes, count);
-    const cvd_status status = cvd_request_parser_feed(decoder, copy, count, err);
+    const cvd_status status = cvd_request_parser_feed(parser, copy, count, err);
     free(copy);
     return status;
 }
 
-static cvd_status feed_all(cvd_request_parser *decoder, const cvd_text *body, size_t split,
+static cvd_status feed_all(cvd_request_parser *parser, const cvd_text *body, size_t split,
                            cvd_error *err)
 {
     if (split <= body->length) {
-        CVD_TRY(feed_copy(decoder, body->data, split, err));
-        CVD_TRY(feed_copy(decoder, body->data + split, body->length - split, err));
+        CVD_TRY(feed_copy(parser, body->data, split, err));
+        CVD_TRY(feed_copy(parser, body->data + split, body->length - split, err));
     } else {
         for (size_t i = 0; i < body->length; i++)
-            CVD_TRY(feed_copy(decoder, body->data + i, 1, err));
+            CVD_TRY(feed_copy(parser, body->data + i, 1, err));
     }
-    return cvd_request_parser_finish(decoder, err);
+    return cvd_request_parser_finish(parser, err);
 }
 
-static void describe(const cvd_request_header *envelope, const recorder *seen, cvd_text *out)
+static void describe(const cvd_call_header *header, const recorder *seen, cvd_text *out)
 {
-    cvd_text_printf(out, "id=%s rows=%d", envelope->id ? envelope->id : "none", envelope->rows);
+    cvd_text_printf(out, "id=%s rows=%d", header->id ? header->id : "none", header->rows);
     for (int port = 0; port < graph->input_count; port++) {
         const cvd_sent_input *input = &seen->inputs[port];
         const size_t width = cvd_dtype_bytes(input->type);
@@ -122,8 +134,8 @@ static void describe(const cvd_request_header *envelope, const recorder *seen, c
             cvd_text_printf(out, "%c%g", at ? ',' : ':', (double)value);
         }
     }
-    for (int i = 0; i < envelope->output_count; i++) {
-        const cvd_wanted_output *output = &envelope->outputs[i];
+    for (int i = 0; i < header->output_count; i++) {
+        const cvd_wanted_output *output = &header->outputs[i];
         cvd_text_printf(out, " %s:%s", graph->outputs[output->port].name,
                         output->binary ? "binary" : "json");
         if (output->classes)
@@ -136,16 +148,17 @@ static cvd_status decode(const cvd_text *body, const char *json_length, size_t s
 {
     recorder seen;
     cvd_error err;
-    cvd_request_parser *decoder = open_decoder(&seen, json_length, &err);
-    const cvd_status status = decoder ? feed_all(decoder, body, split, &err) : err.status;
+    cvd_status status = start(&seen, json_length, &err);
+    if (!status)
+        status = feed_all(&seen.parser, body, split, &err);
     if (status)
         cvd_text_printf(out, "%s", err.text);
     else
-        describe(cvd_request_parser_envelope(decoder), &seen, out);
+        describe(&seen.header, &seen, out);
     for (int port = 0; !status && port < graph->input_count; port++)
-        if ((int64_t)seen.counts[port] != cvd_sent_input_bytes(&seen.inputs[port]))
+        if ((int64_t)seen.counts[port] != input_bytes(&seen.inputs[port]))
             ck_abort_msg("accepted with input %d incomplete", port);
-    cvd_request_parser_destroy(decoder);
+    stop(&seen);
     return status;
 }
 
@@ -362,15 +375,16 @@ START_TEST(bare_tensor_is_written_from_the_chunk_itself)
     recorder seen;
     cvd_error err;
     graph->input_count = 1;
-    cvd_request_parser *decoder = open_decoder(&seen, "0", &err);
+    cvd_request_parser *parser = &seen.parser;
+    assert_ok(start(&seen, "0", &err), &err);
     graph->input_count = PORTS;
-    assert_ok(cvd_request_parser_feed(decoder, (const char *)values, sizeof values, &err), &err);
-    assert_ok(cvd_request_parser_finish(decoder, &err), &err);
+    assert_ok(cvd_request_parser_feed(parser, (const char *)values, sizeof values, &err), &err);
+    assert_ok(cvd_request_parser_finish(parser, &err), &err);
     ck_assert_ptr_eq(seen.last_source, values);
     ck_assert_uint_eq(seen.counts[0], sizeof values);
-    ck_assert_int_eq(cvd_request_parser_held_bytes(decoder), sizeof values);
-    ck_assert(cvd_request_parser_envelope(decoder)->outputs[1].binary);
-    cvd_request_parser_destroy(decoder);
+    ck_assert_int_eq(seen.header.written_bytes, sizeof values);
+    ck_assert(seen.header.outputs[1].binary);
+    stop(&seen);
 }
 END_TEST
 
@@ -389,17 +403,18 @@ START_TEST(endless_text_takes_bounded_memory)
 {
     recorder seen;
     cvd_error err;
-    cvd_request_parser *decoder = open_decoder(&seen, NULL, &err);
+    cvd_request_parser *parser = &seen.parser;
+    assert_ok(start(&seen, NULL, &err), &err);
     cvd_status status =
-        cvd_request_parser_feed(decoder, endless[_i].start, strlen(endless[_i].start), &err);
+        cvd_request_parser_feed(parser, endless[_i].start, strlen(endless[_i].start), &err);
     for (int i = 0; i < 2 * CVD_MAX_ENVELOPE_BYTES && !status; i++)
-        status = cvd_request_parser_feed(decoder, endless[_i].repeated,
-                                         strlen(endless[_i].repeated), &err);
+        status = cvd_request_parser_feed(parser, endless[_i].repeated, strlen(endless[_i].repeated),
+                                         &err);
     if (endless[_i].expected)
         ck_assert(status == CVD_EINVAL && strstr(err.text, endless[_i].expected));
     else
-        ck_assert(status == CVD_OK && cvd_request_parser_held_bytes(decoder) < 200);
-    cvd_request_parser_destroy(decoder);
+        ck_assert(status == CVD_OK && cvd_json_stream_held_bytes(parser->stream) < 200);
+    stop(&seen);
 }
 END_TEST
 
@@ -428,7 +443,7 @@ END_TEST
 
 int main(void)
 {
-    TCase *tests = tcase_create("decoder");
+    TCase *tests = tcase_create("parser");
     tcase_set_timeout(tests, 60);
     tcase_add_checked_fixture(tests, create_graph, destroy_graph);
     tcase_add_loop_test(tests, sound_body_decodes_alike_at_every_split, 0, CVD_COUNT(sound));
@@ -436,7 +451,7 @@ int main(void)
     tcase_add_test(tests, bare_tensor_is_written_from_the_chunk_itself);
     tcase_add_loop_test(tests, endless_text_takes_bounded_memory, 0, CVD_COUNT(endless));
     tcase_add_loop_test(tests, damaged_body_is_judged_alike_in_any_chunks, 0, CVD_COUNT(sound));
-    Suite *suite = suite_create("server decoder");
+    Suite *suite = suite_create("server parser");
     suite_add_tcase(suite, tests);
     return run_suite(suite);
 }

@@ -4,6 +4,7 @@
 #include "server/core/model_registry.h"
 #include "server/http/listener.h"
 #include "server/http/route.h"
+#include "server/server.h"
 
 #include <string.h>
 #include <unistd.h>

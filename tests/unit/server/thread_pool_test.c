@@ -82,12 +82,12 @@ END_TEST
 
 int main(void)
 {
-    TCase *tests = tcase_create("crew");
+    TCase *tests = tcase_create("thread pool");
     tcase_set_timeout(tests, 60);
     tcase_add_checked_fixture(tests, reset, NULL);
     tcase_add_test(tests, lanes_take_turns_and_each_keeps_its_order);
     tcase_add_test(tests, a_lane_of_long_works_leaves_a_thread_for_another);
-    Suite *suite = suite_create("server crew");
+    Suite *suite = suite_create("server thread pool");
     suite_add_tcase(suite, tests);
     return run_suite(suite);
 }

@@ -1,4 +1,4 @@
-#include "server/http/compression.h"
+#include "server/core/compression.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -91,52 +91,40 @@ cvd_status cvd_text_compress(cvd_text *text, cvd_content_coding coding, cvd_chec
     return status;
 }
 
-struct cvd_inflater {
-    z_stream stream;
-    bool ended;
-};
-
-cvd_status cvd_inflater_create(cvd_inflater **out, const char *bytes, size_t count, cvd_error *err)
+static cvd_status inflate_blocks(z_stream *stream, cvd_checkpoint checkpoint,
+                                 cvd_inflated_reader *take, void *context, cvd_error *err)
 {
-    cvd_inflater *inflater = calloc(1, sizeof *inflater);
-    if (!inflater || inflateInit2(&inflater->stream, MAX_WBITS + READ_EITHER) != Z_OK) {
-        free(inflater);
-        return cvd_fail(err, CVD_ENOMEM, "out of host memory");
-    }
-    inflater->stream.next_in = (const Bytef *)bytes;
-    inflater->stream.avail_in = (uInt)count;
-    *out = inflater;
-    return CVD_OK;
-}
-
-void cvd_inflater_destroy(cvd_inflater *inflater)
-{
-    if (inflater)
-        inflateEnd(&inflater->stream);
-    free(inflater);
-}
-
-cvd_status cvd_inflater_read(cvd_inflater *inflater, char *out, size_t capacity, size_t *count,
-                             cvd_error *err)
-{
-    z_stream *stream = &inflater->stream;
-    stream->next_out = (Bytef *)out;
-    stream->avail_out = (uInt)capacity;
+    enum { BLOCKS_PER_CHECK = 32 };
     int code = Z_OK;
-    while (code != Z_BUF_ERROR && stream->avail_out == capacity &&
-           (!inflater->ended || stream->avail_in > 0)) {
-        if (inflater->ended) /* gzip members may follow one another */
+    for (size_t blocks = 1; code != Z_STREAM_END || stream->avail_in > 0; blocks++) {
+        if (blocks % BLOCKS_PER_CHECK == 0)
+            CVD_TRY(cvd_checkpoint_pass(checkpoint, err));
+        if (code == Z_STREAM_END) /* gzip members may follow one another */
             inflateReset(stream);
+        char block[32 << 10];
+        stream->next_out = (Bytef *)block;
+        stream->avail_out = sizeof block;
         code = inflate(stream, Z_NO_FLUSH);
-        inflater->ended = code == Z_STREAM_END;
         if (code == Z_MEM_ERROR)
             return cvd_fail(err, CVD_ENOMEM, "out of host memory");
-        if (code != Z_OK && code != Z_STREAM_END && code != Z_BUF_ERROR)
+        if (code == Z_BUF_ERROR)
+            return cvd_fail(err, CVD_EINVAL, "the compressed body is cut short");
+        if (code != Z_OK && code != Z_STREAM_END)
             return cvd_fail(err, CVD_EINVAL, "the body is not sound gzip or deflate: %s",
                             stream->msg ? stream->msg : "it needs a dictionary");
+        if (stream->avail_out < sizeof block)
+            CVD_TRY(take(context, block, sizeof block - stream->avail_out));
     }
-    *count = capacity - stream->avail_out;
-    if (*count == 0 && !inflater->ended)
-        return cvd_fail(err, CVD_EINVAL, "the compressed body is cut short");
     return CVD_OK;
+}
+
+cvd_status cvd_text_inflate(const cvd_text *packed, cvd_checkpoint checkpoint,
+                            cvd_inflated_reader *take, void *context, cvd_error *err)
+{
+    z_stream stream = {.next_in = (const Bytef *)packed->data, .avail_in = (uInt)packed->length};
+    if (inflateInit2(&stream, MAX_WBITS + READ_EITHER) != Z_OK)
+        return cvd_fail(err, CVD_ENOMEM, "out of host memory");
+    const cvd_status status = inflate_blocks(&stream, checkpoint, take, context, err);
+    inflateEnd(&stream);
+    return status;
 }

@@ -1,4 +1,4 @@
-/* compression.h: gzip and deflate bodies. One thread at a time uses an inflater. */
+/* compression.h: gzip and deflate bodies. Safe to call from any thread. */
 #pragma once
 
 #include "base/text.h"
@@ -18,12 +18,8 @@ cvd_content_coding cvd_coding_choose(const char *accept_encoding);
 cvd_status cvd_text_compress(cvd_text *text, cvd_content_coding coding, cvd_checkpoint checkpoint,
                              cvd_error *err);
 
-typedef struct cvd_inflater cvd_inflater;
+typedef cvd_status cvd_inflated_reader(void *context, const char *bytes, size_t count);
 
-/* It reads either coding. The bytes, fewer than 4 GiB, must outlive it. */
-cvd_status cvd_inflater_create(cvd_inflater **out, const char *bytes, size_t count, cvd_error *err);
-void cvd_inflater_destroy(cvd_inflater *inflater); /* accepts NULL */
-
-/* Gives a count of 0 at the end, and fails there if the stream was cut short. */
-cvd_status cvd_inflater_read(cvd_inflater *inflater, char *out, size_t capacity, size_t *count,
-                             cvd_error *err);
+/* Inflates under 4 GiB of either coding, block by block, until `take` or the checkpoint fails. */
+cvd_status cvd_text_inflate(const cvd_text *packed, cvd_checkpoint checkpoint,
+                            cvd_inflated_reader *take, void *context, cvd_error *err);

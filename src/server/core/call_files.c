@@ -1,4 +1,5 @@
-#include "server/kserve/file_tensor.h"
+/* BYTES tensors, whose elements are image or .npy files. */
+#include "server/core/call_internal.h"
 
 #include "formats/samples/sample.h"
 
@@ -21,13 +22,12 @@ static cvd_status take_element(const cvd_text *elements, size_t *offset, uint32_
     return CVD_OK;
 }
 
-const cvd_model *cvd_file_tensor_choose_shape(const cvd_model *first,
-                                              const cvd_request_header *envelope)
+const cvd_model *cvd_files_choose_shape(const cvd_call_header *header)
 {
-    const cvd_model *chosen = first;
+    const cvd_model *first = header->model, *chosen = first;
     bool settled[CVD_MAX_PORTS] = {false};
-    for (int i = 0; i < envelope->input_count; i++) {
-        const cvd_sent_input *input = &envelope->inputs[i];
+    for (int i = 0; i < header->input_count; i++) {
+        const cvd_sent_input *input = &header->inputs[i];
         size_t end = 0;
         uint32_t length;
         cvd_error unused;
@@ -39,25 +39,27 @@ const cvd_model *cvd_file_tensor_choose_shape(const cvd_model *first,
     return chosen;
 }
 
-cvd_status cvd_file_tensor_decode(cvd_request *request, const cvd_graph *graph, int input,
-                                  const cvd_text *elements, int64_t count,
-                                  cvd_checkpoint checkpoint, cvd_error *err)
+cvd_status cvd_files_decode(cvd_call *call, const cvd_sent_input *input, cvd_error *err)
 {
+    const cvd_graph *graph = cvd_call_info(call)->model->graph;
+    const cvd_text *elements = &input->files;
+    const int64_t count = input->file_count;
     if (elements->failed)
         return cvd_fail(err, CVD_ENOMEM, "out of host memory");
-    const cvd_shape *shape = &graph->inputs[input].shape;
+    const cvd_shape *shape = &graph->inputs[input->port].shape;
     const size_t item_bytes =
         (size_t)(cvd_shape_elements(shape) / (graph->batched ? 1 : count)) * sizeof(float);
     size_t offset = 0;
     for (int64_t i = 0; i < count; i++) {
-        CVD_TRY(cvd_checkpoint_pass(checkpoint, err));
+        CVD_TRY(cvd_checkpoint_pass(cvd_call_file_checkpoint(call), err));
         uint32_t length;
         cvd_sample sample = {0};
         const bool failed = take_element(elements, &offset, &length, err) ||
-                            cvd_sample_read(&sample, graph, input, 1,
+                            cvd_sample_read(&sample, graph, input->port, 1,
                                             elements->data + offset - length, length, err);
         if (!failed)
-            cvd_request_write(request, input, (size_t)i * item_bytes, sample.values, item_bytes);
+            cvd_request_write(call->request, input->port, (size_t)i * item_bytes, sample.values,
+                              item_bytes);
         cvd_sample_free(&sample);
         if (failed)
             return cvd_wrap(err, "element %" PRId64, i);

@@ -1,5 +1,5 @@
 /* model_counters.h: the counts and times of one model's requests, by version. The present version
- * and the one before it are kept; what is told of an older one is dropped. Safe to use from any
+ * and the one before it are kept; counts for an older one are dropped. Safe to use from any
  * thread. */
 #pragma once
 
@@ -46,20 +46,28 @@ typedef struct {
     int64_t last_ns; /* when the last was timed; 0 if none was */
 } cvd_counters_snapshot;
 
+static inline uint64_t cvd_counters_unanswered(const cvd_counters_snapshot *snapshot)
+{
+    uint64_t count = 0;
+    for (cvd_outcome outcome = CVD_ANSWERED + 1; outcome < CVD_OUTCOME_COUNT; outcome++)
+        count += snapshot->outcomes[outcome];
+    return count;
+}
+
 cvd_status cvd_counters_create(cvd_counters **out, int64_t version, cvd_error *err);
-void cvd_counters_destroy(cvd_counters *stats); /* accepts NULL */
+void cvd_counters_destroy(cvd_counters *counters); /* accepts NULL */
 
 /* Makes a version the present one. If it is one of the two that are kept, its counts go on. */
-void cvd_counters_move_to(cvd_counters *stats, int64_t version);
+void cvd_counters_move_to(cvd_counters *counters, int64_t version);
 
-void cvd_counters_count(cvd_counters *stats, int64_t version, cvd_outcome outcome);
+void cvd_counters_count(cvd_counters *counters, int64_t version, cvd_outcome outcome);
 /* Gives the number of such events so far. */
-uint64_t cvd_counters_note(cvd_counters *stats, int64_t version, cvd_event event);
-void cvd_counters_time(cvd_counters *stats, int64_t version, int64_t now_ns, int64_t duration_ns,
+uint64_t cvd_counters_note(cvd_counters *counters, int64_t version, cvd_event event);
+void cvd_counters_time(cvd_counters *counters, int64_t version, int64_t now_ns, int64_t duration_ns,
                        const int64_t stages_ns[CVD_STAGE_COUNT]);
 
-void cvd_counters_read(cvd_counters *stats, int64_t now_ns,
+void cvd_counters_read(cvd_counters *counters, int64_t now_ns,
                        cvd_counters_snapshot *out); /* the present one */
 /* Reads both at one moment. False if there was no earlier version. */
-bool cvd_counters_read_both(cvd_counters *stats, int64_t now_ns, cvd_counters_snapshot *present,
+bool cvd_counters_read_both(cvd_counters *counters, int64_t now_ns, cvd_counters_snapshot *present,
                             cvd_counters_snapshot *earlier);

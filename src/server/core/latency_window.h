@@ -19,9 +19,9 @@ typedef struct {
     uint32_t counts[CVD_WINDOW_SECONDS][CVD_WINDOW_BINS];
 } cvd_latency_window;
 
-void cvd_latency_window_add(cvd_latency_window *recent, int64_t now_ns, int64_t duration_ns);
+void cvd_latency_window_add(cvd_latency_window *window, int64_t now_ns, int64_t duration_ns);
 
 /* For each of the rising fractions, the smallest duration that at least that share of the present
  * second and the 59 before it did not exceed. NaN if there were none. */
-void cvd_latency_window_quantiles(const cvd_latency_window *recent, int64_t now_ns,
+void cvd_latency_window_quantiles(const cvd_latency_window *window, int64_t now_ns,
                                   const double *fractions, double *out_s, size_t count);

@@ -1,4 +1,4 @@
-#include "server/metrics/latency_window.h"
+#include "server/core/latency_window.h"
 
 #include "base/arith.h"
 
@@ -23,26 +23,26 @@ static double middle_of_bin_s(int bin)
     return ((double)first_ns + (double)(width_ns - 1) / 2) / NS_PER_S;
 }
 
-void cvd_latency_window_add(cvd_latency_window *recent, int64_t now_ns, int64_t duration_ns)
+void cvd_latency_window_add(cvd_latency_window *window, int64_t now_ns, int64_t duration_ns)
 {
     const int64_t second = now_ns / NS_PER_S, row = second % CVD_WINDOW_SECONDS;
-    if (recent->seconds[row] != second) {
-        recent->seconds[row] = second;
-        memset(recent->counts[row], 0, sizeof recent->counts[row]);
+    if (window->seconds[row] != second) {
+        window->seconds[row] = second;
+        memset(window->counts[row], 0, sizeof window->counts[row]);
     }
-    recent->counts[row][bin_of(duration_ns)]++;
+    window->counts[row][bin_of(duration_ns)]++;
 }
 
-void cvd_latency_window_quantiles(const cvd_latency_window *recent, int64_t now_ns,
+void cvd_latency_window_quantiles(const cvd_latency_window *window, int64_t now_ns,
                                   const double *fractions, double *out_s, size_t count)
 {
     uint64_t merged[CVD_WINDOW_BINS] = {0}, total = 0;
     for (int row = 0; row < CVD_WINDOW_SECONDS; row++) {
-        if (now_ns / NS_PER_S - recent->seconds[row] >= CVD_WINDOW_SECONDS)
+        if (now_ns / NS_PER_S - window->seconds[row] >= CVD_WINDOW_SECONDS)
             continue;
         for (int bin = 0; bin < CVD_WINDOW_BINS; bin++) {
-            merged[bin] += recent->counts[row][bin];
-            total += recent->counts[row][bin];
+            merged[bin] += window->counts[row][bin];
+            total += window->counts[row][bin];
         }
     }
     int bin = 0;

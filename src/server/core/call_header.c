@@ -1,0 +1,396 @@
+/* Checks an inference's descriptors against the model. */
+#include "server/core/call_header.h"
+
+#include "base/arith.h"
+#include "server/core/limits.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const datatype_names[] = {
+    [CVD_F32] = "FP32", [CVD_F16] = "FP16", [CVD_U8] = "UINT8"};
+
+const char *cvd_datatype_name(cvd_dtype type)
+{
+    return datatype_names[type];
+}
+
+static bool find_datatype(const char *name, cvd_dtype *out)
+{
+    for (*out = 0; *out < CVD_COUNT(datatype_names); ++*out)
+        if (strcmp(name, datatype_names[*out]) == 0)
+            return true;
+    return false;
+}
+
+cvd_status cvd_find_port(const char *name, const char *role, const cvd_port *ports, int count,
+                         int *out, cvd_error *err)
+{
+    for (*out = 0; *out < count; ++*out)
+        if (strcmp(ports[*out].name, name) == 0)
+            return CVD_OK;
+    cvd_text names = {0};
+    for (int i = 0; i < count; i++)
+        cvd_text_printf(&names, "%s\"%s\"", i ? ", " : "", ports[i].name);
+    cvd_error_set(err, CVD_EINVAL, "there is no %s \"%.100s\"; the model has %s", role, name,
+                  names.data ? names.data : "none");
+    cvd_text_free(&names);
+    return CVD_EINVAL;
+}
+
+static cvd_status copy_place(cvd_shared_place *out, const cvd_shared_place *place, cvd_error *err)
+{
+    *out = *place;
+    if (place->region && !(out->region = strdup(place->region)))
+        return cvd_fail(err, CVD_ENOMEM, "out of host memory");
+    return CVD_OK;
+}
+
+static bool shape_fits(const cvd_shape *sent, cvd_shape declared)
+{
+    for (int axis = 0; axis < declared.rank; axis++)
+        if (declared.dims[axis] == CVD_BATCH)
+            declared.dims[axis] = sent->dims[axis];
+    return cvd_shape_equal(sent, &declared);
+}
+
+/* Of a shape that fits. */
+static int64_t rows_of(const cvd_shape *sent, const cvd_shape *declared)
+{
+    for (int axis = 0; axis < declared->rank; axis++)
+        if (declared->dims[axis] == CVD_BATCH)
+            return sent->dims[axis];
+    return 1;
+}
+
+static cvd_shape with_channels_last(const cvd_shape *shape)
+{
+    const int64_t *dims = shape->dims;
+    return (cvd_shape){4, {dims[0], dims[2], dims[3], dims[1]}};
+}
+
+static bool may_be_pixels(const cvd_port *port, const cvd_sent_input *input)
+{
+    return input->type == CVD_U8 && port->shape.rank == 4 && !port->declared.reshaped;
+}
+
+/* Whether the port takes that shape. Sets `channels_last`. */
+static bool port_takes(const cvd_port *port, const cvd_shape *sent, cvd_sent_input *input)
+{
+    const bool as_declared = shape_fits(sent, *cvd_port_shape(port));
+    input->channels_last = !as_declared && may_be_pixels(port, input) &&
+                           shape_fits(sent, with_channels_last(&port->shape));
+    return as_declared || input->channels_last;
+}
+
+static cvd_status check_layout(const cvd_port *port, const cvd_shape *sent, cvd_sent_input *input,
+                               cvd_error *err)
+{
+    if (port_takes(port, sent, input))
+        return CVD_OK;
+    const cvd_shape pixels = with_channels_last(&port->shape);
+    const bool either = may_be_pixels(port, input);
+    return cvd_fail(err, CVD_EINVAL, "`shape` is %s, expected %s%s%s", cvd_shape_format(sent).text,
+                    cvd_shape_format(cvd_port_shape(port)).text, either ? " or " : "",
+                    either ? cvd_shape_format(&pixels).text : "");
+}
+
+static cvd_status set_rows(cvd_call_header *header, int max_batch, int64_t rows, cvd_error *err)
+{
+    if (rows < 1 || rows > max_batch)
+        return cvd_fail(err, CVD_EINVAL,
+                        "the batch size is %" PRId64 ", expected 1 to %d (--max-batch)", rows,
+                        max_batch);
+    if (header->rows && header->rows != rows)
+        return cvd_fail(err, CVD_EINVAL,
+                        "the batch size is %" PRId64 ", expected %d as in the inputs before it",
+                        rows, header->rows);
+    header->rows = (int)rows;
+    return CVD_OK;
+}
+
+/* Whether the nesting is the shape with some neighbouring axes merged. Their products are equal. */
+static bool nesting_fits(const cvd_shape *nesting, const cvd_shape *shape)
+{
+    int64_t nested = 1, outer = 1;
+    for (int level = 0, axis = 0; level < nesting->rank; level++) {
+        nested *= nesting->dims[level];
+        while (outer < nested && axis < shape->rank)
+            outer *= shape->dims[axis++];
+        if (outer != nested)
+            return false;
+    }
+    return true;
+}
+
+static cvd_status check_range(const cvd_sent_input *input, cvd_error *err)
+{
+    const float half_overflow = 65520;
+    for (int64_t i = 0; input->type != CVD_F32 && i < input->elements; i++) {
+        const float x = input->numbers[i];
+        const bool fits = input->type == CVD_U8 ? x >= 0 && x <= 255 && x == (float)(int)x
+                                                : !isfinite(x) || fabsf(x) < half_overflow;
+        if (!fits)
+            return cvd_fail(err, CVD_EINVAL, "element %" PRId64 " of `data` is %g, expected %s", i,
+                            (double)x,
+                            input->type == CVD_U8 ? "a whole number from 0 to 255 for UINT8"
+                                                  : "a number that fits in FP16");
+    }
+    return CVD_OK;
+}
+
+static cvd_status take_numbers(const cvd_tensor_contents *array, const cvd_shape *shape,
+                               cvd_sent_input *input, cvd_error *err)
+{
+    if (array->string_count > 0)
+        return cvd_fail(err, CVD_EINVAL, "`data` has strings, expected numbers for %s",
+                        datatype_names[input->type]);
+    if (array->count != input->elements)
+        return cvd_fail(err, CVD_EINVAL,
+                        "`data` has %" PRId64 " numbers, expected %" PRId64 " for shape %s",
+                        array->count, input->elements, cvd_shape_format(shape).text);
+    if (!nesting_fits(&array->nesting, shape))
+        return cvd_fail(err, CVD_EINVAL, "`data` is nested as %s, expected %s or a flat array",
+                        cvd_shape_format(&array->nesting).text, cvd_shape_format(shape).text);
+    if (!array->numbers)
+        return cvd_fail(err, CVD_EINVAL, "the request has more numbers than the model takes");
+    input->numbers = array->numbers;
+    return check_range(input, err);
+}
+
+/* The device normalises along the second axis, whatever that axis means to the model. */
+static cvd_status check_pixel_rule(const cvd_port *port, const cvd_sent_input *input,
+                                   cvd_error *err)
+{
+    if (input->type != CVD_U8)
+        return CVD_OK;
+    CVD_TRY(cvd_port_check_pixels(port, err));
+    const cvd_preprocessing *rule = &port->preprocessing;
+    cvd_frame frame;
+    if (!cvd_frame_of(&port->shape, rule, &frame) || !frame.channels_last)
+        return CVD_OK;
+    for (int c = 1; c < frame.channels; c++)
+        if (rule->mean[c] != rule->mean[0] || rule->std[c] != rule->std[0])
+            return cvd_fail(err, CVD_EINVAL,
+                            "it has its channels last and a mean or std for each, "
+                            "which UINT8 cannot take; send FP32, or the pixels as a file in BYTES");
+    return CVD_OK;
+}
+
+static cvd_status take_files(cvd_call_header *header, int max_batch,
+                             const cvd_input_descriptor *sent, cvd_sent_input *input,
+                             cvd_error *err)
+{
+    const cvd_graph *graph = header->model->graph;
+    const int64_t first_axis = graph->inputs[input->port].shape.dims[0];
+    const cvd_shape list = {1, {first_axis}}, column = {2, {first_axis, 1}};
+    if (!shape_fits(&sent->shape, list) && !shape_fits(&sent->shape, column))
+        return cvd_fail(err, CVD_EINVAL,
+                        "`shape` is %s, expected %s or %s for BYTES: a file for each row",
+                        cvd_shape_format(&sent->shape).text, cvd_shape_format(&list).text,
+                        cvd_shape_format(&column).text);
+    CVD_TRY(set_rows(header, max_batch, graph->batched ? sent->shape.dims[0] : 1, err));
+    input->file_count = sent->shape.dims[0];
+    if (sent->has_contents == sent->is_raw || input->place.region)
+        return cvd_fail(err, CVD_EINVAL,
+                        "BYTES needs one of `data` and `binary_data_size`, and no shared memory");
+    const cvd_tensor_contents *data = &sent->contents;
+    if (sent->has_contents &&
+        (data->count != input->file_count || data->string_count != data->count))
+        return cvd_fail(err, CVD_EINVAL,
+                        "`data` has %" PRId64 " strings in %" PRId64 " elements, expected %" PRId64
+                        " strings of base64",
+                        data->string_count, data->count, input->file_count);
+    if (sent->raw_bytes + (int64_t)data->string_bytes > CVD_MAX_FILES_BYTES)
+        return cvd_fail(err, CVD_EINVAL, "its files are over the limit of %d MiB",
+                        CVD_MAX_FILES_BYTES >> 20);
+    if (sent->has_contents)
+        cvd_text_append(&input->files, data->strings, data->string_bytes);
+    header->has_files = true;
+    return CVD_OK;
+}
+
+/* Checks that the elements come in exactly one way, and that there are as many as the shape has. */
+static cvd_status take_elements(const cvd_input_descriptor *sent, cvd_sent_input *input,
+                                cvd_error *err)
+{
+    const int64_t bytes = input->elements * (int64_t)cvd_dtype_bytes(input->type);
+    if (sent->place.region && (sent->has_contents || sent->is_raw))
+        return cvd_fail(err, CVD_EINVAL, "it is both in shared memory and in the body");
+    if (sent->place.region && sent->place.bytes != bytes)
+        return cvd_fail(err, CVD_EINVAL,
+                        "`shared_memory_byte_size` is %" PRId64 ", expected %" PRId64,
+                        sent->place.bytes, bytes);
+    if (!sent->place.region && sent->has_contents == sent->is_raw)
+        return cvd_fail(err, CVD_EINVAL, "it has %s `binary_data_size`, expected one of them",
+                        sent->is_raw ? "both `data` and" : "neither `data` nor");
+    if (sent->is_raw && sent->raw_bytes != bytes)
+        return cvd_fail(
+            err, CVD_EINVAL, "`binary_data_size` is %" PRId64 ", expected %" PRId64 " for %s %s",
+            sent->raw_bytes, bytes, sent->datatype, cvd_shape_format(&sent->shape).text);
+    return sent->has_contents ? take_numbers(&sent->contents, &sent->shape, input, err) : CVD_OK;
+}
+
+static cvd_status take_input(cvd_call_header *header, int max_batch,
+                             const cvd_input_descriptor *sent, cvd_sent_input *input,
+                             cvd_error *err)
+{
+    for (const cvd_sent_input *earlier = header->inputs; earlier < input; earlier++)
+        if (earlier->port == input->port)
+            return cvd_fail(err, CVD_EINVAL, "it is given twice, expected once");
+    CVD_TRY(copy_place(&input->place, &sent->place, err));
+    input->raw_bytes = sent->raw_bytes;
+    if (strcmp(sent->datatype, "BYTES") == 0)
+        return take_files(header, max_batch, sent, input, err);
+    if (!find_datatype(sent->datatype, &input->type))
+        return cvd_fail(err, CVD_EINVAL,
+                        "`datatype` is \"%.100s\", expected FP32, FP16, UINT8 or BYTES",
+                        sent->datatype);
+    const cvd_port *port = &header->model->graph->inputs[input->port];
+    CVD_TRY(check_layout(port, &sent->shape, input, err));
+    CVD_TRY(set_rows(header, max_batch, rows_of(&sent->shape, cvd_port_shape(port)), err));
+    input->elements = header->rows * cvd_shape_elements(&port->shape);
+    CVD_TRY(check_pixel_rule(port, input, err));
+    return take_elements(sent, input, err);
+}
+
+static cvd_status take_inputs(cvd_call_header *header, const cvd_call_descriptor *call,
+                              int max_batch, cvd_error *err)
+{
+    const cvd_graph *graph = header->model->graph;
+    for (int i = 0; i < call->input_count; i++) {
+        const cvd_input_descriptor *sent = &call->inputs[i];
+        cvd_sent_input *input = &header->inputs[header->input_count++];
+        CVD_TRY(cvd_find_port(sent->name, "input", graph->inputs, graph->input_count, &input->port,
+                              err));
+        if (take_input(header, max_batch, sent, input, err))
+            return cvd_wrap(err, "input \"%s\"", sent->name);
+    }
+    for (int port = 0; port < graph->input_count; port++) {
+        bool sent = false;
+        for (int i = 0; i < header->input_count; i++)
+            sent |= header->inputs[i].port == port;
+        if (!sent)
+            return cvd_fail(err, CVD_EINVAL, "input \"%s\" is missing, expected with shape %s",
+                            graph->inputs[port].name,
+                            cvd_shape_format(cvd_port_shape(&graph->inputs[port])).text);
+    }
+    return CVD_OK;
+}
+
+static cvd_status take_output(const cvd_call_header *header, const cvd_output_descriptor *sent,
+                              cvd_wanted_output *output, cvd_error *err)
+{
+    for (const cvd_wanted_output *earlier = header->outputs; earlier < output; earlier++)
+        if (earlier->port == output->port)
+            return cvd_fail(err, CVD_EINVAL, "it is asked for twice, expected once");
+    if (sent->place.region && (sent->classes > 0 || sent->binary))
+        return cvd_fail(err, CVD_EINVAL,
+                        "shared memory excludes `classification` and `binary_data`");
+    output->binary = sent->binary;
+    output->classes = sent->classes;
+    return copy_place(&output->place, &sent->place, err);
+}
+
+static cvd_status take_outputs(cvd_call_header *header, const cvd_call_descriptor *call,
+                               cvd_error *err)
+{
+    const cvd_graph *graph = header->model->graph;
+    const int served = cvd_served_output_count(graph);
+    if (call->output_count == 0) {
+        int order[CVD_MAX_PORTS];
+        cvd_ports_in_order(graph->outputs, served, order);
+        for (int i = 0; i < served; i++)
+            header->outputs[i] =
+                (cvd_wanted_output){.port = order[i], .binary = call->binary_outputs};
+        header->output_count = served;
+    }
+    for (int i = 0; i < call->output_count; i++) {
+        const cvd_output_descriptor *sent = &call->outputs[i];
+        cvd_wanted_output *output = &header->outputs[header->output_count++];
+        CVD_TRY(cvd_find_port(sent->name, "output", graph->outputs, served, &output->port, err));
+        if (take_output(header, sent, output, err))
+            return cvd_wrap(err, "output \"%s\"", sent->name);
+    }
+    return cvd_call_header_check_places(header, graph, err);
+}
+
+/* Files fit any shape, and a tensor that is faulty in another way gets its own error later. Also
+ * appends the shapes that were sent to *account, if that is given. */
+static bool tensors_fit(const cvd_call_descriptor *call, const cvd_graph *graph, bool either_layout,
+                        cvd_text *account)
+{
+    bool fit = true;
+    for (int i = 0; i < call->input_count; i++) {
+        const cvd_input_descriptor *sent = &call->inputs[i];
+        cvd_sent_input input = {0};
+        cvd_error unused;
+        if (cvd_find_port(sent->name, "input", graph->inputs, graph->input_count, &input.port,
+                          &unused) ||
+            !find_datatype(sent->datatype, &input.type))
+            continue;
+        fit &= port_takes(&graph->inputs[input.port], &sent->shape, &input) &&
+               (either_layout || !input.channels_last);
+        if (account)
+            cvd_text_printf(account, "input \"%s\" has `shape` %s, ", sent->name,
+                            cvd_shape_format(&sent->shape).text);
+    }
+    return fit;
+}
+
+static cvd_status choose_shape(cvd_call_header *header, const cvd_call_descriptor *call,
+                               cvd_error *err)
+{
+    const cvd_model *first = header->model;
+    if (!first->next_shape)
+        return CVD_OK;
+    for (int either_layout = 0; either_layout <= 1; either_layout++) {
+        for (const cvd_model *model = first; model; model = model->next_shape) {
+            if (tensors_fit(call, model->graph, either_layout, NULL)) {
+                header->model = model;
+                return CVD_OK;
+            }
+        }
+    }
+    cvd_text message = {0};
+    tensors_fit(call, first->graph, false, &message);
+    cvd_text_printf(&message, "expected a batch of ");
+    cvd_model_list_shapes(first, &message);
+    cvd_error_set(err, CVD_EINVAL, "%s (--input-shape)", message.data ? message.data : "");
+    cvd_text_free(&message);
+    return CVD_EINVAL;
+}
+
+cvd_status cvd_call_header_fill(cvd_call_header *out, const cvd_call_descriptor *descriptor,
+                                const cvd_model *model, int max_batch, cvd_error *err)
+{
+    out->model = model;
+    /* Each list has a spare place, in which a tensor too many is found to be unknown or repeated.
+     */
+    out->inputs = calloc((size_t)model->graph->input_count + 1, sizeof *out->inputs);
+    out->outputs = calloc((size_t)cvd_served_output_count(model->graph) + 1, sizeof *out->outputs);
+    if (!out->inputs || !out->outputs || (descriptor->id && !(out->id = strdup(descriptor->id))))
+        return cvd_fail(err, CVD_ENOMEM, "out of host memory");
+    /* Clients spell "no limit" as the largest 64-bit number, which would overflow a deadline. */
+    out->timeout_us = (int64_t)fmin((double)descriptor->timeout_us, 0x1p50);
+    out->priority = (uint64_t)fmin((double)descriptor->priority, 0x1p53);
+    CVD_TRY(choose_shape(out, descriptor, err));
+    CVD_TRY(take_inputs(out, descriptor, max_batch, err));
+    return take_outputs(out, descriptor, err);
+}
+
+void cvd_call_header_free(cvd_call_header *header)
+{
+    for (int i = 0; i < header->input_count; i++) {
+        free(header->inputs[i].place.region);
+        cvd_text_free(&header->inputs[i].files);
+    }
+    for (int i = 0; i < header->output_count; i++)
+        free(header->outputs[i].place.region);
+    free(header->id);
+    free(header->inputs);
+    free(header->outputs);
+    *header = (cvd_call_header){0};
+}
