@@ -1,4 +1,4 @@
-/* element.h: single values of the storage types, on the host. In 8 bits a value is a code. */
+/* element.h: single elements of the storage types, on the host. 8-bit ones are not scaled here. */
 #pragma once
 
 #include "base/half.h"
@@ -11,15 +11,15 @@ static inline float cvd_element_at(const void *elements, cvd_dtype type, size_t 
     if (type == CVD_F32)
         return ((const float *)elements)[index];
     if (cvd_dtype_is_quantised(type)) {
-        const uint8_t quant = ((const uint8_t *)elements)[index];
-        return type == CVD_F8 ? cvd_e4m3_to_float(quant)
-                              : (float)(type == CVD_I8 && quant > 127 ? quant - 256 : quant);
+        const uint8_t byte = ((const uint8_t *)elements)[index];
+        return type == CVD_F8 ? cvd_e4m3_to_float(byte)
+                              : (float)(type == CVD_I8 && byte > 127 ? byte - 256 : byte);
     }
     const uint16_t bits = ((const uint16_t *)elements)[index];
     return type == CVD_F16 ? cvd_half_to_float(bits) : cvd_bfloat_to_float(bits);
 }
 
-/* Codes saturate, and an integer takes NaN as 0. */
+/* It saturates, and an integer type takes NaN as 0. */
 static inline uint8_t cvd_quant_from_float(cvd_dtype type, float value)
 {
     if (type == CVD_F8)

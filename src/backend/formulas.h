@@ -109,7 +109,7 @@ cvd_apply(cvd_function function, int count, const float *xs, const float *ys, fl
     }
 }
 
-/* A fold of some of the terms. */
+/* The partial result of a reduction. */
 typedef struct {
     float value;
     int index; /* of the largest term */

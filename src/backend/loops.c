@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Keeps the loops sorted by their stride in one walk. */
+/* Keeps the loops sorted by their stride in the access `leader`. */
 static void insert_loop(cvd_loops *loops, int size, const int64_t strides[CVD_ACCESSES], int leader)
 {
     if (size == 1)
@@ -48,9 +48,9 @@ static cvd_loops merge_loops(const cvd_loops *sorted)
     return merged;
 }
 
-static int64_t elements_of(cvd_stride move, int64_t pitch)
+static int64_t elements_of(cvd_stride stride, int64_t pitch)
 {
-    return move.pixels * pitch + move.channels;
+    return stride.pixels * pitch + stride.channels;
 }
 
 cvd_coalesced cvd_coalesce_loops(const cvd_step *step, const cvd_node *node)

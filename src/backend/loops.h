@@ -1,5 +1,5 @@
-/* loops.h: a general operation's loops in the form that kernels run them: strides in elements, in
- * the order of memory, with neighbouring loops merged. Both backends compile the inline parts. */
+/* loops.h: a loop nest, coalesced into the form that kernels run: strides in elements, in the order
+ * of memory, with contiguous loops merged. Both backends compile the inline parts. */
 #pragma once
 
 #include "backend/algorithm.h"
@@ -21,15 +21,16 @@ typedef struct {
 } cvd_loops;
 
 typedef struct {
-    /* The marked axes are in `inner`, unless x looks its index there up. Then x leaves that axis to
-     * tap_stride, and if there is no operand y, its offset counts the places along the axis. */
+    /* `inner` has the marked axes, and `outer` the rest. If x's index on the marked axis is looked
+     * up, that axis is in `outer` instead, and x's stride along it is tap_stride. Where there is no
+     * operand y, the offset of y then counts the positions along the axis. */
     cvd_loops outer, inner;
     int64_t starts[CVD_ACCESSES], tap_stride;
 } cvd_coalesced;
 
 cvd_coalesced cvd_coalesce_loops(const cvd_step *step, const cvd_node *node);
 
-/* A step of one general operation other than concat, tied to its memory. */
+/* A kernel's arguments for a step of one operator with a loop nest. */
 typedef struct {
     cvd_coalesced coalesced;
     const void *d_operands[CVD_MAX_OPERANDS]; /* NULL for one that is absent */
@@ -46,8 +47,8 @@ typedef struct {
 cvd_status cvd_loop_args_bind(void *state, const cvd_step *step, const cvd_config *config,
                               const cvd_binding *binding, cvd_error *err);
 
-/* Whether `width` items of the fastest outer loop are always neighbours at a multiple of `width`
- * in the output and in each input, unless they are one and the same element of that input. */
+/* Whether the fastest outer loop can go in aligned vectors of `width` elements. For that the output
+ * must be contiguous along it, and each input contiguous or broadcast. */
 bool cvd_loops_vectorise(const cvd_loop_args *bound, int width);
 
 typedef struct {

@@ -59,23 +59,18 @@ double cvd_view_round(const cvd_view *view, double number)
                               number, 0);
 }
 
-static double computed_at(const cvd_reference *reference, int value, cvd_point at)
-{
-    return cvd_view_round(&reference->step->values[value].view,
-                          cvd_reference_unrounded_at(reference, value, at));
-}
-
 double cvd_reference_at(const cvd_reference *reference, int value, cvd_point at)
 {
     const cvd_value *wanted = &reference->step->values[value];
     if (wanted->role == CVD_VALUE_INPUT)
         return *input_element(reference, value, at);
-    if (!reference->memory)
-        return computed_at(reference, value, at);
     const int64_t place = cvd_point_offset(&wanted->view, at) + 1;
-    cvd_remembered *slots = reference->memory + (int64_t)value * CVD_REMEMBERED_PER_VALUE;
-    cvd_remembered *slot = &slots[place % CVD_REMEMBERED_PER_VALUE];
-    if (slot->place != place)
-        *slot = (cvd_remembered){place, computed_at(reference, value, at)};
+    const int64_t index =
+        (int64_t)value * CVD_REMEMBERED_PER_VALUE + place % CVD_REMEMBERED_PER_VALUE;
+    cvd_remembered unkept = {0}, *slot = reference->memory ? &reference->memory[index] : &unkept;
+    if (slot->place != place) {
+        const double exact = cvd_reference_unrounded_at(reference, value, at);
+        *slot = (cvd_remembered){place, cvd_view_round(&wanted->view, exact)};
+    }
     return slot->element;
 }

@@ -1,5 +1,5 @@
 /* reference.h: what a step computes, one element at a time, in double precision and plain loops.
- * Every algorithm of every backend answers to it. */
+ * Every algorithm of every backend is checked against it. */
 #pragma once
 
 #include "backend/step.h"
@@ -22,13 +22,13 @@ enum { CVD_REMEMBERED_PER_VALUE = 16381 }; /* a prime, so that the rows of a win
 typedef struct {
     const cvd_step *step;                       /* with weights that the host can read */
     cvd_reference_input inputs[CVD_MAX_VALUES]; /* by value index */
-    cvd_remembered *memory; /* NULL, or that many for each value, zeroed at first */
+    cvd_remembered *memory;                     /* NULL, or that many zeroed slots for each value */
 } cvd_reference;
 
-/* One element of any of the step's values, as a number. That of a coded value is rounded. */
+/* One element of any of the step's values. For a quantised value it is rounded, and scaled back. */
 double cvd_reference_at(const cvd_reference *reference, int value, cvd_point at);
 
-/* That for a node's output before the rounding, and the rounding, which only codes have. */
+/* The two halves of that for a node's output. cvd_view_round changes only a quantised view's. */
 double cvd_reference_unrounded_at(const cvd_reference *reference, int value, cvd_point at);
 double cvd_view_round(const cvd_view *view, double number);
 

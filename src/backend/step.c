@@ -105,8 +105,8 @@ cvd_step cvd_step_from_layers(const cvd_graph *graph, const int *layers, int lay
         node->operation = layer->operation;
         node->weights = layer->weights;
         node->bias = layer->bias;
-        if (cvd_is_quantised(
-                graph->tensors[layer->inputs[0]].quantisation)) /* a simulation's are floats */
+        /* A simulated graph has weight scales too, but runs in floating point. */
+        if (cvd_is_quantised(graph->tensors[layer->inputs[0]].quantisation))
             node->weight_scales = layer->weight_scales;
         node->input_count = layer->input_count;
         for (int j = 0; j < layer->input_count; j++) {

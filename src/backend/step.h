@@ -1,6 +1,6 @@
-/* step.h: a subgraph that one algorithm can run, at one batch size and precision.
- * A step is plain data but for its weight pointers, so it can be copied, and sent to the process
- * that races it. It holds no names and no addresses: equal problems are equal steps. */
+/* step.h: a subgraph that one algorithm can run, at one batch size and precision. A step can be
+ * copied, and sent to the process that times it. It holds no names and no tensors' addresses. Its
+ * nodes do point to the graph's weights, and those pointers mean nothing in another process. */
 #pragma once
 
 #include "base/text.h"
@@ -30,7 +30,7 @@ static inline cvd_quant_type cvd_precision_quant_type(cvd_precision precision)
     return precision == CVD_FP8 ? CVD_QUANT_FP8 : CVD_QUANT_INT8;
 }
 
-/* The type of activations that are not coded. */
+/* The type of the tensors that are not quantised. */
 static inline cvd_dtype cvd_precision_storage(cvd_precision precision)
 {
     return precision == CVD_FP32 || precision == CVD_TF32 ? CVD_F32
@@ -47,7 +47,7 @@ enum { CVD_ALIGNMENT = 256 };
  * are not the step's: they may hold NaN, and must not be written. */
 typedef struct {
     cvd_dtype type;
-    float scale; /* a number is its element times this: 1 but for codes */
+    float scale; /* a number is its element times this; 1 unless the type is quantised */
     int64_t dims[CVD_VIEW_RANK], strides[CVD_VIEW_RANK]; /* strides count elements */
 } cvd_view;
 
@@ -80,9 +80,10 @@ typedef struct {
         int output; /* the first, which for most operators is the only one */
     };
     const float *weights, *bias; /* borrowed from the graph */
-    /* Only a convolution of codes has them: each weight is a code times its filter's. */
+    /* Only a quantised convolution has these. A weight is a quantised value times its filter's. */
     const float *weight_scales;
-    /* Its sums have the scales of those that make its residual, so the two can be one sum. */
+    /* The convolution that makes its residual has the same scales, so one accumulator serves
+     * both. */
     bool tied;
 } cvd_node;
 
@@ -97,8 +98,8 @@ typedef struct {
 } cvd_step;
 
 /* The step made of these layers, given in graph order. A tensor that only they read is inner.
- * A step has an 8-bit precision only if it has codes. tensors[v] receives the graph's tensor behind
- * each value; a tensor read twice is one value. */
+ * A step has an 8-bit precision only if a value is quantised. tensors[v] receives the graph's
+ * tensor behind each value; a tensor read twice is one value. */
 cvd_step cvd_step_from_layers(const cvd_graph *graph, const int *layers, int layer_count, int batch,
                               cvd_precision precision, int tensors[CVD_MAX_VALUES]);
 
@@ -114,7 +115,6 @@ cvd_operands cvd_node_operands(const cvd_step *step, const cvd_node *node);
 /* How many inputs go into one element of the node's output. */
 double cvd_node_terms(const cvd_step *step, const cvd_node *node);
 
-/* Whether the node is a convolution of codes. */
 static inline bool cvd_node_is_quantised_conv(const cvd_step *step, const cvd_node *node)
 {
     return node->operation.op == CVD_OP_CONV &&

@@ -5,9 +5,7 @@
 
 static const char *activation_suffix(cvd_activation activation)
 {
-    static const char *const suffixes[] = {
-        [CVD_ACTIVATION_NONE] = "", [CVD_ACTIVATION_RELU] = " relu"};
-    return suffixes[activation];
+    return activation == CVD_ACTIVATION_RELU ? " relu" : "";
 }
 
 static void key_node(const cvd_node *node, cvd_text *out)

@@ -8,9 +8,9 @@
 #include <stdlib.h>
 
 enum {
-    MAX_WINDOW_BYTES = 4 << 20, /* long enough to hide a copy's latency; quick to pin */
+    MAX_STAGING_BYTES = 4 << 20, /* long enough to hide a copy's latency; quick to pin */
     MAX_LAUNCHES = 10,
-    MIN_REPLAYS = 3, /* what a program is kept short enough for */
+    MIN_REPLAYS = 3, /* a program is kept short enough to replay this often */
     MAX_REPLAYS = 128
 };
 
@@ -19,7 +19,7 @@ static const double CHEAP_RUN_S = 0.1; /* a slow run up to this long gets a seco
 
 static void lay_out_tensors(cvd_trial *trial)
 {
-    const cvd_step *step = &trial->problem.step;
+    const cvd_step *step = &trial->data.step;
     int64_t end = CVD_GUARD_BYTES, largest = 0;
     for (int v = 0; v < step->value_count; v++) {
         if (step->values[v].role == CVD_VALUE_INNER)
@@ -32,8 +32,8 @@ static void lay_out_tensors(cvd_trial *trial)
     }
     trial->tensors_bytes = (size_t)end;
     /* Checking an input takes two stretches of a guard's length, side by side. */
-    trial->window_bytes =
-        (size_t)cvd_min(cvd_max(largest, (int64_t)2 * CVD_GUARD_BYTES), MAX_WINDOW_BYTES);
+    trial->staging_bytes =
+        (size_t)cvd_min(cvd_max(largest, (int64_t)2 * CVD_GUARD_BYTES), MAX_STAGING_BYTES);
 }
 
 static cvd_status set_up(cvd_trial *trial, const cvd_step *step, const cvd_trial_options *options,
@@ -41,15 +41,15 @@ static cvd_status set_up(cvd_trial *trial, const cvd_step *step, const cvd_trial
 {
     cvd_device *device = trial->device;
     void *memory = NULL;
-    trial->problem.step = *step;
+    trial->data.step = *step;
     lay_out_tensors(trial);
     CVD_TRY(cvd_device_alloc(device, CVD_MEMORY_DEVICE, trial->tensors_bytes, &memory, err));
     trial->d_tensors = memory;
-    CVD_TRY(cvd_device_alloc(device, CVD_MEMORY_PINNED, trial->window_bytes, &memory, err));
-    trial->window = memory;
+    CVD_TRY(cvd_device_alloc(device, CVD_MEMORY_PINNED, trial->staging_bytes, &memory, err));
+    trial->staging = memory;
     CVD_TRY(device->backend->stream_create(&trial->stream, device, err));
     CVD_TRY(cvd_weight_pool_create(&trial->weights, device, err));
-    return cvd_trial_data_init(&trial->problem, step, options->samples, options->seed, err);
+    return cvd_trial_data_init(&trial->data, step, options->samples, options->seed, err);
 }
 
 cvd_status cvd_trial_create(cvd_trial **out, cvd_device *device, const cvd_step *step,
@@ -77,26 +77,26 @@ void cvd_trial_destroy(cvd_trial *trial)
     cvd_weight_pool_destroy(trial->weights);
     cvd_device_free(trial->device, CVD_MEMORY_DEVICE, trial->d_tensors);
     cvd_device_free(trial->device, CVD_MEMORY_DEVICE, trial->d_scratch);
-    cvd_device_free(trial->device, CVD_MEMORY_PINNED, trial->window);
-    cvd_trial_data_free(&trial->problem);
+    cvd_device_free(trial->device, CVD_MEMORY_PINNED, trial->staging);
+    cvd_trial_data_free(&trial->data);
     free(trial);
 }
 
 cvd_status cvd_trial_upload(cvd_trial *trial, int value, char *d_to, unsigned char nan_tag,
                             cvd_error *err)
 {
-    const cvd_view *view = &trial->problem.step.values[value].view;
+    const cvd_view *view = &trial->data.step.values[value].view;
     const int64_t size = (int64_t)cvd_dtype_bytes(view->type);
     const int64_t total = (int64_t)cvd_view_bytes(view) / size;
-    const int64_t period = trial->problem.values[value].period;
+    const int64_t period = trial->data.values[value].period;
     /* Chunks are whole periods, so without padding they are all the same and one is made. */
-    const int64_t chunk = (int64_t)trial->window_bytes / size / period * period;
+    const int64_t chunk = (int64_t)trial->staging_bytes / size / period * period;
     const bool padded = view->strides[CVD_W] != view->dims[CVD_C];
     for (int64_t first = 0; first < total; first += chunk) {
         const int64_t count = cvd_min(chunk, total - first);
         if (first == 0 || padded)
-            cvd_trial_data_input(&trial->problem, value, first, count, nan_tag, trial->window);
-        CVD_TRY(trial->device->backend->upload(trial->device, d_to + first * size, trial->window,
+            cvd_trial_data_input(&trial->data, value, first, count, nan_tag, trial->staging);
+        CVD_TRY(trial->device->backend->upload(trial->device, d_to + first * size, trial->staging,
                                                (size_t)(count * size), err));
     }
     return CVD_OK;
@@ -104,7 +104,7 @@ cvd_status cvd_trial_upload(cvd_trial *trial, int value, char *d_to, unsigned ch
 
 static cvd_status restore_tensors(cvd_trial *trial, cvd_error *err)
 {
-    const cvd_step *step = &trial->problem.step;
+    const cvd_step *step = &trial->data.step;
     cvd_device *device = trial->device;
     CVD_TRY(device->backend->fill(device, trial->d_tensors, CVD_BLANK, trial->tensors_bytes, err));
     for (int v = 0; v < step->value_count; v++)
@@ -115,27 +115,22 @@ static cvd_status restore_tensors(cvd_trial *trial, cvd_error *err)
     return CVD_OK;
 }
 
-static cvd_status grow_scratch(cvd_trial *trial, size_t bytes, cvd_error *err)
-{
-    cvd_device_free(trial->device, CVD_MEMORY_DEVICE, trial->d_scratch);
-    trial->d_scratch = NULL;
-    trial->scratch_bytes = 0;
-    void *memory = NULL;
-    CVD_TRY(cvd_device_alloc(trial->device, CVD_MEMORY_DEVICE, bytes, &memory, err));
-    trial->d_scratch = memory;
-    trial->scratch_bytes = bytes;
-    return CVD_OK;
-}
-
 cvd_status cvd_trial_prepare(cvd_trial *trial, const cvd_candidate *candidate, cvd_binding *out,
                              cvd_error *err)
 {
-    const cvd_step *step = &trial->problem.step;
+    const cvd_step *step = &trial->data.step;
     const size_t scratch_bytes = candidate->config.workspace_bytes + (size_t)2 * CVD_GUARD_BYTES;
     if (!trial->tensors_intact)
         CVD_TRY(restore_tensors(trial, err));
-    if (scratch_bytes > trial->scratch_bytes)
-        CVD_TRY(grow_scratch(trial, scratch_bytes, err));
+    if (scratch_bytes > trial->scratch_bytes) {
+        cvd_device_free(trial->device, CVD_MEMORY_DEVICE, trial->d_scratch);
+        trial->d_scratch = NULL;
+        trial->scratch_bytes = 0;
+        void *memory = NULL;
+        CVD_TRY(cvd_device_alloc(trial->device, CVD_MEMORY_DEVICE, scratch_bytes, &memory, err));
+        trial->d_scratch = memory;
+        trial->scratch_bytes = scratch_bytes;
+    }
     *out = (cvd_binding){.stream = trial->stream,
                          .weights = trial->weights,
                          .d_workspace = trial->d_scratch + CVD_GUARD_BYTES};
@@ -151,7 +146,7 @@ typedef struct {
 } replay_times;
 
 /* Replays a program of times->launches launches once, and then until budget_s is spent and there
- * are least_count figures. */
+ * are least_count measurements. */
 static cvd_status replay(cvd_trial *trial, const cvd_launch *launch, double budget_s,
                          int least_count, replay_times *times, cvd_error *err)
 {
@@ -184,7 +179,7 @@ static int by_value(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-/* Disturbances only ever add time, so of two middle figures the lower is the median. */
+/* Disturbances only ever add time, so of two middle measurements the lower is the median. */
 cvd_timing cvd_timing_summarise(double *seconds, int count)
 {
     const int last = count - 1;
@@ -213,7 +208,7 @@ static cvd_status time_launch(cvd_trial *trial, const cvd_launch *launch, double
     if (first_s <= give_up_s) {
         times.launches = (int)fmax(1, fmin(budget_s / (MIN_REPLAYS * first_s), MAX_LAUNCHES));
         if (times.launches > 1)
-            times.count = 0; /* the first figure is that of another program */
+            times.count = 0; /* the first measurement is that of another program */
         CVD_TRY(replay(trial, launch, budget_s - first_s, 2, &times, err));
     }
     *out = cvd_timing_summarise(times.seconds, times.count);
@@ -227,7 +222,7 @@ cvd_status cvd_trial_time(cvd_trial *trial, const cvd_candidate *candidate, doub
     cvd_binding binding;
     cvd_launch launch;
     CVD_TRY(cvd_trial_prepare(trial, candidate, &binding, err));
-    CVD_TRY(cvd_launch_bind(&launch, candidate, &trial->problem.step, &binding, err));
+    CVD_TRY(cvd_launch_bind(&launch, candidate, &trial->data.step, &binding, err));
     const cvd_status status = time_launch(trial, &launch, budget_s, give_up_s, out, err);
     cvd_launch_unbind(&launch);
     return status;

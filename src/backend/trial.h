@@ -8,12 +8,12 @@
 typedef struct cvd_trial cvd_trial;
 
 typedef struct {
-    /* Outputs with up to this many elements are compared whole. Of larger ones this many are,
-     * borders and last tiles first; the rest need only be finite. */
+    /* Outputs with up to this many elements are compared whole. In larger ones this many are
+     * sampled, with borders and last tiles favoured, and the rest need only be finite. */
     size_t samples;
     uint64_t seed;
-    bool
-        both_depths; /* check at an odd depth even where nothing runs in place, at twice the cost */
+    /* Also check at an odd cvd_binding.depth where nothing runs in place, at twice the cost. */
+    bool both_depths;
 } cvd_trial_options;
 
 typedef struct {
@@ -25,25 +25,24 @@ typedef struct {
 typedef struct {
     double seconds; /* median, for one launch */
     double spread;  /* interquartile range over the median */
-    int count;      /* of the figures behind it */
-    bool disturbed; /* the figures were so uneven that something else probably had the device */
+    int count;      /* of the measurements */
+    bool disturbed; /* they were so uneven that something else probably had the device */
 } cvd_timing;
 
-/* Sorts the figures, of which there is at least one. */
+/* Sorts the measurements, of which there is at least one. */
 cvd_timing cvd_timing_summarise(double *seconds, int count);
 
 cvd_status cvd_trial_create(cvd_trial **out, cvd_device *device, const cvd_step *step,
                             const cvd_trial_options *options, cvd_error *err);
 void cvd_trial_destroy(cvd_trial *trial); /* accepts NULL */
 
-/* Runs the candidate on NaN-filled outputs, workspace and pitch padding, between guard bands. One
- * that is in_place also runs that way, at an odd depth. A wrong result is a verdict, not an error.
- */
+/* Runs the candidate on NaN-filled outputs, workspace and pitch padding, between guard bands. An
+ * in_place algorithm also runs in place, at an odd depth. A wrong result is a verdict, not an
+ * error. */
 cvd_status cvd_trial_check(cvd_trial *trial, const cvd_candidate *candidate, cvd_verdict *out,
                            cvd_error *err);
 
-/* Times up to ten dependent launches per program, so that a replay's own cost is shared out, for
- * about budget_s. A candidate whose first two runs take over give_up_s keeps the shorter as its
- * one figure. A first run of over 0.1 s is not repeated for that. */
+/* Times the candidate for about budget_s. Several launches go into one program, to spread the cost
+ * of a replay. A candidate that is slower than give_up_s is dropped after one or two runs. */
 cvd_status cvd_trial_time(cvd_trial *trial, const cvd_candidate *candidate, double budget_s,
                           double give_up_s, cvd_timing *out, cvd_error *err);

@@ -47,17 +47,17 @@ static place_text place(const cvd_view *view, int64_t offset)
 
 static cvd_status download(cvd_trial *trial, const char *d_from, int64_t bytes, cvd_error *err)
 {
-    return trial->device->backend->download(trial->device, trial->window, d_from, (size_t)bytes,
+    return trial->device->backend->download(trial->device, trial->staging, d_from, (size_t)bytes,
                                             err);
 }
 
-/* The window holds `count` elements of an output from `first` on. */
+/* The staging buffer holds `count` elements of an output from `first` on. */
 static void scan_chunk(const inspection *check, const cvd_view *view, int64_t first, int64_t count)
 {
     const int64_t channels = view->dims[CVD_C], pitch = view->strides[CVD_W], end = first + count;
     const size_t size = cvd_dtype_bytes(view->type);
     for (int64_t at = first, run = 0; at < end; at += run) {
-        const char *elements = check->trial->window + (size_t)(at - first) * size;
+        const char *elements = check->trial->staging + (size_t)(at - first) * size;
         const int64_t channel = at % pitch;
         if (channel >= channels) {
             run = cvd_min(pitch - channel, end - at);
@@ -86,13 +86,13 @@ typedef struct {
 static cvd_status check_output(const inspection *check, int value, cvd_error *err)
 {
     cvd_trial *trial = check->trial;
-    const cvd_view *view = &trial->problem.step.values[value].view;
-    const cvd_trial_value *output = &trial->problem.values[value];
+    const cvd_view *view = &trial->data.step.values[value].view;
+    const cvd_trial_value *output = &trial->data.values[value];
     const cvd_sampled_output *sample = output->samples,
                              *samples_end = sample + output->sample_count;
     const int64_t size = (int64_t)cvd_dtype_bytes(view->type);
     const int64_t total = (int64_t)cvd_view_bytes(view) / size;
-    const int64_t chunk = (int64_t)trial->window_bytes / size;
+    const int64_t chunk = (int64_t)trial->staging_bytes / size;
 
     deviation worst = {.sample = sample};
     for (int64_t first = 0; first < total && check->verdict->passed; first += chunk) {
@@ -101,7 +101,7 @@ static cvd_status check_output(const inspection *check, int value, cvd_error *er
                          count * size, err));
         scan_chunk(check, view, first, count); /* so no NaN slips through the comparison below */
         for (; sample < samples_end && sample->offset < first + count; sample++) {
-            const double got = view->scale * cvd_element_at(trial->window, view->type,
+            const double got = view->scale * cvd_element_at(trial->staging, view->type,
                                                             (size_t)(sample->offset - first));
             const double rounding = fabs(cvd_view_round(view, sample->expected) - sample->expected);
             const double error =
@@ -122,18 +122,18 @@ static cvd_status check_output(const inspection *check, int value, cvd_error *er
 static cvd_status check_input(const inspection *check, int value, cvd_error *err)
 {
     cvd_trial *trial = check->trial;
-    const cvd_view *view = &trial->problem.step.values[value].view;
+    const cvd_view *view = &trial->data.step.values[value].view;
     const int64_t size = (int64_t)cvd_dtype_bytes(view->type);
     const int64_t total = (int64_t)cvd_view_bytes(view) / size;
     const int64_t count = cvd_min(total, CVD_GUARD_BYTES / size);
     const int64_t stretches = cvd_min(cvd_ceil_div(total, count), INPUT_STRETCHES);
-    char *expected = trial->window + CVD_GUARD_BYTES;
+    char *expected = trial->staging + CVD_GUARD_BYTES;
     for (int64_t i = 0; i < stretches; i++) {
         const int64_t first = (total - count) * i / cvd_max(stretches - 1, 1);
         CVD_TRY(download(trial, trial->d_tensors + trial->offsets[value] + first * size,
                          count * size, err));
-        cvd_trial_data_input(&trial->problem, value, first, count, CVD_INPUT_NAN_TAG, expected);
-        if (memcmp(trial->window, expected, (size_t)(count * size)) != 0)
+        cvd_trial_data_input(&trial->data, value, first, count, CVD_INPUT_NAN_TAG, expected);
+        if (memcmp(trial->staging, expected, (size_t)(count * size)) != 0)
             find_fault(check, "changed its input");
     }
     return CVD_OK;
@@ -143,7 +143,7 @@ static cvd_status check_guard(const inspection *check, const char *d_guard, cons
                               cvd_error *err)
 {
     CVD_TRY(download(check->trial, d_guard, CVD_GUARD_BYTES, err));
-    if (!cvd_scan_is_filled(check->trial->window, CVD_BLANK, CVD_GUARD_BYTES))
+    if (!cvd_scan_is_filled(check->trial->staging, CVD_BLANK, CVD_GUARD_BYTES))
         find_fault(check, "wrote to the guard band %s", where);
     return CVD_OK;
 }
@@ -151,7 +151,7 @@ static cvd_status check_guard(const inspection *check, const char *d_guard, cons
 static cvd_status inspect(const inspection *check, size_t workspace_bytes, cvd_error *err)
 {
     const cvd_trial *trial = check->trial;
-    const cvd_step *step = &trial->problem.step;
+    const cvd_step *step = &trial->data.step;
     for (int v = 0; v < step->value_count; v++) {
         if (step->values[v].role == CVD_VALUE_INNER)
             continue;
@@ -170,10 +170,10 @@ static cvd_status inspect(const inspection *check, size_t workspace_bytes, cvd_e
 }
 
 /* Blanks the outputs and the workspace. In place, the residual moves into its output's memory. */
-static cvd_status set_stage(cvd_trial *trial, size_t workspace_bytes, bool in_place,
-                            cvd_binding *binding, cvd_error *err)
+static cvd_status blank_memory(cvd_trial *trial, size_t workspace_bytes, bool in_place,
+                               cvd_binding *binding, cvd_error *err)
 {
-    const cvd_step *step = &trial->problem.step;
+    const cvd_step *step = &trial->data.step;
     cvd_device *device = trial->device;
     CVD_TRY(device->backend->fill(device, trial->d_scratch, CVD_BLANK,
                                   workspace_bytes + (size_t)2 * CVD_GUARD_BYTES, err));
@@ -197,10 +197,10 @@ static cvd_status run_and_inspect(const inspection *check, const cvd_candidate *
     cvd_launch launch;
     CVD_TRY(cvd_trial_prepare(trial, candidate, &binding, err));
     binding.depth = depth;
-    CVD_TRY(set_stage(trial, workspace_bytes, in_place, &binding, err));
-    CVD_TRY(cvd_launch_bind(&launch, candidate, &trial->problem.step, &binding, err));
+    CVD_TRY(blank_memory(trial, workspace_bytes, in_place, &binding, err));
+    CVD_TRY(cvd_launch_bind(&launch, candidate, &trial->data.step, &binding, err));
 
-    trial->tensors_intact = false; /* until shown otherwise, lest the next candidate be blamed */
+    trial->tensors_intact = false; /* until inspected, so that the next candidate is not blamed */
     cvd_status status = candidate->algorithm->run(launch.state, trial->stream, err);
     if (status == CVD_OK)
         status = trial->device->backend->wait(trial->stream, err);
@@ -214,13 +214,13 @@ static cvd_status run_and_inspect(const inspection *check, const cvd_candidate *
 cvd_status cvd_trial_check(cvd_trial *trial, const cvd_candidate *candidate, cvd_verdict *out,
                            cvd_error *err)
 {
-    cvd_verdict verdict = {.passed = true, .tolerance = trial->problem.tolerance};
+    cvd_verdict verdict = {.passed = true, .tolerance = trial->data.tolerance};
     inspection check = {.trial = trial, .verdict = &verdict, .mode = ""};
     CVD_TRY(run_and_inspect(&check, candidate, false, 0, err));
 
     int residual, output;
     if (verdict.passed && candidate->algorithm->in_place &&
-        cvd_step_residual(&trial->problem.step, &residual, &output)) {
+        cvd_step_residual(&trial->data.step, &residual, &output)) {
         check.mode = "in place: ";
         CVD_TRY(run_and_inspect(&check, candidate, true, 1, err));
     } else if (verdict.passed && trial->both_depths) {

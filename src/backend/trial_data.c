@@ -25,10 +25,9 @@ enum { MOST_AVERAGED_TERMS = 1 << 21, FEWEST_AVERAGED_IMAGES = 3 };
  *         perhaps a value on the way to it. One term in 4,608 is 1.5e-2 of the RMS, so a missing
  *         tap or channel fails in every precision.
  *   bf16  Likewise, with three bits fewer: there is room for two roundings of 3.9e-3.
- *   int8  A code's error is how much further off it is than the nearest one. Sums are exact, and
- *         scaled in fp32. A step that also has fp16 in it answers to that tolerance.
- *   fp8   Likewise, but tensor cores keep some 14 bits of a sum. trial_quantised.h keeps to that.
- */
+ *   int8  Only the error beyond that of the nearest quantised value counts. Sums are exact, and
+ *         scaled in fp32. A step that also has fp16 in it gets that tolerance.
+ *   fp8   Likewise, but tensor cores keep some 14 bits of a sum. See trial_quantised.h. */
 static const double tolerances[CVD_PRECISION_COUNT] = {
     [CVD_FP32] = 2e-5,     [CVD_TF32] = 4e-3, [CVD_FP16] = 2e-3,
     [CVD_BFLOAT16] = 8e-3, [CVD_INT8] = 2e-5, [CVD_FP8] = 2e-3};
@@ -97,10 +96,10 @@ static double weight_scale(const cvd_step *step, int index)
     return sqrt(3 * pixels / cvd_node_terms(step, &step->nodes[index]));
 }
 
-static bool make_weights(cvd_trial_data *problem, int index, uint64_t *random)
+static bool make_weights(cvd_trial_data *data, int index, uint64_t *random)
 {
-    const cvd_step *step = &problem->step;
-    cvd_node *node = &problem->step.nodes[index];
+    const cvd_step *step = &data->step;
+    cvd_node *node = &data->step.nodes[index];
     const int64_t count = (int64_t)cvd_node_weight_count(step, node);
     const int64_t bias_count = (int64_t)cvd_node_bias_count(step, node);
     const cvd_dtype type = cvd_precision_storage(step->precision);
@@ -108,20 +107,19 @@ static bool make_weights(cvd_trial_data *problem, int index, uint64_t *random)
     if (count == 0)
         return true;
     const double scale = weight_scale(step, index);
-    node->weights = problem->weights[index] =
-        random_floats(random, count, WEIGHT_PERIOD, scale, type);
+    node->weights = data->weights[index] = random_floats(random, count, WEIGHT_PERIOD, scale, type);
     if (!node->weights)
         return false;
-    adapt(node, CVD_WEIGHTS, problem->weights[index], count, random);
+    adapt(node, CVD_WEIGHTS, data->weights[index], count, random);
     if (bias_count == 0)
         return true;
     if (cvd_node_is_quantised_conv(step, node)) {
-        float *scales = problem->weight_scales[index] = calloc((size_t)bias_count, sizeof *scales);
+        float *scales = data->weight_scales[index] = calloc((size_t)bias_count, sizeof *scales);
         if (!(node->weight_scales = scales))
             return false;
-        cvd_trial_quantise_weights(step, node, scale, problem->weights[index], scales, random);
+        cvd_trial_quantise_weights(step, node, scale, data->weights[index], scales, random);
     }
-    node->bias = problem->biases[index] = random_floats(random, bias_count, bias_count, 0.5, type);
+    node->bias = data->biases[index] = random_floats(random, bias_count, bias_count, 0.5, type);
     return node->bias != NULL;
 }
 
@@ -192,7 +190,7 @@ static int by_offset(const void *a, const void *b)
 
 typedef struct {
     size_t count;
-    size_t run; /* so many in a row share a pixel */
+    size_t run; /* this many consecutive samples share a pixel */
 } sampling;
 
 /* An average that other nodes read costs the reference a whole image, and then serves all of that
@@ -220,9 +218,9 @@ static int64_t into_kept_image(const cvd_view *view, int64_t offset, int64_t kep
     return image * stride + offset % stride;
 }
 
-/* The reference goes through a whole group for each sample of a reduction or a normalisation. For a
- * convolution that follows another it goes through a window of whole pixels, which then serve that
- * pixel's other channels for free. */
+/* Limits the samples to what the reference computes quickly. Each sample of a reduction or a
+ * normalisation costs a whole group. For a convolution that follows another it costs a window of
+ * whole pixels, which then serve that pixel's other channels for free. */
 static sampling affordable_samples(const cvd_step *step, const cvd_node *node, size_t wanted)
 {
     for (const cvd_node *n = step->nodes; n <= node; n++)
@@ -285,53 +283,53 @@ static bool make_samples(cvd_trial_value *output, const cvd_reference *reference
     return true;
 }
 
-cvd_status cvd_trial_data_init(cvd_trial_data *problem, const cvd_step *step, size_t samples,
+cvd_status cvd_trial_data_init(cvd_trial_data *data, const cvd_step *step, size_t samples,
                                uint64_t seed, cvd_error *err)
 {
-    problem->step = *step;
-    cvd_trial_choose_scales(&problem->step);
-    problem->tolerance = step_tolerance(step);
-    cvd_reference reference = {.step = &problem->step};
+    data->step = *step;
+    cvd_trial_choose_scales(&data->step);
+    data->tolerance = step_tolerance(step);
+    cvd_reference reference = {.step = &data->step};
     if (step->node_count > 1) /* if there is no room for it, the reference is only slower */
         reference.memory =
             calloc((size_t)step->value_count * CVD_REMEMBERED_PER_VALUE, sizeof *reference.memory);
     bool ok = true;
     for (int v = 0; ok && v < step->value_count; v++) {
-        cvd_trial_value *value = &problem->values[v];
+        cvd_trial_value *value = &data->values[v];
         if (step->values[v].role == CVD_VALUE_INPUT)
-            ok = make_input(value, &problem->step, v, &seed);
+            ok = make_input(value, &data->step, v, &seed);
         reference.inputs[v] = (cvd_reference_input){value->floats, value->period};
     }
     for (int i = 0; ok && i < step->node_count; i++) {
-        const cvd_node *node = &problem->step.nodes[i];
-        ok = make_weights(problem, i, &seed);
+        const cvd_node *node = &data->step.nodes[i];
+        ok = make_weights(data, i, &seed);
         for (const int *v = node->outputs; v < node->outputs + cvd_node_output_count(node); v++)
             if (ok && step->values[*v].role == CVD_VALUE_OUTPUT)
-                ok = make_samples(&problem->values[*v], &reference, *v, samples, &seed);
+                ok = make_samples(&data->values[*v], &reference, *v, samples, &seed);
     }
     free(reference.memory);
     return ok ? CVD_OK : cvd_fail(err, CVD_ENOMEM, "out of host memory");
 }
 
-void cvd_trial_data_free(cvd_trial_data *problem)
+void cvd_trial_data_free(cvd_trial_data *data)
 {
     for (int i = 0; i < CVD_MAX_NODES; i++) {
-        free(problem->weights[i]);
-        free(problem->biases[i]);
-        free(problem->weight_scales[i]);
+        free(data->weights[i]);
+        free(data->biases[i]);
+        free(data->weight_scales[i]);
     }
     for (int v = 0; v < CVD_MAX_VALUES; v++) {
-        free(problem->values[v].floats);
-        free(problem->values[v].stored);
-        free(problem->values[v].samples);
+        free(data->values[v].floats);
+        free(data->values[v].stored);
+        free(data->values[v].samples);
     }
 }
 
-void cvd_trial_data_input(const cvd_trial_data *problem, int value, int64_t first, int64_t count,
+void cvd_trial_data_input(const cvd_trial_data *data, int value, int64_t first, int64_t count,
                           unsigned char nan_tag, void *to)
 {
-    const cvd_trial_value *input = &problem->values[value];
-    const cvd_view *view = &problem->step.values[value].view;
+    const cvd_trial_value *input = &data->values[value];
+    const cvd_view *view = &data->step.values[value].view;
     const int64_t size = (int64_t)cvd_dtype_bytes(view->type), end = first + count;
     const int64_t channels = view->dims[CVD_C], pitch = view->strides[CVD_W];
     unsigned char *bytes = to;

@@ -6,7 +6,7 @@
 
 typedef struct {
     int64_t offset;  /* in the output's memory, in elements */
-    double expected; /* before any rounding to a code */
+    double expected; /* before any quantisation */
 } cvd_sampled_output;
 
 typedef struct {
@@ -28,12 +28,12 @@ typedef struct {
     double tolerance;
 } cvd_trial_data;
 
-/* Fills a zeroed *problem, which the caller frees even after a failure. */
-cvd_status cvd_trial_data_init(cvd_trial_data *problem, const cvd_step *step, size_t samples,
+/* Fills a zeroed *data, which the caller frees even after a failure. */
+cvd_status cvd_trial_data_init(cvd_trial_data *data, const cvd_step *step, size_t samples,
                                uint64_t seed, cvd_error *err);
-void cvd_trial_data_free(cvd_trial_data *problem);
+void cvd_trial_data_free(cvd_trial_data *data);
 
 /* Writes `count` elements of an input's memory from `first` on. Every byte of the pitch padding is
  * 0xff, but for each element's lowest, which is nan_tag: so all padding is NaN. */
-void cvd_trial_data_input(const cvd_trial_data *problem, int value, int64_t first, int64_t count,
+void cvd_trial_data_input(const cvd_trial_data *data, int value, int64_t first, int64_t count,
                           unsigned char nan_tag, void *to);

@@ -15,7 +15,7 @@ struct cvd_trial {
     cvd_device *device;
     cvd_stream *stream;
     cvd_weight_pool *weights;
-    cvd_trial_data problem;
+    cvd_trial_data data;
     bool both_depths;
 
     char *d_tensors; /* a guard, then each value that has memory and another guard */
@@ -25,8 +25,8 @@ struct cvd_trial {
     char *d_scratch; /* a guard, the workspace, a guard */
     size_t scratch_bytes;
 
-    char *window; /* pinned: everything to and from the device passes through it */
-    size_t window_bytes;
+    char *staging; /* pinned: everything to and from the device passes through it */
+    size_t staging_bytes;
 };
 
 /* Writes input `value` to d_to, which is its own place or an output's. */

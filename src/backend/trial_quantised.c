@@ -12,8 +12,8 @@ static bool is_multiplied(const cvd_step *step, int value)
     return false;
 }
 
-/* Inputs reach the largest codes, and a few results saturate. The operands in fp8 are small
- * multiples of its least code, 2^-9, and so have no bits for a sum to lose. */
+/* Inputs reach the ends of their type's range, and a few results saturate. The operands in fp8 are
+ * small multiples of its least value, 2^-9, and so have no bits for a sum to lose. */
 static int scale_exponent(const cvd_step *step, int value)
 {
     const cvd_dtype type = step->values[value].view.type;
@@ -30,7 +30,7 @@ void cvd_trial_choose_scales(cvd_step *step)
             step->values[v].view.scale = ldexpf(1, scale_exponent(step, v) + v % 2);
 }
 
-static double largest_quant(const cvd_step *step, const cvd_node *node, double terms)
+static double largest_quantised(const cvd_step *step, const cvd_node *node, double terms)
 {
     if (cvd_node_input(step, node, 0)->type == CVD_F8)
         return terms > 8192 ? 1 : 3;
@@ -41,11 +41,11 @@ void cvd_trial_quantise_weights(const cvd_step *step, const cvd_node *node, doub
                                 float *weights, float *scales, uint64_t *random)
 {
     const size_t each = cvd_node_weight_count(step, node) / (size_t)node->operation.conv.filters;
-    const double most = largest_quant(step, node, (double)each);
-    const cvd_node *twin = node->tied ? cvd_step_producer(step, node->inputs[1]) : NULL;
+    const double most = largest_quantised(step, node, (double)each);
+    const cvd_node *projection = node->tied ? cvd_step_producer(step, node->inputs[1]) : NULL;
     for (int k = 0; k < node->operation.conv.filters; k++) {
-        if (twin)
-            scales[k] = twin->weight_scales[k] * cvd_node_input(step, twin, 0)->scale /
+        if (projection)
+            scales[k] = projection->weight_scales[k] * cvd_node_input(step, projection, 0)->scale /
                         cvd_node_input(step, node, 0)->scale;
         else
             scales[k] = ldexpf((float)(4 + cvd_random_below(random, 4)), ilogb(largest / most) - 2);

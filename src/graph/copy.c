@@ -1,21 +1,21 @@
-/* copy.c: a graph that shares nothing with its original, for a pass to change. */
+/* A deep copy of a graph, for a pass to change. */
 #include "graph/graph.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* NULL for no items. The room is a power of two, as graph.c expects of the arrays that it grows. */
+/* Returns NULL for no items. The capacity is a power of two, as graph.c expects when it grows
+ * one. */
 static void *duplicate_array(const void *items, int count, size_t item_bytes, bool *failed)
 {
-    size_t room = 1;
-    while (room < (size_t)count)
-        room *= 2;
-    void *copy = count > 0 ? malloc(room * item_bytes) : NULL;
+    size_t capacity = 1;
+    while (capacity < (size_t)count)
+        capacity *= 2;
+    void *copy = count > 0 ? malloc(capacity * item_bytes) : NULL;
     *failed |= count > 0 && !copy;
     return copy ? memcpy(copy, items, (size_t)count * item_bytes) : NULL;
 }
 
-/* NULL for NULL. */
 static void *duplicate(const void *from, size_t bytes, bool *failed)
 {
     void *copy = from ? malloc(bytes) : NULL;
@@ -23,7 +23,7 @@ static void *duplicate(const void *from, size_t bytes, bool *failed)
     return copy ? memcpy(copy, from, bytes) : NULL;
 }
 
-static void own_ports(const cvd_graph *graph, cvd_port *ports, int count, bool *failed)
+static void deepen_ports(const cvd_graph *graph, cvd_port *ports, int count, bool *failed)
 {
     for (cvd_port *port = ports; port < ports + count; port++) {
         const size_t bytes = (size_t)graph->tensors[port->tensor].shape.dims[1] * sizeof(float);
@@ -33,15 +33,14 @@ static void own_ports(const cvd_graph *graph, cvd_port *ports, int count, bool *
     }
 }
 
-static void own_layer(const cvd_graph *graph, cvd_layer *layer, bool *failed)
+static void deepen_layer(const cvd_graph *graph, cvd_layer *layer, bool *failed)
 {
     layer->name = duplicate(layer->name, strlen(layer->name) + 1, failed);
     layer->weights =
         duplicate(layer->weights, cvd_layer_weight_count(graph, layer) * sizeof(float), failed);
-    layer->bias =
-        duplicate(layer->bias, cvd_layer_bias_count(graph, layer) * sizeof(float), failed);
-    layer->weight_scales =
-        duplicate(layer->weight_scales, cvd_layer_bias_count(graph, layer) * sizeof(float), failed);
+    const size_t bias_bytes = cvd_layer_bias_count(graph, layer) * sizeof(float);
+    layer->bias = duplicate(layer->bias, bias_bytes, failed);
+    layer->weight_scales = duplicate(layer->weight_scales, bias_bytes, failed);
     if (layer->fp16_reason)
         layer->fp16_reason = duplicate(layer->fp16_reason, strlen(layer->fp16_reason) + 1, failed);
 }
@@ -56,7 +55,7 @@ cvd_status cvd_graph_copy(cvd_graph **out, const cvd_graph *graph, cvd_error *er
     copy->layers = duplicate_array(graph->layers, graph->layer_count, sizeof(cvd_layer), &failed);
     copy->inputs = duplicate_array(graph->inputs, graph->input_count, sizeof(cvd_port), &failed);
     copy->outputs = duplicate_array(graph->outputs, graph->output_count, sizeof(cvd_port), &failed);
-    if (!failed) { /* until the counts are set, it owns nothing that the items point to */
+    if (!failed) { /* While its counts are 0, destroying the copy leaves the original whole. */
         copy->tensor_count = graph->tensor_count;
         copy->layer_count = graph->layer_count;
         copy->input_count = graph->input_count;
@@ -64,9 +63,9 @@ cvd_status cvd_graph_copy(cvd_graph **out, const cvd_graph *graph, cvd_error *er
         copy->batch_was_open = graph->batch_was_open;
         copy->hidden_output_count = graph->hidden_output_count;
         for (int l = 0; l < graph->layer_count; l++)
-            own_layer(graph, &copy->layers[l], &failed);
-        own_ports(graph, copy->inputs, graph->input_count, &failed);
-        own_ports(graph, copy->outputs, graph->output_count, &failed);
+            deepen_layer(graph, &copy->layers[l], &failed);
+        deepen_ports(graph, copy->inputs, graph->input_count, &failed);
+        deepen_ports(graph, copy->outputs, graph->output_count, &failed);
     }
     if (failed) {
         cvd_graph_destroy(copy);

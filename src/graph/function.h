@@ -1,61 +1,65 @@
-/* function.h: the arithmetic of the general operations, and its definition in double precision. */
+/* function.h: the elementwise functions that a map applies, and the folds that a reduction uses. */
 #pragma once
 
 #include <stdbool.h>
 
-/* Of one number x, or from CVD_FN_ADD on of two, x and y. Truth is 1 and falsehood 0. */
-typedef enum {
-    CVD_FN_COPY,
-    CVD_FN_NEG,
-    CVD_FN_ABS,
-    CVD_FN_EXP,
-    CVD_FN_LOG,
-    CVD_FN_SQRT,
-    CVD_FN_FLOOR,
-    CVD_FN_CEIL,
-    CVD_FN_ROUND, /* ties to even */
-    CVD_FN_TRUNC,
-    CVD_FN_SIN,
-    CVD_FN_COS,
-    CVD_FN_ERF,
-    CVD_FN_TANH,
-    CVD_FN_SIGMOID,
-    CVD_FN_SOFTPLUS,
-    CVD_FN_MISH,
-    CVD_FN_SILU, /* x * sigmoid(alpha * x) */
-    CVD_FN_GELU,
-    CVD_FN_GELU_TANH,
-    CVD_FN_HARD_SIGMOID, /* alpha * x + beta, clipped to [0, 1] */
-    CVD_FN_HARD_SWISH,   /* x times that */
-    CVD_FN_CLIP,         /* no less than alpha, and then no more than beta */
-    CVD_FN_LEAKY_RELU,   /* alpha * x below 0 */
-    CVD_FN_ELU,          /* alpha * (exp(x) - 1) below 0, and beta * x above */
-    /* x as 8 bits would hold it, which is ONNX's QuantizeLinear and then DequantizeLinear. alpha is
-     * the scale and beta the zero point. x / alpha is taken in fp32, saturates, and is rounded with
-     * ties to even. */
-    CVD_FN_QUANTISE_INT8,
-    CVD_FN_QUANTISE_UINT8,
-    CVD_FN_QUANTISE_FP8, /* E4M3, whose zero point is 0 */
-    CVD_FN_ADD,
-    CVD_FN_SUB,
-    CVD_FN_MUL,
-    CVD_FN_DIV,
-    CVD_FN_POW,
-    CVD_FN_MIN,
-    CVD_FN_MAX,
-    CVD_FN_PRELU, /* y * x below 0 */
-    CVD_FN_EQUAL,
-    CVD_FN_LESS,
-    CVD_FN_MASK, /* x where y is true, and elsewhere 0 whatever x is */
-    CVD_FN_COUNT
-} cvd_function_kind;
+/* X(kind, name, value) defines each function in double precision, from its operand x and its
+ * parameters alpha and beta. Those from CVD_FN_ADD on have a second operand, y. A new function also
+ * needs its fp32 formula in backend/formulas.h.
+ *
+ * A quantiser is ONNX's QuantizeLinear followed by DequantizeLinear, with alpha as the scale and
+ * beta as the zero point, which is 0 for fp8 (E4M3). It saturates, and rounds ties to even. */
+#define CVD_FUNCTIONS(X)                                                                           \
+    X(CVD_FN_COPY, "copy", x)                                                                      \
+    X(CVD_FN_NEG, "neg", -x)                                                                       \
+    X(CVD_FN_ABS, "abs", fabs(x))                                                                  \
+    X(CVD_FN_EXP, "exp", exp(x))                                                                   \
+    X(CVD_FN_LOG, "log", log(x))                                                                   \
+    X(CVD_FN_SQRT, "sqrt", sqrt(x))                                                                \
+    X(CVD_FN_FLOOR, "floor", floor(x))                                                             \
+    X(CVD_FN_CEIL, "ceil", ceil(x))                                                                \
+    X(CVD_FN_ROUND, "round", rint(x))                                                              \
+    X(CVD_FN_TRUNC, "trunc", trunc(x))                                                             \
+    X(CVD_FN_SIN, "sin", sin(x))                                                                   \
+    X(CVD_FN_COS, "cos", cos(x))                                                                   \
+    X(CVD_FN_ERF, "erf", erf(x))                                                                   \
+    X(CVD_FN_TANH, "tanh", tanh(x))                                                                \
+    X(CVD_FN_SIGMOID, "sigmoid", 1 / (1 + exp(-x)))                                                \
+    X(CVD_FN_SOFTPLUS, "softplus", softplus(x))                                                    \
+    X(CVD_FN_MISH, "mish", (x * tanh(softplus(x))))                                                \
+    X(CVD_FN_SILU, "silu", x / (1 + exp(-alpha * x)))                                              \
+    X(CVD_FN_GELU, "gelu", x / 2 * erfc(-x / M_SQRT2))                                             \
+    X(CVD_FN_GELU_TANH, "gelu_tanh",                                                               \
+      x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))))                             \
+    X(CVD_FN_HARD_SIGMOID, "hard_sigmoid", clip(beta + alpha * x, 0, 1))                           \
+    X(CVD_FN_HARD_SWISH, "hard_swish", clip(beta + alpha * x, 0, 1) * x)                           \
+    X(CVD_FN_CLIP, "clip", clip(x, alpha, beta))                                                   \
+    X(CVD_FN_LEAKY_RELU, "leaky_relu", x < 0 ? alpha * x : x)                                      \
+    X(CVD_FN_ELU, "elu", x < 0 ? alpha * expm1(x) : beta * x)                                      \
+    X(CVD_FN_QUANTISE_INT8, "quantise_int8", fake_quantise(function, x))                           \
+    X(CVD_FN_QUANTISE_UINT8, "quantise_uint8", fake_quantise(function, x))                         \
+    X(CVD_FN_QUANTISE_FP8, "quantise_fp8", fake_quantise(function, x))                             \
+    X(CVD_FN_ADD, "add", x + y)                                                                    \
+    X(CVD_FN_SUB, "sub", x - y)                                                                    \
+    X(CVD_FN_MUL, "mul", (x * y))                                                                  \
+    X(CVD_FN_DIV, "div", x / y)                                                                    \
+    X(CVD_FN_POW, "pow", pow(x, y))                                                                \
+    X(CVD_FN_MIN, "min", smaller(x, y))                                                            \
+    X(CVD_FN_MAX, "max", larger(x, y))                                                             \
+    X(CVD_FN_PRELU, "prelu", x < 0 ? y * x : x)                                                    \
+    X(CVD_FN_EQUAL, "equal", x == y)                                                               \
+    X(CVD_FN_LESS, "less", x < y)                                                                  \
+    X(CVD_FN_MASK, "mask", y != 0 ? x : 0)
+
+#define CVD_FN_ENUMERATOR(kind, name, value) kind,
+typedef enum { CVD_FUNCTIONS(CVD_FN_ENUMERATOR) CVD_FN_COUNT } cvd_function_kind;
 
 typedef struct {
     cvd_function_kind kind;
     float alpha, beta; /* 0 unless the kind uses them */
 } cvd_function;
 
-/* How many numbers become one. */
+/* How a reduction combines its terms into one number. */
 typedef enum {
     CVD_FOLD_SUM,
     CVD_FOLD_MEAN,
@@ -67,7 +71,7 @@ typedef enum {
     CVD_FOLD_COUNT
 } cvd_fold;
 
-/* Both are part of cache keys. */
+/* These names are stored in cache keys and layer lists, so they never change. */
 const char *cvd_function_name(cvd_function_kind kind);
 const char *cvd_fold_name(cvd_fold fold);
 
@@ -81,7 +85,7 @@ static inline bool cvd_function_quantises(cvd_function_kind kind)
     return kind >= CVD_FN_QUANTISE_INT8 && kind <= CVD_FN_QUANTISE_FP8;
 }
 
-/* The numbers that a quantising function's type holds, before the zero point and the scale. */
+/* The range of a quantiser's type, before the zero point and the scale are applied. */
 typedef struct {
     float least, most;
 } cvd_quant_range;

@@ -6,13 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static cvd_status out_of_memory(cvd_error *err)
-{
-    return cvd_fail(err, CVD_ENOMEM, "out of memory for the graph");
-}
-
-/* The array, with room for one more item; NULL, leaving it as it was, if memory ran out.
- * An array's room is at least its count rounded up to a power of two, so none is recorded. */
+/* Returns the array with room for one more item, or NULL if memory ran out. Capacities are not
+ * stored: each is at least the count rounded up to a power of two. */
 static void *grow(void *items, int count, size_t item_bytes)
 {
     if ((count & (count - 1)) != 0)
@@ -26,14 +21,6 @@ static bool reserve_tensor(cvd_graph *graph)
     if (tensors)
         graph->tensors = tensors;
     return tensors != NULL;
-}
-
-static bool reserve_layer(cvd_graph *graph)
-{
-    cvd_layer *layers = grow(graph->layers, graph->layer_count, sizeof *layers);
-    if (layers)
-        graph->layers = layers;
-    return layers != NULL;
 }
 
 static void release_port(cvd_port *port)
@@ -55,7 +42,7 @@ static cvd_status append_port(cvd_port **ports, int *count, const char *name, in
             return cvd_fail(err, CVD_EINVAL, "\"%s\" is listed twice", name);
     cvd_port *grown = grow(*ports, *count, sizeof *grown);
     if (!grown)
-        return out_of_memory(err);
+        return cvd_graph_out_of_memory(err);
     *ports = grown;
 
     cvd_port port = {.name = strdup(name), .tensor = tensor};
@@ -65,7 +52,7 @@ static cvd_status append_port(cvd_port **ports, int *count, const char *name, in
     }
     if (!port.name || (pixel_channels > 0 && (!port.pixel_gain || !port.pixel_bias))) {
         release_port(&port);
-        return out_of_memory(err);
+        return cvd_graph_out_of_memory(err);
     }
     for (size_t c = 0; c < pixel_channels; c++)
         port.pixel_gain[c] = 1.0F / 255;
@@ -96,7 +83,7 @@ cvd_status cvd_graph_create(cvd_graph **out, bool batched, cvd_error *err)
 {
     cvd_graph *graph = calloc(1, sizeof *graph);
     if (!graph)
-        return out_of_memory(err);
+        return cvd_graph_out_of_memory(err);
     graph->batched = batched;
     *out = graph;
     return CVD_OK;
@@ -146,7 +133,7 @@ cvd_status cvd_graph_add_input(cvd_graph *graph, const char *name, const cvd_sha
     const cvd_tensor input = {.shape = *shape, .producer = CVD_NO_LAYER};
     CVD_TRY(cvd_check_input_shape(&input.shape, graph->batched, err));
     if (!reserve_tensor(graph))
-        return out_of_memory(err);
+        return cvd_graph_out_of_memory(err);
     CVD_TRY(append_port(&graph->inputs, &graph->input_count, name, graph->tensor_count,
                         (size_t)input.shape.dims[1], err));
     graph->inputs[graph->input_count - 1].shape = input.shape;
@@ -174,7 +161,9 @@ cvd_status cvd_graph_add_layer(cvd_graph *graph, const char *name, const cvd_ope
 
     const cvd_operator *definition = cvd_operator_of(operation->op);
     const size_t weight_count = cvd_operation_weight_count(operation, shapes);
-    bool ok = (layer.name = strdup(name)) && reserve_layer(graph) &&
+    cvd_layer *layers = grow(graph->layers, graph->layer_count, sizeof *layers);
+    graph->layers = layers ? layers : graph->layers;
+    bool ok = layers && (layer.name = strdup(name)) &&
               (!weight_count || (layer.weights = calloc(weight_count, sizeof(float)))) &&
               (!definition->has_bias ||
                (layer.bias = calloc((size_t)inferred.outputs[0].dims[1], sizeof(float))));
@@ -187,7 +176,7 @@ cvd_status cvd_graph_add_layer(cvd_graph *graph, const char *name, const cvd_ope
     if (!ok) {
         graph->tensor_count = first;
         cvd_layer_release(&layer);
-        return out_of_memory(err);
+        return cvd_graph_out_of_memory(err);
     }
     for (int i = 0; i < input_count; i++)
         graph->tensors[inputs[i]].readers++;

@@ -16,7 +16,7 @@ typedef struct {
     cvd_shape shape;
     int producer; /* index of the layer that writes it; CVD_NO_LAYER for a graph input */
     int readers;  /* the layer inputs and graph outputs that name it */
-    cvd_quantisation quantisation; /* zeroed but after cvd_graph_quantise */
+    cvd_quantisation quantisation; /* set only by cvd_graph_quantise */
 } cvd_tensor;
 
 typedef struct {
@@ -24,10 +24,10 @@ typedef struct {
     cvd_operation operation;
     int input_count, inputs[CVD_MAX_LAYER_INPUTS]; /* tensor indices */
     int output_count, outputs[CVD_MAX_LAYER_OUTPUTS];
-    bool normalised; /* it ends in a batch norm, which tells what its numbers mean and no more */
+    bool normalised; /* a batch norm was folded in, which only hints at what its outputs mean */
     float *weights, *bias; /* as its operator says; NULL where it has none */
-    /* In a graph that rounds to 8 bits, a convolution may have one of these. Its weights are then
-     * codes times their filter's scale. */
+    /* In a quantised graph, a convolution has either a scale per filter or a reason to stay in
+     * fp16. With scales, each weight is a quantised value times its filter's scale. */
     float *weight_scales;
     char *fp16_reason;
 } cvd_layer;
@@ -43,15 +43,14 @@ typedef struct {
      * order. Tensors have rank 2 or 4, while this may have any. */
     cvd_shape shape;
     bool integer; /* the model declares whole numbers: an input is UINT8, and an output INT64 */
-    /* Inputs only, one per channel: a UINT8 pixel p stands for p * pixel_gain[c] + pixel_bias[c].
-     */
+    /* For inputs, by channel: a UINT8 pixel p stands for p * pixel_gain[c] + pixel_bias[c]. */
     float *pixel_gain, *pixel_bias;
     cvd_preprocessing preprocessing; /* inputs only: for photographs */
     cvd_declaration declared;        /* what a configuration tells callers instead */
 } cvd_port;
 
-/* Pixels arrive as RGB, so they are reversed for a network that takes BGR. A tensor or array of
- * just what a model declares, which may be UINT8, is already in the network's order. */
+/* Pixels arrive as RGB, so they are reversed for a network that takes BGR. But if the model itself
+ * declares a UINT8 input, such a tensor is already in the network's order. */
 static inline bool cvd_port_reverses_bytes(const cvd_port *input)
 {
     return input->preprocessing.order == CVD_ORDER_BGR && !input->integer;
@@ -70,7 +69,7 @@ typedef struct {
     /* Every tensor's dims[0] is CVD_BATCH and rows are independent. Otherwise all shapes are fixed,
      * and one whole set of inputs is called a row. */
     bool batched;
-    bool batch_was_open; /* in its file, but is fixed at 1 because rows might meet */
+    bool batch_was_open; /* the file left it open, but the graph mixes rows, so it is fixed at 1 */
 } cvd_graph;
 
 static inline int cvd_served_output_count(const cvd_graph *graph)
@@ -78,10 +77,15 @@ static inline int cvd_served_output_count(const cvd_graph *graph)
     return graph->output_count - graph->hidden_output_count;
 }
 
-/* The layer behind a tensor that has one reader, or CVD_NO_LAYER. */
+/* The layer that produces a tensor, if the tensor has exactly one reader; else CVD_NO_LAYER. */
 static inline int cvd_private_producer(const cvd_graph *graph, int tensor)
 {
     return graph->tensors[tensor].readers == 1 ? graph->tensors[tensor].producer : CVD_NO_LAYER;
+}
+
+static inline cvd_status cvd_graph_out_of_memory(cvd_error *err)
+{
+    return cvd_fail(err, CVD_ENOMEM, "out of memory for the graph");
 }
 
 /* An empty graph, which the caller owns. */

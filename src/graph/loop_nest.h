@@ -28,13 +28,13 @@ typedef struct {
     bool per_image; /* the loops cover one image, and are run for each */
     int operand_count, weight_count;
     cvd_access operands[CVD_MAX_OPERANDS];
-    /* It starts at 0 and reaches every element once. Each step is in pixels or in channels alone.
-     */
+    /* It starts at 0 and writes every element once. No stride mixes pixels and channels. */
     cvd_access output;
 } cvd_loop_nest;
 
-/* The nest of an operation that reads its operands at the place where it writes. */
-cvd_loop_nest cvd_nest_in_place(const cvd_shape *shape, int operand_count);
+/* The nest of an operation that reads its operands at the place where it writes. It is per image if
+ * the shape has an open batch axis. */
+cvd_loop_nest cvd_nest_elementwise(const cvd_shape *shape, int operand_count);
 
 static inline bool cvd_axis_in(unsigned axes, int axis)
 {

@@ -49,8 +49,8 @@ static inline const cvd_shape *cvd_port_shape(const cvd_port *port)
  * configuration lists, in its order, and then the rest. */
 void cvd_ports_in_order(const cvd_port *ports, int count, int *order);
 
-/* NULL if there is none. An output's own labels may be of any number, with empty ones among them,
- * while the model's count only if there is one for each element of a row. */
+/* The label of a class, or NULL. An output's own labels may be too few or partly empty. The model's
+ * labels apply only to an output that has exactly one element for each of them. */
 const char *cvd_model_label(const cvd_model *model, int output, int64_t row_elements,
                             int64_t index);
 

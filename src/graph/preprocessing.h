@@ -30,7 +30,7 @@ typedef enum {
 
 typedef enum { CVD_ORDER_RGB, CVD_ORDER_BGR, CVD_CHANNEL_ORDER_COUNT } cvd_channel_order;
 
-/* As settings and replies spell them. */
+/* The names that settings and replies use. */
 extern const char *const cvd_resize_names[CVD_RESIZE_COUNT];
 extern const char *const cvd_interpolation_names[CVD_INTERPOLATION_COUNT];
 extern const char *const cvd_pad_align_names[CVD_PAD_ALIGN_COUNT];

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 static const struct {
     const char *name;
@@ -34,12 +35,7 @@ int64_t cvd_shape_elements(const cvd_shape *shape)
 
 bool cvd_shape_equal(const cvd_shape *a, const cvd_shape *b)
 {
-    if (a->rank != b->rank)
-        return false;
-    for (int axis = 0; axis < a->rank; axis++)
-        if (a->dims[axis] != b->dims[axis])
-            return false;
-    return true;
+    return a->rank == b->rank && memcmp(a->dims, b->dims, (size_t)a->rank * sizeof *a->dims) == 0;
 }
 
 cvd_shape_text cvd_shape_format(const cvd_shape *shape)

@@ -21,7 +21,7 @@ typedef struct {
     int64_t dims[CVD_MAX_RANK];
 } cvd_shape;
 
-/* The elements of one row: CVD_BATCH counts as 1. INT64_MAX stands for any more than that. */
+/* The number of elements in one row, so CVD_BATCH counts as 1. It saturates at INT64_MAX. */
 int64_t cvd_shape_elements(const cvd_shape *shape);
 /* The elements of a tensor of rank 2 or 4 that follow its first axis. */
 static inline int64_t cvd_shape_features(const cvd_shape *shape)

@@ -1,4 +1,4 @@
-/* build.c: joins a parsed layer list and its weights into a graph.
+/* Joins a parsed layer list and its weights into a graph.
  * The graph numbers tensors in the order that they are added, so entry i makes tensor i. */
 #include "formats/layer_list/layer_list.h"
 
@@ -55,8 +55,7 @@ static cvd_status read_scale(cvd_preprocessing *rule, const cJSON *input, double
                       : CVD_OK;
 }
 
-/* planes is the size of the second axis. scratch holds two numbers for each, and for each colour.
- */
+/* `planes` is the size of the second axis. `scratch` holds 2 * (planes + CVD_COLOURS) numbers. */
 static cvd_status set_pixel_rule(cvd_port *port, const cJSON *input, int planes, double *scratch,
                                  cvd_error *err)
 {
@@ -153,7 +152,7 @@ static cvd_status find_tensors(stored_layer *out, cvd_safetensors *file,
     return find_tensor(file, name, "weight", weights, !out->bias, &out->weight, err);
 }
 
-/* Turns the layer's gamma and beta into a plain gain and offset. scratch: two floats a channel. */
+/* Turns a batch norm's gamma and beta into a gain and an offset. `scratch` is [2][channels]. */
 static cvd_status fold_statistics(cvd_layer *layer, const stored_layer *stored, double eps,
                                   size_t channels, float *scratch, cvd_error *err)
 {
@@ -209,7 +208,8 @@ typedef struct {
 static cvd_status add_layer(cvd_graph *graph, const cvd_list_entry *entry,
                             const weights_source *weights, cvd_error *err)
 {
-    /* First, so that no memory is asked for on the layer list's word alone. */
+    /* Finding the tensors first means that a list cannot make us allocate more than its file
+     * holds. */
     stored_layer stored = {0};
     if (entry->shapes.weights.rank > 0 && find_tensors(&stored, weights->file, entry, err))
         return cvd_wrap(err, "%s", weights->path);

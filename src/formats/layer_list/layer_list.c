@@ -34,7 +34,7 @@ static int compare_names(const void *left, const void *right)
     return strcmp(a->name, b->name);
 }
 
-/* Makes the entry after the last one, now filled in, known to those that follow. */
+/* Counts the entry that was just filled in, so that later layers can name it. */
 static cvd_status commit_entry(cvd_layer_list *list, cvd_error *err)
 {
     cvd_list_entry *entry = &list->entries[list->entry_count];
@@ -66,21 +66,6 @@ static cvd_status find_entry(const cvd_layer_list *list, const cJSON *name, int 
                     nearest);
 }
 
-/* Resolves one name, or a list of 1 to capacity names. */
-static cvd_status find_entries(const cvd_layer_list *list, const cJSON *names, int *indices,
-                               int capacity, int *count, cvd_error *err)
-{
-    *count = cJSON_IsArray(names) ? cJSON_GetArraySize(names) : 1;
-    if (!cJSON_IsArray(names))
-        return find_entry(list, names, indices, err);
-    if (*count == 0 || *count > capacity)
-        return cvd_fail(err, CVD_EINVAL, "\"%s\" must list 1 to %d names, not %d", names->string,
-                        capacity, *count);
-    for (const cJSON *name = names->child; name; name = name->next)
-        CVD_TRY(find_entry(list, name, indices++, err));
-    return CVD_OK;
-}
-
 static cvd_status parse_name(cvd_list_entry *entry, cvd_error *err)
 {
     const char *name = NULL;
@@ -91,7 +76,7 @@ static cvd_status parse_name(cvd_list_entry *entry, cvd_error *err)
     return CVD_OK;
 }
 
-/* sizes has room for one more axis. */
+/* `sizes` has a rank below CVD_MAX_RANK, so the batch axis fits. */
 static cvd_status set_input_shape(const cvd_layer_list *list, cvd_list_entry *input,
                                   const cvd_shape *sizes, cvd_error *err)
 {
@@ -147,25 +132,26 @@ static cvd_status replace_input_shapes(cvd_layer_list *list, const cvd_load_opti
     return CVD_OK;
 }
 
+/* "from" is one name or a list of them. Without it, a layer reads the entry before it. */
 static cvd_status parse_from(const cvd_layer_list *list, cvd_list_entry *layer, cvd_error *err)
 {
     const cJSON *from = cvd_json_find(layer->source, "from");
-    layer->input_count = 1;
-    layer->inputs[0] = list->entry_count - 1;
     const cvd_operator *definition = cvd_operator_of(layer->settings.operation.op);
-    if (definition->least_inputs == 0 && cJSON_IsArray(from) &&
-        !from->child) /* it reads only its weights */
-        layer->input_count = 0;
-    else if (from)
-        CVD_TRY(find_entries(list, from, layer->inputs, CVD_MAX_LAYER_INPUTS, &layer->input_count,
-                             err));
-    else if (list->input_count > 1 && list->entry_count == list->input_count)
+    const int count = layer->input_count = cJSON_IsArray(from) ? cJSON_GetArraySize(from) : 1;
+    if ((count == 0 && definition->least_inputs > 0) || count > CVD_MAX_LAYER_INPUTS)
+        return cvd_fail(err, CVD_EINVAL, "\"from\" must list 1 to %d names, not %d",
+                        CVD_MAX_LAYER_INPUTS, count);
+    if (!from && list->input_count > 1 && list->entry_count == list->input_count)
         return cvd_fail(err, CVD_EINVAL, "with several inputs, the first layer needs \"from\"");
-    const bool is_sum =
-        layer->settings.operation.op == CVD_OP_ADD; /* a conv has no residual here */
-    if (!definition->shape_is_given && layer->input_count != definition->least_inputs)
+    layer->inputs[0] = list->entry_count - 1;
+    const cJSON *name = cJSON_IsArray(from) ? from->child : from;
+    for (int i = 0; name && i < count; i++, name = name->next)
+        CVD_TRY(find_entry(list, name, &layer->inputs[i], err));
+    /* In a file, a convolution's residual is an "add" layer, so it may not name a second input. */
+    if (!definition->shape_is_given && count != definition->least_inputs)
         return cvd_fail(err, CVD_EINVAL, "\"from\" must name %s",
-                        is_sum ? "the two tensors to add" : "one tensor");
+                        layer->settings.operation.op == CVD_OP_ADD ? "the two tensors to add"
+                                                                   : "one tensor");
     return CVD_OK;
 }
 

@@ -250,7 +250,7 @@ cvd_status cvd_layer_settings_infer(cvd_layer_settings *settings, bool batched,
         if (input_count < 1 || !cvd_shape_equal(&inputs[0], &inputs[input_count - 1]))
             return cvd_fail(err, CVD_EINVAL, "without \"loops\" it needs inputs of one shape");
         given = inputs[0];
-        *nest = cvd_nest_in_place(&given, (int)cvd_min(input_count, CVD_MAX_OPERANDS));
+        *nest = cvd_nest_elementwise(&given, (int)cvd_min(input_count, CVD_MAX_OPERANDS));
     } else if (cvd_operator_of(settings->operation.op)->shape_is_given) {
         if (given.rank != 2 && given.rank != 4)
             return cvd_fail(err, CVD_EINVAL, "\"shape\" must have as many sizes as an input's may");

@@ -79,7 +79,7 @@ static void put_layer(cJSON *layers, const cvd_graph *graph, const cvd_layer *la
         put_part(layers, layer->name, "#relu", "relu");
 }
 
-/* cJSON would settle for digits that give a neighbouring double back. */
+/* cJSON's own digits may read back as a neighbouring double, so these are printed here. */
 static void put_numbers(cJSON *object, const char *key, const double *values, int count)
 {
     cJSON *list = count > 1 ? cJSON_AddArrayToObject(object, key) : object;

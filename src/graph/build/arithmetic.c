@@ -26,11 +26,6 @@ static cvd_array *map(cvd_builder *b, cvd_function function, cvd_array *x, cvd_a
                           &place);
 }
 
-static cvd_array *filling_a_tensor(cvd_builder *b, cvd_array *x)
-{
-    return cvd_array_fills_tensor(b, x) ? x : cvd_build_store(b, x, cvd_array_channel_axis(x));
-}
-
 cvd_array *cvd_build_unary(cvd_builder *b, cvd_function function, cvd_array *x)
 {
     if (!x)
@@ -40,13 +35,14 @@ cvd_array *cvd_build_unary(cvd_builder *b, cvd_function function, cvd_array *x)
     cvd_array *result;
     if (function.kind == CVD_FN_CLIP && function.alpha == 0 && function.beta == INFINITY) {
         const cvd_operation relu = {.op = CVD_OP_IDENTITY, .activation = CVD_ACTIVATION_RELU};
-        cvd_array *whole = filling_a_tensor(b, x);
+        cvd_array *whole =
+            cvd_array_fills_tensor(b, x) ? x : cvd_build_store(b, x, cvd_array_channel_axis(x));
         result = cvd_build_layer(b, &relu, whole, NULL, whole);
     } else {
         result = map(b, function, x, NULL);
     }
     if (result)
-        result->spelling = cvd_spell(function, x, NULL);
+        result->formula = cvd_formula_of(function, x, NULL);
     return result;
 }
 
@@ -90,25 +86,26 @@ static cvd_array *try_scale(cvd_builder *b, cvd_array *x, const cvd_array *gain,
                : NULL;
 }
 
-static cvd_array *spread(cvd_builder *b, cvd_array *x, const cvd_array *like)
+static cvd_array *broadcast(cvd_builder *b, cvd_array *x, const cvd_array *like)
 {
     return like ? cvd_build_expand(b, x, &like->shape, like->batched) : NULL;
 }
 
-/* A scale, if x comes from a layer that could take one in; else NULL. */
+/* Adds a scale layer if the producer of x could be fused with one; else returns NULL. */
 static cvd_array *try_fusable(cvd_builder *b, cvd_function_kind kind, cvd_array *x,
                               cvd_array *constant)
 {
-    const cvd_layer *host = cvd_builder_producer(b, x);
-    if (!host || (host->operation.op != CVD_OP_CONV && host->operation.op != CVD_OP_SCALE))
+    const cvd_layer *producer = cvd_builder_producer(b, x);
+    if (!producer ||
+        (producer->operation.op != CVD_OP_CONV && producer->operation.op != CVD_OP_SCALE))
         return NULL;
     if (kind == CVD_FN_ADD)
-        return try_scale(b, x, spread(b, cvd_build_scalar(b, 1), x), constant);
-    return kind == CVD_FN_MUL ? try_scale(b, x, constant, spread(b, cvd_build_scalar(b, 0), x))
+        return try_scale(b, x, broadcast(b, cvd_build_scalar(b, 1), x), constant);
+    return kind == CVD_FN_MUL ? try_scale(b, x, constant, broadcast(b, cvd_build_scalar(b, 0), x))
                               : NULL;
 }
 
-static bool lie_alike(const cvd_builder *b, const cvd_array *x, const cvd_array *y)
+static bool have_one_layout(const cvd_builder *b, const cvd_array *x, const cvd_array *y)
 {
     return cvd_array_fills_tensor(b, x) && cvd_array_fills_tensor(b, y) &&
            cvd_array_same_steps(x, y) &&
@@ -119,7 +116,7 @@ static bool lie_alike(const cvd_builder *b, const cvd_array *x, const cvd_array 
 /* Both have one shape, and at least one is computed. */
 static cvd_array *combine(cvd_builder *b, cvd_function_kind kind, cvd_array *x, cvd_array *y)
 {
-    if (kind == CVD_FN_ADD && lie_alike(b, x, y))
+    if (kind == CVD_FN_ADD && have_one_layout(b, x, y))
         return cvd_build_layer(b, &(cvd_operation){.op = CVD_OP_ADD}, x, y, x);
     cvd_array *scaled =
         cvd_array_is_constant(x) ? try_fusable(b, kind, y, x) : try_fusable(b, kind, x, y);
@@ -128,7 +125,7 @@ static cvd_array *combine(cvd_builder *b, cvd_function_kind kind, cvd_array *x, 
 
 cvd_array *cvd_build_binary(cvd_builder *b, cvd_function_kind kind, cvd_array *x, cvd_array *y)
 {
-    cvd_array *wide_x = spread(b, x, y), *wide_y = spread(b, y, x);
+    cvd_array *wide_x = broadcast(b, x, y), *wide_y = broadcast(b, y, x);
     if (!wide_x || !wide_y)
         return NULL;
     const cvd_function function = {.kind = kind};
@@ -136,16 +133,16 @@ cvd_array *cvd_build_binary(cvd_builder *b, cvd_function_kind kind, cvd_array *x
     if (cvd_array_is_constant(x) && cvd_array_is_constant(y))
         return map_constants(b, function, wide_x, wide_y, integer);
 
-    cvd_spelled spelling = cvd_spell(function, x, y);
-    if (spelling.x && !cvd_shape_equal(&spelling.x->shape, &wide_x->shape))
-        spelling.x = NULL;
+    cvd_formula formula = cvd_formula_of(function, x, y);
+    if (formula.x && !cvd_shape_equal(&formula.x->shape, &wide_x->shape))
+        formula.x = NULL;
     cvd_function activation;
-    if (cvd_spelling_is_activation(&spelling, &activation)) /* its parts are swept up if unused */
-        return cvd_build_unary(b, activation, spelling.x);
+    if (cvd_match_activation(&formula, &activation)) /* a pass drops its unused parts */
+        return cvd_build_unary(b, activation, formula.x);
     cvd_array *result = combine(b, kind, wide_x, wide_y);
     if (!result)
         return NULL;
-    result->spelling = spelling;
+    result->formula = formula;
     result->integer = integer;
     if (integer && (kind == CVD_FN_DIV || kind == CVD_FN_POW))
         return cvd_build_unary(b, (cvd_function){.kind = CVD_FN_TRUNC}, result);
@@ -154,8 +151,8 @@ cvd_array *cvd_build_binary(cvd_builder *b, cvd_function_kind kind, cvd_array *x
 
 cvd_array *cvd_build_affine(cvd_builder *b, cvd_array *x, cvd_array *gain, cvd_array *offset)
 {
-    cvd_array *wide_offset = spread(b, offset ? offset : cvd_build_scalar(b, 0), x);
-    cvd_array *wide_gain = spread(b, gain, x);
+    cvd_array *wide_offset = broadcast(b, offset ? offset : cvd_build_scalar(b, 0), x);
+    cvd_array *wide_gain = broadcast(b, gain, x);
     if (!wide_gain || !wide_offset)
         return NULL;
     if (!cvd_shape_equal(&wide_gain->shape, &x->shape) ||

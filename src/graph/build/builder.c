@@ -78,7 +78,7 @@ cvd_array *cvd_build_clone(cvd_builder *b, const cvd_array *like)
         return NULL;
     *array = *like;
     array->copy = NULL;
-    array->spelling = (cvd_spelled){0};
+    array->formula = (cvd_formula){0};
     array->padding = (cvd_padded){0};
     array->quantisation = (cvd_quantised){0};
     for (int axis = 0; axis < CVD_MAX_RANK; axis++)
@@ -112,25 +112,25 @@ cvd_layer *cvd_builder_producer(const cvd_builder *b, const cvd_array *x)
     return producer == CVD_NO_LAYER ? NULL : &b->graph->layers[producer];
 }
 
-typedef struct {
-    char text[288];
-} layer_name;
-
-static layer_name next_name(cvd_builder *b)
-{
-    layer_name name;
-    if (++b->name_uses == 1)
-        snprintf(name.text, sizeof name.text, "%s", b->name);
-    else
-        snprintf(name.text, sizeof name.text, "%.255s#%d", b->name, b->name_uses);
-    return name;
-}
-
-/* The result if the graph took its layer or port, and else a failure with the graph's words. */
+/* Returns the result if the graph took its layer or port. Otherwise b->error has the cause. */
 static cvd_array *if_ok(cvd_builder *b, cvd_status status, cvd_array *result)
 {
     b->failed = status != CVD_OK;
     return b->failed ? NULL : result;
+}
+
+static cvd_array *add_layer(cvd_builder *b, const cvd_operation *operation, const int *inputs,
+                            int input_count, const cvd_shape *given, cvd_array *result)
+{
+    char name[288];
+    if (++b->name_uses == 1)
+        snprintf(name, sizeof name, "%s", b->name);
+    else
+        snprintf(name, sizeof name, "%.255s#%d", b->name, b->name_uses);
+    return if_ok(b,
+                 cvd_graph_add_layer(b->graph, name, operation, inputs, input_count, given,
+                                     &result->tensor, &b->error),
+                 result);
 }
 
 cvd_array *cvd_build_layer(cvd_builder *b, const cvd_operation *operation, cvd_array *x,
@@ -140,13 +140,11 @@ cvd_array *cvd_build_layer(cvd_builder *b, const cvd_operation *operation, cvd_a
     if (!result)
         return NULL;
     const int inputs[] = {x->tensor, addend ? addend->tensor : CVD_NO_TENSOR};
-    const cvd_status status = cvd_graph_add_layer(b->graph, next_name(b).text, operation, inputs,
-                                                  addend ? 2 : 1, NULL, &result->tensor, &b->error);
-    return if_ok(b, status, result);
+    return add_layer(b, operation, inputs, addend ? 2 : 1, NULL, result);
 }
 
-cvd_array *cvd_build_general(cvd_builder *b, const cvd_operation *operation, const int *inputs,
-                             int input_count, const cvd_place *place)
+cvd_array *cvd_build_layer_at(cvd_builder *b, const cvd_operation *operation, const int *inputs,
+                              int input_count, const cvd_place *place)
 {
     if (cvd_array_count(&place->array) == 0)
         return cvd_build_fail(b, "its result is empty, with shape %s",
@@ -155,10 +153,7 @@ cvd_array *cvd_build_general(cvd_builder *b, const cvd_operation *operation, con
     const cvd_loop_nest *nest = cvd_operation_nest(operation);
     if (!result || !cvd_builder_spend(b, nest ? nest->weight_count : 0))
         return NULL;
-    const cvd_status status =
-        cvd_graph_add_layer(b->graph, next_name(b).text, operation, inputs, input_count,
-                            &place->tensor, &result->tensor, &b->error);
-    return if_ok(b, status, result);
+    return add_layer(b, operation, inputs, input_count, &place->tensor, result);
 }
 
 static cvd_access access_of(const cvd_array *x)
@@ -215,7 +210,7 @@ cvd_array *cvd_build_nest(cvd_builder *b, cvd_operation operation, cvd_array *x,
             inputs[input_count++] = operand->tensor;
         }
     }
-    cvd_array *result = cvd_build_general(b, &operation, inputs, input_count, place);
+    cvd_array *result = cvd_build_layer_at(b, &operation, inputs, input_count, place);
     if (result && input_count < nest->operand_count &&
         !cvd_array_read(b, &weights, cvd_builder_producer(b, result)->weights))
         return NULL;

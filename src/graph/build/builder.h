@@ -4,8 +4,8 @@
  * expanding and most reshaping add no layer, and elements are copied only when an operation needs
  * them in some order. An operation on constants alone is worked out at once.
  *
- * Whatever gives an array gives NULL after a failure, and takes NULL for an array, so calls nest
- * and are checked once. Arrays live as long as their builder. One thread uses it. */
+ * After a failure these functions return NULL, and they accept NULL for an array, so calls can nest
+ * and be checked once. Arrays live as long as their builder. One thread uses it. */
 #pragma once
 
 #include "graph/graph.h"
@@ -37,25 +37,25 @@ typedef struct {
 
 typedef struct cvd_array cvd_array;
 
-/* An array as a formula in an earlier one, x: (gain * inner(slope * x + shift) + offset), times x
- * if so marked. This is how an activation that a file spells out is recognised. */
+/* Records that an array is gain * inner(slope * x + shift) + offset of an earlier array x, and that
+ * times x if times_x is set. This is how an activation that a file writes in parts is matched. */
 typedef struct {
     cvd_array *x; /* NULL if there is no such formula */
     cvd_function inner;
     double slope, shift, gain, offset;
     bool times_x;
-} cvd_spelled;
+} cvd_formula;
 
-/* An array as an earlier one with zeros around one axis, which a convolution can supply itself. */
+/* Records that an array is x padded with zeros on one axis, which a convolution can do itself. */
 typedef struct {
-    cvd_array *x; /* NULL if it is no such thing */
+    cvd_array *x; /* NULL if there is no such record */
     int axis;
     int64_t before, after;
 } cvd_padded;
 
-/* An array as the 8-bit codes of a quantising layer's result. */
+/* Records that an array holds the quantised values of `rounded`, a quantiser's result. */
 typedef struct {
-    cvd_array *rounded; /* NULL if it is no such thing */
+    cvd_array *rounded; /* NULL if there is no such record */
     cvd_function function;
 } cvd_quantised;
 
@@ -71,7 +71,7 @@ struct cvd_array {
     int file_type; /* of a constant, in its file's own numbering; 0 once arithmetic has lost it */
     cvd_stride start, steps[CVD_MAX_RANK]; /* an axis of size 1 has no step */
     cvd_array *copy;                       /* the last that cvd_build_store made of it */
-    cvd_spelled spelling;
+    cvd_formula formula;
     cvd_padded padding;
     cvd_quantised quantisation;
 };
@@ -83,7 +83,7 @@ typedef struct {
     int64_t constant_budget; /* how many more constants may be worked out or become weights */
 
     bool failed; /* error says why. Clearing this lets the builder go on. */
-    /* A failure was that rows of a batch might meet, which a graph of fixed shapes allows. */
+    /* The failure was that an operation mixes rows of a batch, which only a fixed batch allows. */
     bool needs_fixed_batch;
     cvd_error error;
     struct cvd_block *blocks;
@@ -142,25 +142,25 @@ cvd_array *cvd_build_along(cvd_builder *b, cvd_array *vector, const cvd_array *l
 /* Arithmetic. Operands broadcast. */
 cvd_array *cvd_build_unary(cvd_builder *b, cvd_function function, cvd_array *x);
 cvd_array *cvd_build_binary(cvd_builder *b, cvd_function_kind kind, cvd_array *x, cvd_array *y);
-/* x * gain + offset; offset may be absent, which only here a NULL means. */
+/* x * gain + offset. As an exception, a NULL offset means that there is none, not a failure. */
 cvd_array *cvd_build_affine(cvd_builder *b, cvd_array *x, cvd_array *gain, cvd_array *offset);
-/* Axes have a bit each. Reduced ones stay, with size 1. */
+/* `axes` has a bit for each axis. Reduced axes stay, with size 1. */
 cvd_array *cvd_build_reduce(cvd_builder *b, cvd_fold fold, cvd_array *x, unsigned axes);
 cvd_array *cvd_build_normalise(cvd_builder *b, cvd_array *x, unsigned axes, float epsilon);
 cvd_array *cvd_build_softmax(cvd_builder *b, cvd_array *x, int axis);
 cvd_array *cvd_build_matmul(cvd_builder *b, cvd_array *x, cvd_array *y);
 cvd_array *cvd_build_concat(cvd_builder *b, cvd_array *const *parts, int count, int axis);
 
-/* A number is (code - zero) * scale. Both are constants: one number, or a vector along the axis. */
+/* A number is (quantised value - zero) * scale. Both are constant scalars, or vectors on `axis`. */
 typedef struct {
     cvd_array *scale, *zero; /* zero may be NULL */
     int axis;
 } cvd_scaling;
 
-/* To the codes of a quantising function's type, and from any codes back. */
+/* ONNX's QuantizeLinear, to the type of the quantiser `kind`, and DequantizeLinear. */
 cvd_array *cvd_build_quantise(cvd_builder *b, cvd_function_kind kind, cvd_array *x,
                               const cvd_scaling *scaling);
-cvd_array *cvd_build_dequantise(cvd_builder *b, cvd_array *quants, const cvd_scaling *scaling);
+cvd_array *cvd_build_dequantise(cvd_builder *b, cvd_array *quantised, const cvd_scaling *scaling);
 
 /* How one axis is remade from another: see graph/ops/resample.c. */
 typedef struct {
@@ -183,18 +183,18 @@ typedef struct {
     int64_t size, stride, dilation, before, after;
 } cvd_sliding_window;
 
-static inline int64_t cvd_slide_span(const cvd_sliding_window *slide)
+static inline int64_t cvd_window_span(const cvd_sliding_window *window)
 {
-    return (slide->size - 1) * slide->dilation + 1;
+    return (window->size - 1) * window->dilation + 1;
 }
 
-/* x is [N, C, ...] with a slide for each further axis. Weights and bias are constants, shaped as
+/* x is [N, C, ...] with a window for each further axis. Weights and bias are constants, shaped as
  * PyTorch has them. A transposed convolution's padding crops its output, and may be negative. */
 cvd_array *cvd_build_conv(cvd_builder *b, cvd_array *x, cvd_array *weights, cvd_array *bias,
-                          int64_t groups, const cvd_sliding_window *slides);
+                          int64_t groups, const cvd_sliding_window *windows);
 cvd_array *cvd_build_transposed_conv(cvd_builder *b, cvd_array *x, cvd_array *weights,
                                      cvd_array *bias, int64_t groups,
-                                     const cvd_sliding_window *slides);
+                                     const cvd_sliding_window *windows);
 
 typedef struct {
     cvd_op op; /* CVD_OP_MAX_POOL or CVD_OP_AVG_POOL */
@@ -203,4 +203,4 @@ typedef struct {
 } cvd_pooling;
 
 cvd_array *cvd_build_pool(cvd_builder *b, cvd_array *x, cvd_pooling pooling,
-                          const cvd_sliding_window *slides);
+                          const cvd_sliding_window *windows);

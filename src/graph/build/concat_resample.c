@@ -121,8 +121,8 @@ cvd_array *cvd_build_resample(cvd_builder *b, cvd_array *x, int axis, const cvd_
     if (!result)
         return NULL;
     cvd_layer *layer = cvd_builder_producer(b, result);
-    layer->operation.resample.nest.operands[0].steps[axis] =
-        x->steps[axis]; /* even for a table of one row */
+    /* The stride is needed even if the table has one row, for which the nest has dropped it. */
+    layer->operation.resample.nest.operands[0].steps[axis] = x->steps[axis];
     memcpy(layer->weights, table->taps, tap_count * sizeof *table->taps);
     layer->weights[2 * tap_count] = table->fill;
     result->padding = as_padding(x, axis, table);
@@ -172,7 +172,7 @@ static cvd_array *concat_tensors(cvd_builder *b, cvd_array *const *parts, int co
         .concat.run =
             axis == channel_axis ? 0 : (int)elements_from(&like->shape, axis, channel_axis)};
     const cvd_place place = cvd_place_by_axis(b, like, channel_axis);
-    return cvd_build_general(b, &concat, inputs, count, &place);
+    return cvd_build_layer_at(b, &concat, inputs, count, &place);
 }
 
 /* Sets *like to the joined shape. */

@@ -8,62 +8,42 @@
 /* Constants up to this size may be shapes, and so keep track of the batch size. */
 enum { MOST_SYMBOLIC_ELEMENTS = 64 };
 
+/* X(type, its C type, the conversion to a number), for all types but CVD_HOST_NUMBER. */
+#define PLAIN_TYPES(X)                                                                             \
+    X(CVD_HOST_F32, float, (double))                                                               \
+    X(CVD_HOST_F16, uint16_t, cvd_half_to_float)                                                   \
+    X(CVD_HOST_BF16, uint16_t, cvd_bfloat_to_float)                                                \
+    X(CVD_HOST_F64, double, (double))                                                              \
+    X(CVD_HOST_E4M3, uint8_t, cvd_e4m3_to_float)                                                   \
+    X(CVD_HOST_I8, int8_t, (double))                                                               \
+    X(CVD_HOST_U8, uint8_t, (double))                                                              \
+    X(CVD_HOST_I16, int16_t, (double))                                                             \
+    X(CVD_HOST_U16, uint16_t, (double))                                                            \
+    X(CVD_HOST_I32, int32_t, (double))                                                             \
+    X(CVD_HOST_U32, uint32_t, (double))                                                            \
+    X(CVD_HOST_I64, int64_t, (double))
+
 size_t cvd_host_type_bytes(cvd_host_type type)
 {
-    static const size_t bytes[] = {[CVD_HOST_F32] = 4,
-                                   [CVD_HOST_F16] = 2,
-                                   [CVD_HOST_BF16] = 2,
-                                   [CVD_HOST_F64] = 8,
-                                   [CVD_HOST_E4M3] = 1,
-                                   [CVD_HOST_I8] = 1,
-                                   [CVD_HOST_U8] = 1,
-                                   [CVD_HOST_I16] = 2,
-                                   [CVD_HOST_U16] = 2,
-                                   [CVD_HOST_I32] = 4,
-                                   [CVD_HOST_U32] = 4,
-                                   [CVD_HOST_I64] = 8,
-                                   [CVD_HOST_NUMBER] = sizeof(cvd_number)};
+#define BYTES(name, type, convert) [name] = sizeof(type),
+    static const size_t bytes[] = {[CVD_HOST_NUMBER] = sizeof(cvd_number), PLAIN_TYPES(BYTES)};
     return bytes[type];
 }
 
 static inline cvd_number number_at(const cvd_array *x, int64_t offset)
 {
     const char *elements = x->constants;
-#define READ(type, convert)                                                                        \
-    {                                                                                              \
+#define READ(name, type, convert)                                                                  \
+    case name: {                                                                                   \
         type element;                                                                              \
         memcpy(&element, elements + offset * (int64_t)sizeof element, sizeof element);             \
         return (cvd_number){.value = convert(element)};                                            \
     }
     switch (x->type) {
-    case CVD_HOST_F32:
-        READ(float, (double))
-    case CVD_HOST_F16:
-        READ(uint16_t, cvd_half_to_float)
-    case CVD_HOST_BF16:
-        READ(uint16_t, cvd_bfloat_to_float)
-    case CVD_HOST_F64:
-        READ(double, (double))
-    case CVD_HOST_E4M3:
-        READ(uint8_t, cvd_e4m3_to_float)
-    case CVD_HOST_I8:
-        READ(int8_t, (double))
-    case CVD_HOST_U8:
-        READ(uint8_t, (double))
-    case CVD_HOST_I16:
-        READ(int16_t, (double))
-    case CVD_HOST_U16:
-        READ(uint16_t, (double))
-    case CVD_HOST_I32:
-        READ(int32_t, (double))
-    case CVD_HOST_U32:
-        READ(uint32_t, (double))
-    case CVD_HOST_I64:
-        READ(int64_t, (double))
+        PLAIN_TYPES(READ)
     case CVD_HOST_NUMBER:
         break;
     }
-#undef READ
     return ((const cvd_number *)x->constants)[offset];
 }
 
@@ -149,7 +129,7 @@ cvd_array *cvd_build_blank(cvd_builder *b, const cvd_array *like)
     return blank;
 }
 
-/* Fractions are rounded to fp32, as a file's own runtime would: a size may hang on the last bit. */
+/* Fractions are rounded to fp32 as the file's own runtime would, since a size can depend on it. */
 void cvd_array_put(cvd_builder *b, cvd_array *blank, int64_t row_major_index, cvd_number number)
 {
     if (number.times_batch &&

@@ -7,10 +7,11 @@
 
 /* builder.c */
 
-/* Whether the shape has no negative size and few enough elements; if not, that is the failure. */
+/* These fail the builder and return false if a shape is negative or too large, and if the budget
+ * for constants is used up. */
 bool cvd_builder_admits(cvd_builder *b, const cvd_shape *shape);
 bool cvd_builder_spend(cvd_builder *b, int64_t constants);
-/* A new array like this one, but with no history. */
+/* A new array like this one, without its records of copies, formulas, padding and quantisation. */
 cvd_array *cvd_build_clone(cvd_builder *b, const cvd_array *like);
 
 /* Where a new layer's result goes: a tensor yet to be made, and the array that fills it. */
@@ -19,16 +20,17 @@ typedef struct {
     cvd_array array;
 } cvd_place;
 
-/* Adds a layer that is not general. The result is `view`, moved to the new tensor. */
+/* Adds a layer whose operator infers its shape. The result is `view`, moved to the new tensor. */
 cvd_array *cvd_build_layer(cvd_builder *b, const cvd_operation *operation, cvd_array *x,
                            const cvd_array *addend, const cvd_array *view);
-cvd_array *cvd_build_general(cvd_builder *b, const cvd_operation *operation, const int *inputs,
-                             int input_count, const cvd_place *place);
-/* Adds a general layer, making its nest. x has the shape of the loops, and so has y unless it is
- * NULL. One of the two may be a constant, unless the operation has weights of its own. */
+/* Adds a layer whose operator is given its shape, which is that of the place. */
+cvd_array *cvd_build_layer_at(cvd_builder *b, const cvd_operation *operation, const int *inputs,
+                              int input_count, const cvd_place *place);
+/* Does that for an operator with a loop nest, and makes the nest. x has the shape of the loops, and
+ * so has y unless it is NULL. One may be a constant, unless the operation has its own weights. */
 cvd_array *cvd_build_nest(cvd_builder *b, cvd_operation operation, cvd_array *x, cvd_array *y,
                           const cvd_place *place);
-/* The layer that writes the array's tensor, or NULL. The next new layer moves it. */
+/* The layer that writes the array's tensor, or NULL. Adding a layer invalidates the pointer. */
 cvd_layer *cvd_builder_producer(const cvd_builder *b, const cvd_array *x);
 
 /* constants.c */
@@ -52,7 +54,7 @@ int cvd_array_channel_axis(const cvd_array *x);
 /* Whether x shows every element of a tensor once. */
 bool cvd_array_fills_tensor(const cvd_builder *b, const cvd_array *x);
 bool cvd_array_same_steps(const cvd_array *x, const cvd_array *y);
-/* Whether x lies in memory as it would in the place, though its tensor's lines may be others. */
+/* Whether x lies in memory as it would in the place. Height and width may be split differently. */
 bool cvd_array_is_at(const cvd_builder *b, const cvd_array *x, const cvd_place *place);
 cvd_array *cvd_build_copy(cvd_builder *b, cvd_array *x, const cvd_place *place);
 /* x, or a copy of it, filling a tensor with this axis as the channels. */
@@ -70,6 +72,6 @@ bool cvd_array_view_as(cvd_array *x, const cvd_shape *shape);
 /* activations.c */
 
 /* The formula for a function's result; y is NULL for a function of one operand. */
-cvd_spelled cvd_spell(cvd_function function, cvd_array *x, cvd_array *y);
-/* Whether the formula is one function of its x. */
-bool cvd_spelling_is_activation(const cvd_spelled *spelling, cvd_function *out);
+cvd_formula cvd_formula_of(cvd_function function, cvd_array *x, cvd_array *y);
+/* Whether the formula is a known activation of its x, which *out then receives. */
+bool cvd_match_activation(const cvd_formula *formula, cvd_function *out);

@@ -1,4 +1,4 @@
-/* How an array lies in its tensor, and the copies that make it lie otherwise. */
+/* The layout of an array in its tensor, and the copies that change it. */
 #include "graph/build/internal.h"
 
 #include <stdlib.h>
@@ -80,7 +80,8 @@ bool cvd_array_is_at(const cvd_builder *b, const cvd_array *x, const cvd_place *
 
 cvd_array *cvd_build_copy(cvd_builder *b, cvd_array *x, const cvd_place *place)
 {
-    return cvd_build_nest(b, (cvd_operation){.op = CVD_OP_MAP}, x, NULL, place);
+    const cvd_operation copy = {.op = CVD_OP_MAP, .map.function.kind = CVD_FN_COPY};
+    return cvd_build_nest(b, copy, x, NULL, place);
 }
 
 static cvd_array *store(cvd_builder *b, cvd_array *x, int channel_axis, bool same_lines)

@@ -1,5 +1,5 @@
-/* To 8-bit codes and back. Codes are held as floats like all else, and a pair that goes there and
- * back with one scale becomes one quantising layer. */
+/* Quantising and dequantising. Quantised values are held as floats here, and a matching pair of the
+ * two operations becomes one quantiser. */
 #include "graph/build/internal.h"
 
 #include <math.h>
@@ -33,18 +33,18 @@ static bool suits(cvd_builder *b, const cvd_array *x, const cvd_scaling *scaling
     return !b->failed;
 }
 
-static float encode(cvd_function function, float x)
+static float quantise(cvd_function function, float x)
 {
     const cvd_function unit = {function.kind, 1, function.beta};
     return (float)cvd_function_value(unit, x / function.alpha, 0) + function.beta;
 }
 
-static float decode(cvd_function function, float quant)
+static float dequantise(cvd_function function, float quantised)
 {
-    return (quant - function.beta) * function.alpha;
+    return (quantised - function.beta) * function.alpha;
 }
 
-/* In one pass and one buffer, since these are a model's weights. */
+/* This takes one pass and one buffer, since the constant may be a model's weights. */
 static cvd_array *convert_constant(cvd_builder *b, cvd_function_kind kind, const cvd_array *x,
                                    const cvd_scaling *scaling, float (*each)(cvd_function, float))
 {
@@ -66,7 +66,7 @@ static cvd_array *convert_constant(cvd_builder *b, cvd_function_kind kind, const
     return result;
 }
 
-/* x and the scales or zero points, the latter laid along their axis. */
+/* Combines x with the scales or the zero points, which are broadcast along their axis. */
 static cvd_array *combine(cvd_builder *b, cvd_function_kind kind, cvd_array *x, cvd_array *numbers,
                           const cvd_scaling *scaling)
 {
@@ -78,7 +78,7 @@ static cvd_array *combine(cvd_builder *b, cvd_function_kind kind, cvd_array *x, 
                                 : cvd_build_along(b, numbers, x, scaling->axis));
 }
 
-static cvd_array *computed_quants(cvd_builder *b, cvd_function_kind kind, cvd_array *x,
+static cvd_array *quantise_tensor(cvd_builder *b, cvd_function_kind kind, cvd_array *x,
                                   const cvd_scaling *scaling)
 {
     cvd_array *steps = combine(b, CVD_FN_DIV, x, scaling->scale, scaling);
@@ -111,32 +111,32 @@ cvd_array *cvd_build_quantise(cvd_builder *b, cvd_function_kind kind, cvd_array 
     if (!x || !suits(b, x, scaling) || !scales_can_divide(b, kind, scaling))
         return NULL;
     if (cvd_array_is_constant(x))
-        return cvd_build_retype(b, convert_constant(b, kind, x, scaling, encode), integer);
+        return cvd_build_retype(b, convert_constant(b, kind, x, scaling, quantise), integer);
     if (!is_uniform(scaling))
-        return cvd_build_retype(b, computed_quants(b, kind, x, scaling), integer);
+        return cvd_build_retype(b, quantise_tensor(b, kind, x, scaling), integer);
 
-    /* The layers that make the codes are swept up if only a matching way back reads them. */
+    /* If only a matching dequantisation reads the quantised values, a pass drops their layers. */
     const cvd_function function = function_at(kind, scaling, 0);
     cvd_array *rounded = cvd_build_unary(b, function, x);
-    cvd_array *quants = cvd_build_retype(b, computed_quants(b, kind, rounded, scaling), integer);
-    if (quants)
-        quants->quantisation = (cvd_quantised){rounded, function};
-    return quants;
+    cvd_array *quantised = cvd_build_retype(b, quantise_tensor(b, kind, rounded, scaling), integer);
+    if (quantised)
+        quantised->quantisation = (cvd_quantised){rounded, function};
+    return quantised;
 }
 
-cvd_array *cvd_build_dequantise(cvd_builder *b, cvd_array *quants, const cvd_scaling *scaling)
+cvd_array *cvd_build_dequantise(cvd_builder *b, cvd_array *quantised, const cvd_scaling *scaling)
 {
-    if (!quants || !suits(b, quants, scaling))
+    if (!quantised || !suits(b, quantised, scaling))
         return NULL;
-    if (cvd_array_is_constant(quants))
-        return convert_constant(b, CVD_FN_COPY, quants, scaling, decode);
-    const cvd_quantised *quantisation = &quants->quantisation;
+    if (cvd_array_is_constant(quantised))
+        return convert_constant(b, CVD_FN_COPY, quantised, scaling, dequantise);
+    const cvd_quantised *quantisation = &quantised->quantisation;
     if (quantisation->rounded && is_uniform(scaling)) {
         const cvd_function back = function_at(quantisation->function.kind, scaling, 0);
         if (back.alpha == quantisation->function.alpha && back.beta == quantisation->function.beta)
             return quantisation->rounded;
     }
     cvd_array *steps =
-        combine(b, CVD_FN_SUB, cvd_build_retype(b, quants, false), scaling->zero, scaling);
+        combine(b, CVD_FN_SUB, cvd_build_retype(b, quantised, false), scaling->zero, scaling);
     return combine(b, CVD_FN_MUL, steps, scaling->scale, scaling);
 }

@@ -4,17 +4,17 @@
 #include <assert.h>
 #include <inttypes.h>
 
-static cvd_stride times(cvd_stride move, int64_t factor)
+static cvd_stride times(cvd_stride stride, int64_t factor)
 {
-    return (cvd_stride){(int)(move.pixels * factor), (int)(move.channels * factor)};
+    return (cvd_stride){(int)(stride.pixels * factor), (int)(stride.channels * factor)};
 }
 
-static bool is_times(cvd_stride product, cvd_stride move, int64_t factor)
+static bool is_times(cvd_stride product, cvd_stride stride, int64_t factor)
 {
-    return product.pixels == move.pixels * factor && product.channels == move.channels * factor;
+    return product.pixels == stride.pixels * factor && product.channels == stride.channels * factor;
 }
 
-/* From the last axis on, each new one is cut from a run of old ones that continue each other. */
+/* Working from the last axis, each new axis is cut from a run of contiguous old ones. */
 bool cvd_array_view_as(cvd_array *x, const cvd_shape *shape)
 {
     cvd_stride steps[CVD_MAX_RANK] = {{0}}, step = {0};

@@ -5,47 +5,47 @@
 #include <assert.h>
 #include <inttypes.h>
 
-static const cvd_sliding_window no_slide = {.size = 1, .stride = 1, .dilation = 1};
+static const cvd_sliding_window unit_window = {.size = 1, .stride = 1, .dilation = 1};
 
 /* 0 if the window never fits. */
-static int64_t slide_outputs(const cvd_sliding_window *slide, int64_t extent)
+static int64_t window_outputs(const cvd_sliding_window *window, int64_t extent)
 {
-    assert(slide->stride > 0);
-    const int64_t room = extent + slide->before + slide->after - cvd_slide_span(slide);
-    return room < 0 ? 0 : room / slide->stride + 1;
+    assert(window->stride > 0);
+    const int64_t room = extent + window->before + window->after - cvd_window_span(window);
+    return room < 0 ? 0 : room / window->stride + 1;
 }
 
-static bool slides_fit(cvd_builder *b, const cvd_array *x, const cvd_sliding_window *slides)
+static bool windows_fit(cvd_builder *b, const cvd_array *x, const cvd_sliding_window *windows)
 {
     for (int axis = 2; axis < x->shape.rank; axis++)
-        if (slide_outputs(&slides[axis - 2], x->shape.dims[axis]) == 0)
+        if (window_outputs(&windows[axis - 2], x->shape.dims[axis]) == 0)
             (void)cvd_build_fail(b, "a window of %" PRId64 " does not fit axis %d of shape %s",
-                                 cvd_slide_span(&slides[axis - 2]), axis,
+                                 cvd_window_span(&windows[axis - 2]), axis,
                                  cvd_shape_format(&x->shape).text);
     return !b->failed;
 }
 
-/* Adds a layer whose window slides over the last axes of x, with the others folded into the height.
- * It has two slides if x is an image, and else one. */
-static cvd_array *slide_window(cvd_builder *b, cvd_operation operation, cvd_array *x,
-                               const cvd_sliding_window *slides)
+/* Adds a convolution or a pool over the last two axes of an image. For any other rank it works on
+ * the last axis alone, and the other spatial axes are folded into the height. */
+static cvd_array *add_window_layer(cvd_builder *b, cvd_operation operation, cvd_array *x,
+                                   const cvd_sliding_window *windows)
 {
     const int last = x->shape.rank - 1;
     const bool is_image = x->shape.rank == 4;
-    const cvd_sliding_window *pair[2] = {is_image ? &slides[0] : &no_slide, &slides[last - 2]};
-    cvd_window *window = cvd_operation_window(&operation);
+    const cvd_sliding_window *pair[2] = {is_image ? &windows[0] : &unit_window, &windows[last - 2]};
+    cvd_window *both = cvd_operation_window(&operation);
     for (int i = 0; i < 2; i++) {
-        window->size[i] = (int)pair[i]->size;
-        window->stride[i] = (int)pair[i]->stride;
-        window->dilation[i] = (int)pair[i]->dilation;
-        window->pad_before[i] = (int)cvd_min(pair[i]->before, INT32_MAX);
-        window->pad_after[i] = (int)cvd_min(pair[i]->after, INT32_MAX);
+        both->size[i] = (int)pair[i]->size;
+        both->stride[i] = (int)pair[i]->stride;
+        both->dilation[i] = (int)pair[i]->dilation;
+        both->pad_before[i] = (int)cvd_min(pair[i]->before, INT32_MAX);
+        both->pad_after[i] = (int)cvd_min(pair[i]->after, INT32_MAX);
     }
     cvd_array like = *x;
     like.shape.dims[1] = operation.op == CVD_OP_CONV ? operation.conv.filters : x->shape.dims[1];
-    like.shape.dims[last] = slide_outputs(pair[1], x->shape.dims[last]);
+    like.shape.dims[last] = window_outputs(pair[1], x->shape.dims[last]);
     if (is_image)
-        like.shape.dims[2] = slide_outputs(pair[0], x->shape.dims[2]);
+        like.shape.dims[2] = window_outputs(pair[0], x->shape.dims[2]);
     if (!cvd_builder_admits(b, &like.shape))
         return NULL;
     const cvd_place place = cvd_place_by_axis(b, &like, 1);
@@ -53,14 +53,14 @@ static cvd_array *slide_window(cvd_builder *b, cvd_operation operation, cvd_arra
 }
 
 /* Moves the window's taps along one axis into the channels, as [channel][tap]. */
-static cvd_array *unfold(cvd_builder *b, cvd_array *x, int axis, const cvd_sliding_window *slide)
+static cvd_array *unfold(cvd_builder *b, cvd_array *x, int axis, const cvd_sliding_window *window)
 {
-    const int64_t extent = x->shape.dims[axis], outputs = slide_outputs(slide, extent);
+    const int64_t extent = x->shape.dims[axis], outputs = window_outputs(window, extent);
     assert(outputs > 0);
-    cvd_table *table = cvd_builder_table(b, slide->size * outputs, 1);
+    cvd_table *table = cvd_builder_table(b, window->size * outputs, 1);
     for (int64_t i = 0; table && i < table->size; i++) {
         const int64_t at =
-            i % outputs * slide->stride - slide->before + i / outputs * slide->dilation;
+            i % outputs * window->stride - window->before + i / outputs * window->dilation;
         table->taps[i] = (cvd_tap){at >= 0 && at < extent ? (float)at : -1, 1};
     }
     cvd_shape shape = x->shape;
@@ -68,9 +68,9 @@ static cvd_array *unfold(cvd_builder *b, cvd_array *x, int axis, const cvd_slidi
     if (!taps)
         return NULL;
     cvd_shape split = taps->shape;
-    split.dims[axis] = slide->size;
+    split.dims[axis] = window->size;
     split.dims[axis + 1] = shape.dims[axis] = outputs;
-    shape.dims[1] *= slide->size;
+    shape.dims[1] *= window->size;
     taps = cvd_build_move_axis(b, cvd_build_reshape(b, taps, &split, x->batched), axis, 2);
     return cvd_build_reshape(b, taps, &shape, x->batched);
 }
@@ -95,37 +95,37 @@ static bool weights_are_usable(cvd_builder *b, const cvd_array *x, const cvd_arr
     return !b->failed;
 }
 
-/* Exports from TensorFlow pad before a strided convolution. Those steps are swept up if unused. */
-static cvd_array *take_over_padding(cvd_array *x, cvd_sliding_window *slides)
+/* Exports from TensorFlow pad before a strided convolution, which can do that itself. */
+static cvd_array *take_over_padding(cvd_array *x, cvd_sliding_window *windows)
 {
     while (x->padding.x && x->padding.axis >= 2) {
-        cvd_sliding_window *slide = &slides[x->padding.axis - 2];
-        if (slide->before + x->padding.before > slide->size ||
-            slide->after + x->padding.after > slide->size)
+        cvd_sliding_window *window = &windows[x->padding.axis - 2];
+        if (window->before + x->padding.before > window->size ||
+            window->after + x->padding.after > window->size)
             break;
-        slide->before += x->padding.before;
-        slide->after += x->padding.after;
+        window->before += x->padding.before;
+        window->after += x->padding.after;
         x = x->padding.x;
     }
     return x;
 }
 
 cvd_array *cvd_build_conv(cvd_builder *b, cvd_array *x, cvd_array *weights, cvd_array *bias,
-                          int64_t groups, const cvd_sliding_window *slides)
+                          int64_t groups, const cvd_sliding_window *windows)
 {
     if (!x || !weights || !bias || !weights_are_usable(b, x, weights, bias, groups, false) ||
-        !slides_fit(b, x, slides) || !cvd_builder_spend(b, cvd_array_count(weights)))
+        !windows_fit(b, x, windows) || !cvd_builder_spend(b, cvd_array_count(weights)))
         return NULL;
     const int rank = x->shape.rank;
     cvd_sliding_window padded[CVD_MAX_RANK] = {{0}};
     for (int i = 0; i < rank - 2; i++)
-        padded[i] = slides[i];
+        padded[i] = windows[i];
     x = take_over_padding(x, padded);
     for (int axis = 2; x && rank > 4 && axis < rank - 1; axis++)
         x = unfold(b, x, axis, &padded[axis - 2]);
     const cvd_operation conv = {
         .op = CVD_OP_CONV, .conv = {.filters = (int)weights->shape.dims[0], .groups = (int)groups}};
-    cvd_array *result = x ? slide_window(b, conv, x, padded) : NULL;
+    cvd_array *result = x ? add_window_layer(b, conv, x, padded) : NULL;
     const cvd_layer *layer = result ? cvd_builder_producer(b, result) : NULL;
     return layer && cvd_array_read(b, weights, layer->weights) &&
                    cvd_array_read(b, bias, layer->bias)
@@ -136,7 +136,7 @@ cvd_array *cvd_build_conv(cvd_builder *b, cvd_array *x, cvd_array *weights, cvd_
 /* A transposed convolution of stride s is s ordinary ones, each making every s-th output. This
  * gives their filters, [K * phases, C / groups, taps...], from weights [C, K / groups, size...]. */
 static cvd_array *phase_filters(cvd_builder *b, cvd_array *weights, int64_t groups,
-                                const cvd_sliding_window *slides, const cvd_sliding_window *plain)
+                                const cvd_sliding_window *windows, const cvd_sliding_window *plain)
 {
     const int axes = weights->shape.rank - 2;
     const int64_t *dims = weights->shape.dims, channels = dims[0] / groups,
@@ -153,13 +153,13 @@ static cvd_array *phase_filters(cvd_builder *b, cvd_array *weights, int64_t grou
     int order[CVD_MAX_RANK] = {0};
     order[1 + axes] = 1;
     for (int i = 0; w && i < axes; i++) {
-        const int64_t stride = slides[i].stride, taps = plain[i].size;
+        const int64_t stride = windows[i].stride, taps = plain[i].size;
         assert(taps > 0);
         cvd_table *table = cvd_builder_table(b, stride * taps, 1);
         for (int64_t row = 0; table && row < table->size; row++) {
             const int64_t at = (taps - 1 - row % taps) * stride + row / taps,
-                          tap = at / slides[i].dilation;
-            const bool exists = at % slides[i].dilation == 0 && tap < slides[i].size;
+                          tap = at / windows[i].dilation;
+            const bool exists = at % windows[i].dilation == 0 && tap < windows[i].size;
             table->taps[row] = (cvd_tap){exists ? (float)tap : -1, 1};
         }
         w = cvd_build_resample(b, w, 2 + i, table);
@@ -175,7 +175,7 @@ static cvd_array *phase_filters(cvd_builder *b, cvd_array *weights, int64_t grou
 
 /* [N, K * phases, size...] to [N, K, size * stride...]. */
 static cvd_array *interleave_phases(cvd_builder *b, cvd_array *y, int64_t filters,
-                                    const cvd_sliding_window *slides)
+                                    const cvd_sliding_window *windows)
 {
     if (!y)
         return NULL;
@@ -184,9 +184,9 @@ static cvd_array *interleave_phases(cvd_builder *b, cvd_array *y, int64_t filter
     int order[CVD_MAX_RANK] = {0, 1};
     shape.dims[1] = filters;
     for (int i = 0; i < axes; i++) {
-        split.dims[2 + i] = slides[i].stride;
+        split.dims[2 + i] = windows[i].stride;
         split.dims[2 + axes + i] = y->shape.dims[2 + i];
-        shape.dims[2 + i] *= slides[i].stride;
+        shape.dims[2 + i] *= windows[i].stride;
         order[2 + 2 * i] = 2 + axes + i;
         order[3 + 2 * i] = 2 + i;
     }
@@ -196,7 +196,7 @@ static cvd_array *interleave_phases(cvd_builder *b, cvd_array *y, int64_t filter
 
 cvd_array *cvd_build_transposed_conv(cvd_builder *b, cvd_array *x, cvd_array *weights,
                                      cvd_array *bias, int64_t groups,
-                                     const cvd_sliding_window *slides)
+                                     const cvd_sliding_window *windows)
 {
     enum { MOST_AXES = (CVD_MAX_RANK - 2) / 2 };
     if (!x || !weights || !bias || !weights_are_usable(b, x, weights, bias, groups, true))
@@ -207,14 +207,14 @@ cvd_array *cvd_build_transposed_conv(cvd_builder *b, cvd_array *x, cvd_array *we
     cvd_sliding_window plain[MOST_AXES] = {{0}};
     int64_t firsts[MOST_AXES], sizes[MOST_AXES], phases = 1;
     for (int i = 0; i < axes; i++) {
-        const cvd_sliding_window *slide = &slides[i];
-        const int64_t extent = x->shape.dims[2 + i], stride = slide->stride;
-        const int64_t taps = cvd_ceil_div(cvd_slide_span(slide), stride);
-        const int64_t early = cvd_ceil_div(cvd_max(-slide->before, 0), stride);
-        sizes[i] = (extent - 1) * stride + cvd_slide_span(slide) - slide->before - slide->after;
+        const cvd_sliding_window *window = &windows[i];
+        const int64_t extent = x->shape.dims[2 + i], stride = window->stride;
+        const int64_t taps = cvd_ceil_div(cvd_window_span(window), stride);
+        const int64_t early = cvd_ceil_div(cvd_max(-window->before, 0), stride);
+        sizes[i] = (extent - 1) * stride + cvd_window_span(window) - window->before - window->after;
         if (sizes[i] < 1)
             return cvd_build_fail(b, "its padding leaves nothing of axis %d", 2 + i);
-        firsts[i] = slide->before + early * stride;
+        firsts[i] = window->before + early * stride;
         const int64_t needed = cvd_ceil_div(firsts[i] + sizes[i], stride);
         plain[i] =
             (cvd_sliding_window){taps, 1, 1, taps - 1 + early, cvd_max(needed - extent - early, 0)};
@@ -223,9 +223,9 @@ cvd_array *cvd_build_transposed_conv(cvd_builder *b, cvd_array *x, cvd_array *we
     const int64_t filters = cvd_array_count(bias);
     cvd_array *biases = cvd_build_reshape(b, bias, &(cvd_shape){2, {filters, 1}}, false);
     biases = cvd_build_expand(b, biases, &(cvd_shape){2, {filters, phases}}, false);
-    cvd_array *y = cvd_build_conv(b, x, phase_filters(b, weights, groups, slides, plain), biases,
+    cvd_array *y = cvd_build_conv(b, x, phase_filters(b, weights, groups, windows, plain), biases,
                                   groups, plain);
-    y = interleave_phases(b, y, filters, slides);
+    y = interleave_phases(b, y, filters, windows);
     for (int i = 0; i < axes; i++)
         y = cvd_build_slice(b, y, 2 + i, firsts[i], sizes[i], 1);
     return y;
@@ -233,18 +233,18 @@ cvd_array *cvd_build_transposed_conv(cvd_builder *b, cvd_array *x, cvd_array *we
 
 /* Pools one axis. `declared` is the padding after it that an average may count. */
 static cvd_array *pool_axis(cvd_builder *b, cvd_array *x, int axis, cvd_pooling pooling,
-                            const cvd_sliding_window *slide, int64_t declared)
+                            const cvd_sliding_window *window, int64_t declared)
 {
     const int64_t extent = x->shape.dims[axis];
-    cvd_table *table = cvd_builder_table(b, slide_outputs(slide, extent), slide->size);
+    cvd_table *table = cvd_builder_table(b, window_outputs(window, extent), window->size);
     if (!table)
         return NULL;
     table->fold = pooling.op == CVD_OP_MAX_POOL ? CVD_FOLD_MAX : CVD_FOLD_SUM;
     for (int64_t row = 0; row < table->size; row++) {
-        cvd_tap *taps = table->taps + row * slide->size;
+        cvd_tap *taps = table->taps + row * window->size;
         int64_t pixels = 0, padded = 0;
-        for (int64_t t = 0; t < slide->size; t++) {
-            const int64_t at = row * slide->stride - slide->before + t * slide->dilation;
+        for (int64_t t = 0; t < window->size; t++) {
+            const int64_t at = row * window->stride - window->before + t * window->dilation;
             padded += at < extent + declared;
             if (at >= 0 && at < extent)
                 taps[pixels++].index = (float)at;
@@ -261,7 +261,7 @@ static cvd_array *pool_axis(cvd_builder *b, cvd_array *x, int axis, cvd_pooling 
 }
 
 cvd_array *cvd_build_pool(cvd_builder *b, cvd_array *x, cvd_pooling pooling,
-                          const cvd_sliding_window *slides)
+                          const cvd_sliding_window *windows)
 {
     if (!x)
         return NULL;
@@ -269,25 +269,26 @@ cvd_array *cvd_build_pool(cvd_builder *b, cvd_array *x, cvd_pooling pooling,
     cvd_sliding_window padded[CVD_MAX_RANK] = {{0}};
     bool overhangs = false;
     for (int i = 0; i < axes; i++) {
-        const cvd_sliding_window *slide = &slides[i];
-        const int64_t end = slide->before + x->shape.dims[2 + i];
-        const int64_t next_start = slide_outputs(slide, x->shape.dims[2 + i]) * slide->stride;
-        const int64_t overhang = next_start + cvd_slide_span(slide) - end - slide->after;
-        padded[i] = *slide;
-        if (pooling.ceil && overhang < slide->stride && next_start < end) {
+        const cvd_sliding_window *window = &windows[i];
+        const int64_t end = window->before + x->shape.dims[2 + i];
+        const int64_t next_start = window_outputs(window, x->shape.dims[2 + i]) * window->stride;
+        const int64_t overhang = next_start + cvd_window_span(window) - end - window->after;
+        padded[i] = *window;
+        if (pooling.ceil && overhang < window->stride && next_start < end) {
             padded[i].after += overhang;
             overhangs = true;
         }
     }
-    if (!slides_fit(b, x, padded))
+    if (!windows_fit(b, x, padded))
         return NULL;
     if (axes <= 2 && !(overhangs && pooling.count_padding))
-        return slide_window(b,
-                            (cvd_operation){.op = pooling.op,
-                                            .pool.count_padding = pooling.count_padding &&
-                                                                  pooling.op == CVD_OP_AVG_POOL},
-                            x, padded);
+        return add_window_layer(
+            b,
+            (cvd_operation){.op = pooling.op,
+                            .pool.count_padding =
+                                pooling.count_padding && pooling.op == CVD_OP_AVG_POOL},
+            x, padded);
     for (int i = 0; x && i < axes; i++)
-        x = pool_axis(b, x, 2 + i, pooling, &padded[i], slides[i].after);
+        x = pool_axis(b, x, 2 + i, pooling, &padded[i], windows[i].after);
     return x;
 }

@@ -1,4 +1,5 @@
-#include "graph/passes/fake_quantise.h"
+/* Quantisers: the layers that round in floating point as 8 bits would. */
+#include "graph/passes/passes.h"
 
 #include "graph/activation.h"
 
@@ -21,17 +22,16 @@ static bool only_copies(const cvd_operation *operation)
             operation->map.nest.weight_count == 0);
 }
 
-static void swap_with_copy(cvd_graph *graph, cvd_layer *rounding, cvd_layer *copy)
+static void swap_with_copy(cvd_graph *graph, cvd_layer *quantiser, cvd_layer *copy)
 {
     const cvd_shape *shape = &graph->tensors[copy->outputs[0]].shape;
-    const cvd_layer was = *rounding;
-    rounding->name = copy->name;
-    rounding->operation = copy->operation;
+    const cvd_layer was = *quantiser;
+    quantiser->name = copy->name;
+    quantiser->operation = copy->operation;
     copy->name = was.name;
     copy->operation = was.operation;
-    copy->operation.map.nest = cvd_nest_in_place(shape, 1);
-    copy->operation.map.nest.per_image = graph->batched;
-    graph->tensors[rounding->outputs[0]].shape = *shape;
+    copy->operation.map.nest = cvd_nest_elementwise(shape, 1);
+    graph->tensors[quantiser->outputs[0]].shape = *shape;
 }
 
 void cvd_pass_move_quantisers(cvd_graph *graph)

@@ -1,6 +1,6 @@
-/* fuse.c: conv + batch norm + residual + activation as one layer.
- * Going forwards, each scale, sum and activation is offered to its host: the layer whose output it
- * alone reads. The host then writes that guest's tensor, so later readers need no change. */
+/* Fuses a convolution, a batch norm, a residual and an activation into one layer. Each scale, sum
+ * and activation is merged into its producer if it is that layer's only consumer. The producer then
+ * writes the consumer's tensor, so later readers need no change. */
 #include "graph/passes/passes.h"
 
 #include "base/arith.h"
@@ -10,11 +10,12 @@
 #include <stdlib.h>
 
 /* The layer that writes the tensor, if it has one reader; a graph output counts as a reader. */
-static cvd_layer *host_of(const cvd_graph *graph, int tensor)
+static cvd_layer *sole_producer(const cvd_graph *graph, int tensor)
 {
-    const int host = cvd_private_producer(graph, tensor);
-    return host == CVD_NO_LAYER || graph->layers[host].output_count > 1 ? NULL
-                                                                        : &graph->layers[host];
+    const int producer = cvd_private_producer(graph, tensor);
+    return producer == CVD_NO_LAYER || graph->layers[producer].output_count > 1
+               ? NULL
+               : &graph->layers[producer];
 }
 
 /* Whether the layer is of this kind and ends with its bias, so that more arithmetic may follow. */
@@ -24,20 +25,13 @@ static bool is_bare(const cvd_layer *layer, cvd_op op)
            layer->operation.activation == CVD_ACTIVATION_NONE;
 }
 
-static void absorb(cvd_graph *graph, cvd_layer *host, cvd_layer *guest)
+void cvd_pass_absorb(cvd_graph *graph, cvd_layer *producer, cvd_layer *consumer)
 {
-    if (guest->operation.activation != CVD_ACTIVATION_NONE)
-        host->operation.activation = guest->operation.activation;
-    host->outputs[0] = guest->outputs[0];
-    graph->tensors[host->outputs[0]].producer = (int)(host - graph->layers);
-    cvd_layer_release(guest);
-}
-
-static void fuse_activation(cvd_graph *graph, cvd_layer *guest)
-{
-    cvd_layer *host = host_of(graph, guest->inputs[0]);
-    if (host) /* whatever its own activation, since ReLU twice is ReLU */
-        absorb(graph, host, guest);
+    if (consumer->operation.activation != CVD_ACTIVATION_NONE)
+        producer->operation.activation = consumer->operation.activation;
+    producer->outputs[0] = consumer->outputs[0];
+    graph->tensors[producer->outputs[0]].producer = (int)(producer - graph->layers);
+    cvd_layer_release(consumer);
 }
 
 /* values[i] = values[i] * gain + offset, rounded once. False if one no longer fits a float. */
@@ -52,21 +46,21 @@ static bool rescale(float *values, size_t count, double gain, double offset)
     return fits;
 }
 
-static cvd_status fuse_scale(cvd_graph *graph, cvd_layer *scale, cvd_error *err)
+static cvd_status fuse_scale(cvd_graph *graph, cvd_layer *producer, cvd_layer *scale,
+                             cvd_error *err)
 {
-    cvd_layer *host = host_of(graph, scale->inputs[0]);
-    if (!is_bare(host, CVD_OP_CONV) && !is_bare(host, CVD_OP_SCALE))
+    if (!is_bare(producer, CVD_OP_CONV) && !is_bare(producer, CVD_OP_SCALE))
         return CVD_OK;
     const size_t filters = (size_t)graph->tensors[scale->outputs[0]].shape.dims[1];
-    const size_t per_filter = cvd_layer_weight_count(graph, host) / filters;
+    const size_t per_filter = cvd_layer_weight_count(graph, producer) / filters;
     for (size_t k = 0; k < filters; k++)
-        if (!rescale(host->weights + k * per_filter, per_filter, scale->weights[k], 0) ||
-            !rescale(host->bias + k, 1, scale->weights[k], scale->bias[k]))
+        if (!rescale(producer->weights + k * per_filter, per_filter, scale->weights[k], 0) ||
+            !rescale(producer->bias + k, 1, scale->weights[k], scale->bias[k]))
             return cvd_fail(err, CVD_EINVAL,
                             "layer %s: it scales channel %zu of %s past the largest fp32 number",
-                            scale->name, k, host->name);
-    host->normalised |= scale->normalised;
-    absorb(graph, host, scale);
+                            scale->name, k, producer->name);
+    producer->normalised |= scale->normalised;
+    cvd_pass_absorb(graph, producer, scale);
     return CVD_OK;
 }
 
@@ -75,9 +69,9 @@ static cvd_status fuse_scale(cvd_graph *graph, cvd_layer *scale, cvd_error *err)
 static void fuse_sum(cvd_graph *graph, cvd_layer *sum, const int *depths)
 {
     int side = depths[sum->inputs[1]] > depths[sum->inputs[0]];
-    if (!is_bare(host_of(graph, sum->inputs[side]), CVD_OP_CONV))
+    if (!is_bare(sole_producer(graph, sum->inputs[side]), CVD_OP_CONV))
         side = 1 - side;
-    cvd_layer *conv = host_of(graph, sum->inputs[side]);
+    cvd_layer *conv = sole_producer(graph, sum->inputs[side]);
     if (!is_bare(conv, CVD_OP_CONV))
         return;
     conv->inputs[conv->input_count++] = sum->inputs[1 - side];
@@ -86,7 +80,7 @@ static void fuse_sum(cvd_graph *graph, cvd_layer *sum, const int *depths)
     const cvd_layer moved = *conv;
     *conv = *sum;
     *sum = moved;
-    absorb(graph, sum, conv);
+    cvd_pass_absorb(graph, sum, conv);
 }
 
 /* Records the number of layers on the longest path from an input to the tensor. */
@@ -106,10 +100,12 @@ cvd_status cvd_pass_fuse(cvd_graph *graph, cvd_error *err)
     for (int l = 0; l < graph->layer_count && status == CVD_OK; l++) {
         cvd_layer *layer = &graph->layers[l];
         const cvd_layer unfused = *layer;
-        if (layer->operation.op == CVD_OP_IDENTITY)
-            fuse_activation(graph, layer);
+        cvd_layer *producer = sole_producer(graph, layer->inputs[0]);
+        if (layer->operation.op == CVD_OP_IDENTITY && producer)
+            cvd_pass_absorb(graph, producer,
+                            layer); /* even after a ReLU, since ReLU twice is ReLU */
         else if (layer->operation.op == CVD_OP_SCALE)
-            status = fuse_scale(graph, layer, err);
+            status = fuse_scale(graph, producer, layer, err);
         else if (layer->operation.op == CVD_OP_ADD)
             fuse_sum(graph, layer, depths);
         for (int i = 0; i < unfused.output_count; i++)

@@ -1,6 +1,6 @@
-/* lower.c: linear layers become convolutions, and most flattens become unused.
- * Weights [K][C * H * W] are, byte for byte, those of an H x W convolution over [C, H, W]. So a
- * linear layer can read the tensor from before a flatten, and nothing has to be reordered. */
+/* Turns linear layers into convolutions, which leaves most flattens unused. Weights [K][C * H * W]
+ * are, byte for byte, those of an H x W convolution over [C, H, W]. So a linear layer can read the
+ * tensor from before a flatten, and nothing has to be reordered. */
 #include "graph/passes/passes.h"
 
 /* The tensor that a plain flatten made this one from, or else the tensor itself. */

@@ -16,17 +16,6 @@ static int by_name_and_place(const void *left, const void *right)
     return order ? order : a->layer - b->layer;
 }
 
-static bool rename_layer(cvd_graph *graph, int index)
-{
-    cvd_layer *layer = &graph->layers[index];
-    char *name;
-    if (asprintf(&name, "%s@%d", layer->name, index) < 0)
-        return false;
-    free(layer->name);
-    layer->name = name;
-    return true;
-}
-
 /* Gives the number of layers renamed, or -1 without memory. */
 static int rename_repeats(cvd_graph *graph, holder *holders)
 {
@@ -39,8 +28,12 @@ static int rename_repeats(cvd_graph *graph, holder *holders)
     for (int i = count - 1; i > 0; i--) { /* backwards, as a renamed holder's name is freed */
         if (strcmp(holders[i].name, holders[i - 1].name) != 0)
             continue;
-        if (!rename_layer(graph, holders[i].layer))
+        cvd_layer *layer = &graph->layers[holders[i].layer];
+        char *name;
+        if (asprintf(&name, "%s@%d", layer->name, holders[i].layer) < 0)
             return -1;
+        free(layer->name);
+        layer->name = name;
         renamed++;
     }
     return renamed;

@@ -10,7 +10,7 @@ cvd_status cvd_graph_optimise(cvd_graph *graph, cvd_error *err)
     return cvd_pass_remove_dead(graph, err);
 }
 
-/* Backwards, so that each layer's readers are counted before it is judged. */
+/* Goes backwards, so that all of a layer's readers are counted before it is reached. */
 static void release_unused_layers(cvd_graph *graph)
 {
     for (int t = 0; t < graph->tensor_count; t++)
@@ -29,27 +29,21 @@ static void release_unused_layers(cvd_graph *graph)
     }
 }
 
-/* A pass may have given the tensor's producer another output, or moved it. */
-static bool is_written(const cvd_graph *graph, int tensor)
-{
-    const cvd_layer *producer = &graph->layers[graph->tensors[tensor].producer];
-    bool written = graph->tensors[tensor].readers > 0;
-    for (int i = 0; i < producer->output_count; i++)
-        written |= producer->outputs[i] == tensor;
-    return written;
-}
-
 cvd_status cvd_pass_remove_dead(cvd_graph *graph, cvd_error *err)
 {
     int *new_index = calloc((size_t)graph->tensor_count + 1, sizeof *new_index);
     if (!new_index)
-        return cvd_fail(err, CVD_ENOMEM, "out of memory for dropping unused layers");
+        return cvd_graph_out_of_memory(err);
     release_unused_layers(graph);
 
-    /* An input stays even if nothing reads it, and so does each output of a layer that stays. */
+    /* An input stays even if nothing reads it, and so does each output of a layer that stays. Those
+     * are marked from the layers, since a tensor's producer is stale after layers have moved. */
+    for (const cvd_layer *l = graph->layers; l < graph->layers + graph->layer_count; l++)
+        for (int i = 0; i < l->output_count; i++)
+            new_index[l->outputs[i]] = true;
     int tensor_count = 0;
     for (int t = 0; t < graph->tensor_count; t++) {
-        if (graph->tensors[t].producer != CVD_NO_LAYER && !is_written(graph, t))
+        if (graph->tensors[t].producer != CVD_NO_LAYER && !new_index[t])
             continue;
         new_index[t] = tensor_count;
         graph->tensors[tensor_count++] = graph->tensors[t];

@@ -1,22 +1,15 @@
 #include "graph/passes/quantise.h"
 
-#include "graph/passes/fake_quantise.h"
 #include "graph/passes/passes.h"
 #include "graph/quantisation/eligibility.h"
-#include "graph/quantisation/weight_scales.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 typedef struct {
-    bool feeds_bytes; /* an 8-bit convolution reads it */
-    int twin;         /* in fp16; 0 until there is one */
+    bool feeds_8_bits; /* an 8-bit convolution reads it */
+    int dequantised;   /* its fp16 copy; 0 until there is one */
 } tensor_state;
-
-static cvd_status out_of_memory(cvd_error *err)
-{
-    return cvd_fail(err, CVD_ENOMEM, "out of memory for encoding in 8 bits");
-}
 
 bool cvd_graph_has_quantisers(const cvd_graph *graph)
 {
@@ -34,7 +27,7 @@ static cvd_quantisation quantisation_of(const cvd_graph *graph, const cvd_layer 
                                                                     : (cvd_quantisation){0};
 }
 
-/* Why the input is not in codes of this type; NULL if it can be. */
+/* Why the convolution's input cannot be stored in this type; NULL if it can. */
 static const char *input_fault(const cvd_graph *graph, const cvd_layer *conv, cvd_quant_type type)
 {
     const int producer = graph->tensors[conv->inputs[0]].producer;
@@ -43,16 +36,16 @@ static const char *input_fault(const cvd_graph *graph, const cvd_layer *conv, cv
         return "the layer before it does not quantise";
     if (cvd_is_quantised(quantisation_of(graph, source, type)))
         return NULL;
-    if ((cvd_operation_function(&source->operation).kind == CVD_FN_QUANTISE_FP8) !=
-        (type == CVD_QUANT_FP8))
+    const cvd_function quantiser = source->operation.map.function;
+    if ((quantiser.kind == CVD_FN_QUANTISE_FP8) != (type == CVD_QUANT_FP8))
         return type == CVD_QUANT_FP8 ? "the model quantises its input to int8"
                                      : "the model quantises its input to fp8";
-    return cvd_is_quantised(cvd_quantisation_of(cvd_operation_function(&source->operation)))
+    return cvd_is_quantised(cvd_quantisation_of(quantiser))
                ? "its input is rearranged as it is quantised"
                : "its input has a zero point; quantise with symmetric activations";
 }
 
-/* Leaves them NULL if the weights are no codes. */
+/* Leaves conv->weight_scales NULL unless every filter holds quantised values. */
 static cvd_status find_weight_scales(const cvd_graph *graph, cvd_layer *conv, cvd_quant_type type,
                                      cvd_error *err)
 {
@@ -60,11 +53,11 @@ static cvd_status find_weight_scales(const cvd_graph *graph, cvd_layer *conv, cv
     const size_t each = cvd_layer_weight_count(graph, conv) / filters;
     float *scales = calloc(filters, sizeof *scales);
     if (!scales)
-        return out_of_memory(err);
-    const cvd_dtype quants = type == CVD_QUANT_FP8 ? CVD_F8 : CVD_I8;
+        return cvd_graph_out_of_memory(err);
+    const cvd_dtype stored = type == CVD_QUANT_FP8 ? CVD_F8 : CVD_I8;
     size_t k = 0;
     while (k < filters &&
-           (scales[k] = cvd_find_weight_scale(conv->weights + k * each, each, quants)) > 0)
+           (scales[k] = cvd_find_weight_scale(conv->weights + k * each, each, stored)) > 0)
         k++;
     if (k == filters)
         conv->weight_scales = scales;
@@ -73,9 +66,9 @@ static cvd_status find_weight_scales(const cvd_graph *graph, cvd_layer *conv, cv
     return CVD_OK;
 }
 
-/* Gives a convolution that has neither its weight scales or its reason for fp16. */
-static cvd_status judge(const cvd_graph *graph, cvd_layer *conv, cvd_quant_type type,
-                        cvd_error *err)
+/* Gives the convolution weight scales or a reason to stay in fp16, unless it has one already. */
+static cvd_status choose_precision(const cvd_graph *graph, cvd_layer *conv, cvd_quant_type type,
+                                   cvd_error *err)
 {
     if (conv->weight_scales || conv->fp16_reason)
         return CVD_OK;
@@ -86,7 +79,7 @@ static cvd_status judge(const cvd_graph *graph, cvd_layer *conv, cvd_quant_type 
     if (conv->weight_scales)
         return CVD_OK;
     conv->fp16_reason = strdup(reason ? reason : "its weights are not symmetric 8-bit codes");
-    return conv->fp16_reason ? CVD_OK : out_of_memory(err);
+    return conv->fp16_reason ? CVD_OK : cvd_graph_out_of_memory(err);
 }
 
 static cvd_status choose_layers(cvd_graph *graph, cvd_quant_type type, tensor_state *tensors,
@@ -97,10 +90,10 @@ static cvd_status choose_layers(cvd_graph *graph, cvd_quant_type type, tensor_st
     for (cvd_layer *layer = graph->layers; layer < graph->layers + graph->layer_count; layer++) {
         if (layer->operation.op != CVD_OP_CONV)
             continue;
-        CVD_TRY(judge(graph, layer, type, err));
+        CVD_TRY(choose_precision(graph, layer, type, err));
         example = layer;
         for (int i = 0; layer->weight_scales && i < layer->input_count; i++)
-            any = tensors[layer->inputs[i]].feeds_bytes = true;
+            any = tensors[layer->inputs[i]].feeds_8_bits = true;
     }
     if (any)
         return CVD_OK;
@@ -113,20 +106,20 @@ static cvd_status choose_layers(cvd_graph *graph, cvd_quant_type type, tensor_st
                     cvd_quant_type_name(type), example->name, example->fp16_reason);
 }
 
-static bool takes_quants(const cvd_layer *layer)
+static bool takes_quantised(const cvd_layer *layer)
 {
     const cvd_op op = layer->operation.op;
     return layer->weight_scales || op == CVD_OP_ADD || op == CVD_OP_MAX_POOL ||
            op == CVD_OP_IDENTITY;
 }
 
-static bool activates_bytes(const cvd_graph *graph, const cvd_layer *layer)
+static bool activates_8_bits(const cvd_graph *graph, const cvd_layer *layer)
 {
     const int conv = cvd_layer_activates(graph, layer);
     return conv != CVD_NO_LAYER && graph->layers[conv].weight_scales;
 }
 
-static bool reads_quants(const cvd_graph *graph, const cvd_layer *layer)
+static bool reads_quantised(const cvd_graph *graph, const cvd_layer *layer)
 {
     bool reads = false;
     for (int i = 0; i < layer->input_count; i++)
@@ -134,75 +127,71 @@ static bool reads_quants(const cvd_graph *graph, const cvd_layer *layer)
     return reads;
 }
 
-/* The layer before, if it can do this one's rounding as it writes; else NULL. */
-static cvd_layer *rounding_writer(cvd_graph *graph, const cvd_layer *rounding)
+/* The quantiser's producer, if that can quantise as it writes; else NULL. */
+static cvd_layer *quantising_producer(cvd_graph *graph, const cvd_layer *quantiser)
 {
-    const int input = rounding->inputs[0], producer = cvd_private_producer(graph, input);
-    if (producer == CVD_NO_LAYER || cvd_is_quantised(graph->tensors[input].quantisation))
+    const int input = quantiser->inputs[0], index = cvd_private_producer(graph, input);
+    if (index == CVD_NO_LAYER || cvd_is_quantised(graph->tensors[input].quantisation))
         return NULL;
-    cvd_layer *writer = &graph->layers[producer];
-    return takes_quants(writer) || activates_bytes(graph, writer) ? writer : NULL;
+    cvd_layer *producer = &graph->layers[index];
+    return takes_quantised(producer) || activates_8_bits(graph, producer) ? producer : NULL;
 }
 
-/* A quantising layer that is near no 8-bit layer stays as it is: one pass, where codes take two. */
-static void store_quants(cvd_graph *graph, cvd_quant_type type, const tensor_state *tensors)
+/* A quantiser with no 8-bit layer next to it stays in floating point, where it takes one pass.
+ * Quantising and dequantising would take two. */
+static void store_quantised(cvd_graph *graph, cvd_quant_type type, const tensor_state *tensors)
 {
     for (cvd_layer *layer = graph->layers; layer < graph->layers + graph->layer_count; layer++) {
         const cvd_quantisation quantisation = quantisation_of(graph, layer, type);
         if (!cvd_is_quantised(quantisation))
             continue;
         const int result = layer->outputs[0];
-        cvd_layer *writer = rounding_writer(graph, layer);
-        if (!tensors[result].feeds_bytes &&
-            !(writer && (reads_quants(graph, writer) || activates_bytes(graph, writer))))
+        cvd_layer *producer = quantising_producer(graph, layer);
+        if (!tensors[result].feeds_8_bits &&
+            !(producer && (reads_quantised(graph, producer) || activates_8_bits(graph, producer))))
             continue;
         graph->tensors[result].quantisation = quantisation;
-        if (writer) {
-            if (layer->operation.activation != CVD_ACTIVATION_NONE) /* 0 is a code */
-                writer->operation.activation = layer->operation.activation;
-            writer->outputs[0] = result;
-            graph->tensors[result].producer = (int)(writer - graph->layers);
-            cvd_layer_release(layer);
-        } else {
+        if (producer) /* a ReLU may go before the quantiser, which keeps 0 exact */
+            cvd_pass_absorb(graph, producer, layer);
+        else
             layer->operation =
                 (cvd_operation){.op = CVD_OP_IDENTITY, .activation = layer->operation.activation};
-        }
     }
 }
 
 typedef struct {
     cvd_graph *graph;
     tensor_state *tensors;
-    cvd_layer *ordered; /* the layers so far, each twin's just before its first reader */
+    cvd_layer *ordered; /* the layers so far, each conversion just before its first reader */
     int count;
-} decoder;
+} dequantiser;
 
-/* Gives the tensor itself, or its twin if it is coded. */
-static cvd_status decode(decoder *d, int tensor, int *out, cvd_error *err)
+/* Gives the tensor itself, or its fp16 copy if it is quantised. */
+static cvd_status dequantise(dequantiser *d, int tensor, int *out, cvd_error *err)
 {
     cvd_graph *graph = d->graph;
-    int *twin = &d->tensors[tensor].twin;
-    if (cvd_is_quantised(graph->tensors[tensor].quantisation) && !*twin) {
-        CVD_TRY(cvd_graph_add_layer(graph, cvd_twin_name(graph, tensor, "fp16").text,
-                                    &(cvd_operation){.op = CVD_OP_IDENTITY}, &tensor, 1, NULL, twin,
-                                    err));
+    int *dequantised = &d->tensors[tensor].dequantised;
+    if (cvd_is_quantised(graph->tensors[tensor].quantisation) && !*dequantised) {
+        CVD_TRY(cvd_graph_add_layer(graph, cvd_name_conversion(graph, tensor, "fp16").text,
+                                    &(cvd_operation){.op = CVD_OP_IDENTITY}, &tensor, 1, NULL,
+                                    dequantised, err));
         d->ordered[d->count++] = graph->layers[graph->layer_count - 1];
     }
-    *out = *twin ? *twin : tensor;
+    *out = *dequantised ? *dequantised : tensor;
     return CVD_OK;
 }
 
-static cvd_status decode_for_others(decoder *d, cvd_error *err)
+static cvd_status insert_dequantisers(dequantiser *d, cvd_error *err)
 {
     cvd_graph *graph = d->graph;
     for (int l = 0, end = graph->layer_count; l < end; l++) {
         cvd_layer layer = graph->layers[l];
-        for (int i = 0; !takes_quants(&layer) && i < layer.input_count; i++)
-            CVD_TRY(decode(d, layer.inputs[i], &layer.inputs[i], err));
+        for (int i = 0; !takes_quantised(&layer) && i < layer.input_count; i++)
+            CVD_TRY(dequantise(d, layer.inputs[i], &layer.inputs[i], err));
         d->ordered[d->count++] = layer;
     }
     for (int i = 0; i < graph->output_count; i++)
-        CVD_TRY(decode(d, graph->outputs[i].tensor, &graph->outputs[i].tensor, err));
+        CVD_TRY(dequantise(d, graph->outputs[i].tensor, &graph->outputs[i].tensor, err));
     memcpy(graph->layers, d->ordered, (size_t)d->count * sizeof *d->ordered);
     return cvd_pass_remove_dead(graph, err);
 }
@@ -212,14 +201,14 @@ cvd_status cvd_graph_quantise(cvd_graph *graph, cvd_quant_type type, cvd_error *
     cvd_pass_move_quantisers(graph);
     CVD_TRY(cvd_pass_remove_dead(graph, err));
     const size_t tensors = (size_t)graph->tensor_count;
-    decoder d = {.graph = graph,
-                 .tensors = calloc(tensors, sizeof *d.tensors),
-                 .ordered = calloc((size_t)graph->layer_count + tensors, sizeof *d.ordered)};
-    cvd_status status =
-        d.tensors && d.ordered ? choose_layers(graph, type, d.tensors, err) : out_of_memory(err);
+    dequantiser d = {.graph = graph,
+                     .tensors = calloc(tensors, sizeof *d.tensors),
+                     .ordered = calloc((size_t)graph->layer_count + tensors, sizeof *d.ordered)};
+    cvd_status status = d.tensors && d.ordered ? choose_layers(graph, type, d.tensors, err)
+                                               : cvd_graph_out_of_memory(err);
     if (status == CVD_OK) {
-        store_quants(graph, type, d.tensors);
-        status = decode_for_others(&d, err);
+        store_quantised(graph, type, d.tensors);
+        status = insert_dequantisers(&d, err);
     }
     free(d.tensors);
     free(d.ordered);

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-/* 255 x 128 x this is the largest sum that an int32 holds. */
+/* An int32 holds a sum of this many products of up to 255 x 128. */
 enum { MOST_INT8_TERMS = INT32_MAX / (255 * 128), MOST_IMAGE_CHANNELS = 4 };
 
 const char *cvd_quant_refusal(const cvd_graph *graph, const cvd_layer *conv, cvd_quant_type type)
@@ -81,9 +81,9 @@ void cvd_mark_quant_uses(const cvd_graph *graph, const bool *chosen, cvd_quant_u
     }
 }
 
-cvd_twin_text cvd_twin_name(const cvd_graph *graph, int tensor, const char *type)
+cvd_conversion_name cvd_name_conversion(const cvd_graph *graph, int tensor, const char *type)
 {
-    cvd_twin_text name;
+    cvd_conversion_name name;
     const int producer = graph->tensors[tensor].producer;
     if (producer == CVD_NO_LAYER)
         snprintf(name.text, sizeof name.text, "input_%d#%s", tensor, type);

@@ -1,5 +1,4 @@
-/* quantisation.h: how a tensor's numbers are stored in 8 bits. A number is its code times a scale.
- */
+/* quantisation.h: how a tensor is stored in 8 bits: a number is a quantised value times a scale. */
 #pragma once
 
 #include "graph/function.h"
@@ -25,9 +24,13 @@ static inline bool cvd_is_quantised(cvd_quantisation quantisation)
     return cvd_dtype_is_quantised(quantisation.type);
 }
 
-/* The function that gives the nearest number of the coding. */
+/* The function that rounds a number to the nearest one that the quantisation can hold. */
 cvd_function cvd_fake_quantiser(cvd_quantisation quantisation);
 
-/* The reverse. It is zeroed unless the function quantises, to a range that has 0 in its middle or
- * at its start: the copy engine pads with the code 0, which must therefore stand for 0. */
+/* The reverse. The result is zeroed unless the function is a quantiser with 0 in the middle or at
+ * the start of its range, because TMA pads with the quantised value 0, which must stand for 0. */
 cvd_quantisation cvd_quantisation_of(cvd_function function);
+
+/* Recovers a filter's scale from its dequantised weights, even after a batch norm was folded in or
+ * `convd convert` rewrote them. Returns 0 if no scale makes them quantised values of this type. */
+float cvd_find_weight_scale(const float *weights, size_t count, cvd_dtype type);

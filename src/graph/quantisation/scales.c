@@ -4,8 +4,8 @@
 
 #include <stdlib.h>
 
-/* The weights of a loop nest are left out, as they are often tables that follow the input's shape.
- * PRelu's slopes are trained. */
+/* The weights of a loop nest are left out, as they are often tables that depend on the input's
+ * shape. PRelu's slopes count, because they are trained. */
 static uint64_t hash_weights(const cvd_graph *graph)
 {
     uint64_t hash = CVD_HASH_START;

@@ -1,12 +1,12 @@
-/* scales.h: how one graph's tensors and weights map to 8 bits. A number is its code times a scale;
- * there is no zero point. One thread fills the scales, and after that they may be shared. */
+/* scales.h: how one graph's tensors and weights map to 8 bits. A number is a quantised value times
+ * a scale, with no zero point. One thread fills the scales, and after that they may be shared. */
 #pragma once
 
 #include "graph/quantisation/eligibility.h"
 
 typedef struct {
     float least, most; /* of the finite numbers that calibration saw */
-    /* The graph proves it for every input. In int8 the codes are then unsigned, 0 to 255. */
+    /* This follows from the graph, for any input. In int8 the tensor is then unsigned. */
     bool never_negative;
     float scale[CVD_QUANT_TYPES];
 } cvd_tensor_scales;
@@ -26,12 +26,12 @@ typedef struct {
     cvd_layer_scales *layers;
 } cvd_scales;
 
-/* With what follows from the graph alone: the hashes, never_negative, and room for each filter's
- * numbers. The caller owns *out, and *out owns the reasons that are put in it. */
+/* Fills in what follows from the graph alone (the hashes and never_negative), and allocates the
+ * arrays. The caller owns *out, and *out owns the reasons that are put in it. */
 cvd_status cvd_scales_create(cvd_scales **out, const cvd_graph *graph, cvd_error *err);
 void cvd_scales_destroy(cvd_scales *scales); /* accepts NULL */
 
-/* The function that rounds a tensor, and the one that rounds a filter's weights. */
+/* The quantiser for a tensor, and the one for a filter's weights. */
 cvd_function cvd_tensor_quantiser(const cvd_tensor_scales *tensor, cvd_quant_type type);
 cvd_function cvd_filter_quantiser(const cvd_layer_scales *layer, cvd_quant_type type, int filter);
 

@@ -3,10 +3,10 @@
  *     backend_algorithms_test [cpu|portable|avx2|avx512|cuda [ALGORITHM|-ALGORITHM]]
  *
  * cpu is the widest instruction set at hand. A name tests that algorithm alone, and -NAME all
- * others. CK_RUN_CASE picks one of table, random, products, general, coverage, nan, transfer,
- * codes and huge. CONVD_TEST_PRECISION keeps the comparisons with the reference to one precision. A
- * CPU takes the largest rows only if CONVD_TEST_LARGE is set. Each failing candidate gets a line on
- * stderr. */
+ * others. CK_RUN_CASE picks one of table, random, products, nests, coverage, nan, transfer,
+ * quantised and huge. CONVD_TEST_PRECISION keeps the comparisons with the reference to one
+ * precision. A CPU takes the largest rows only if CONVD_TEST_LARGE is set. Each failing candidate
+ * gets a line on stderr. */
 #include "backend/cases.h"
 #include "backend/fused_gemm_cases.h"
 #include "backend/quantised_cases.h"
@@ -116,7 +116,7 @@ static bool some_algorithm_accepts(const cvd_step *step)
 }
 
 /* The same for each variant in 8 bits of a step in fp16. */
-static int check_in_quants(const cvd_step *fp16, const char *why, uint64_t seed)
+static int check_in_8_bits(const cvd_step *fp16, const char *why, uint64_t seed)
 {
     int failures = 0;
     for (int variant = 0; variant < QUANT_VARIANTS; variant++) {
@@ -133,7 +133,7 @@ static int check_in_quants(const cvd_step *fp16, const char *why, uint64_t seed)
 static void check_case(const step_case *row, uint64_t seed)
 {
     const cvd_step fp16 = case_step(row, CVD_FP16);
-    int failures = check_in_quants(&fp16, row->why, seed);
+    int failures = check_in_8_bits(&fp16, row->why, seed);
     for (cvd_precision precision = 0; precision < CVD_FLOAT_PRECISIONS; precision++) {
         if (!subject_runs(precision))
             continue;
@@ -191,7 +191,7 @@ START_TEST(tensors_past_31_bits_match_reference)
                      INT32_MAX);
     ck_assert(some_algorithm_accepts(&step));
     ck_assert_int_eq(check_step(&step, huge_cases[_i].why, _i, true), 0);
-    if (quant_step(&step, QUANTS_UNSIGNED) && subject_runs(CVD_INT8))
+    if (quant_step(&step, VARIANT_UNSIGNED) && subject_runs(CVD_INT8))
         ck_assert_int_eq(check_step(&step, huge_cases[_i].why, _i, true), 0);
 }
 END_TEST
@@ -204,28 +204,28 @@ static bool is_lone_activation(const cvd_step *step)
                   sizeof step->values[0].view.dims) == 0;
 }
 
-START_TEST(general_steps_match_reference)
+START_TEST(nest_steps_match_reference)
 {
     int failures = 0;
     for (cvd_precision precision = 0; precision < CVD_FLOAT_PRECISIONS; precision++) {
-        cvd_step steps[MAX_GENERAL_STEPS];
-        const int count = subject_runs(precision) ? general_case_steps(_i, precision, steps) : 0;
+        cvd_step steps[MAX_NEST_STEPS];
+        const int count = subject_runs(precision) ? nest_case_steps(_i, precision, steps) : 0;
         for (int i = 0; i < count; i++) {
             ck_assert_msg(steps[i].node_count > 1 || some_algorithm_accepts(&steps[i]),
-                          "%s: step %d is refused", general_case_why(_i), i);
-            failures += check_step(&steps[i], general_case_why(_i), i, false);
+                          "%s: step %d is refused", nest_case_why(_i), i);
+            failures += check_step(&steps[i], nest_case_why(_i), i, false);
             if (precision == CVD_FP16 && is_lone_activation(&steps[i]))
-                failures += check_in_quants(&steps[i], general_case_why(_i), i);
+                failures += check_in_8_bits(&steps[i], nest_case_why(_i), i);
         }
     }
-    ck_assert_msg(failures == 0, "%s: %d failed", general_case_why(_i), failures);
+    ck_assert_msg(failures == 0, "%s: %d failed", nest_case_why(_i), failures);
 }
 END_TEST
 
 START_TEST(products_and_chains_match_reference)
 {
     const cvd_step fp16 = product_case_step(_i, CVD_FP16);
-    int failures = check_in_quants(&fp16, product_case_why(_i), _i);
+    int failures = check_in_8_bits(&fp16, product_case_why(_i), _i);
     for (cvd_precision precision = 0; precision < CVD_FLOAT_PRECISIONS; precision++) {
         const cvd_step step = product_case_step(_i, precision);
         if (subject_runs(precision))
@@ -245,11 +245,11 @@ static bool accepts_some_product(const cvd_algorithm *algorithm)
     return false;
 }
 
-static bool accepts_some_general_row(const cvd_algorithm *algorithm)
+static bool accepts_some_nest_row(const cvd_algorithm *algorithm)
 {
-    for (size_t row = 0; row < general_case_count; row++) {
-        cvd_step steps[MAX_GENERAL_STEPS];
-        for (int i = general_case_steps(row, CVD_FP32, steps); i > 0; i--)
+    for (size_t row = 0; row < nest_case_count; row++) {
+        cvd_step steps[MAX_NEST_STEPS];
+        for (int i = nest_case_steps(row, CVD_FP32, steps); i > 0; i--)
             if (subject_accepts(algorithm, &steps[i - 1]))
                 return true;
     }
@@ -260,7 +260,7 @@ static bool accepts_some_row(const cvd_algorithm *algorithm)
 {
     for (size_t i = 0; i < step_case_count; i++) {
         cvd_step quantised = case_step(&step_cases[i], CVD_FP16);
-        if (quant_step(&quantised, QUANTS_UNSIGNED) && subject_accepts(algorithm, &quantised))
+        if (quant_step(&quantised, VARIANT_UNSIGNED) && subject_accepts(algorithm, &quantised))
             return true;
         for (cvd_precision precision = 0; precision < CVD_FLOAT_PRECISIONS; precision++) {
             const cvd_step step = case_step(&step_cases[i], precision);
@@ -280,7 +280,7 @@ START_TEST(every_algorithm_accepts_some_row)
         const cvd_algorithm *algorithm = backend->algorithms[a];
         included += subject_includes(algorithm);
         if (subject_includes(algorithm) && !accepts_some_row(algorithm) &&
-            !accepts_some_general_row(algorithm) && !accepts_some_product(algorithm)) {
+            !accepts_some_nest_row(algorithm) && !accepts_some_product(algorithm)) {
             fprintf(stderr, "FAIL %s: it refuses every row\n", algorithm->name);
             idle++;
         }
@@ -301,14 +301,14 @@ static Suite *make_suite(void)
     TCase *products = tcase_create("products");
     tcase_set_timeout(products, 120);
     tcase_add_loop_test(products, products_and_chains_match_reference, 0, (int)product_case_count);
-    TCase *general = tcase_create("general");
-    tcase_set_timeout(general, 120);
-    tcase_add_loop_test(general, general_steps_match_reference, 0, (int)general_case_count);
+    TCase *nests = tcase_create("nests");
+    tcase_set_timeout(nests, 120);
+    tcase_add_loop_test(nests, nest_steps_match_reference, 0, (int)nest_case_count);
     tcase_add_test(coverage, every_algorithm_accepts_some_row);
 
     Suite *suite = suite_create("algorithms");
     TCase *const parts[] = {transfer_tests(), coverage, table,      seeded,
-                            products,         general,  nan_tests()};
+                            products,         nests,    nan_tests()};
     for (size_t i = 0; i < CVD_COUNT(parts); i++)
         suite_add_tcase(suite, parts[i]);
     if (on_gpu) {

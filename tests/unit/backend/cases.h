@@ -53,12 +53,12 @@ static inline bool case_starts_with_conv(const step_case *row)
 extern const step_case step_cases[];
 extern const size_t step_case_count;
 
-/* Steps of the general operations, from the layers that graph/build makes. */
-extern const size_t general_case_count;
-const char *general_case_why(size_t index);
+/* Steps of the operators with a loop nest, from the layers that graph/build makes. */
+extern const size_t nest_case_count;
+const char *nest_case_why(size_t index);
 /* Gives the number of steps, whose weight pointers are NULL. */
-enum { MAX_GENERAL_STEPS = 48 };
-int general_case_steps(size_t index, cvd_precision precision, cvd_step out[MAX_GENERAL_STEPS]);
+enum { MAX_NEST_STEPS = 48 };
+int nest_case_steps(size_t index, cvd_precision precision, cvd_step out[MAX_NEST_STEPS]);
 
 /* Its weight pointers are NULL. */
 cvd_step case_step(const step_case *row, cvd_precision precision);

@@ -25,8 +25,8 @@ static size_t offer_one(const cvd_step *step, const cvd_device *device, cvd_conf
     return 1;
 }
 
-/* Real kernels keep only the nearest code. */
-static bool weights_are_quants(const cvd_step *step, const cvd_node *node)
+/* Real kernels keep only the nearest quantised value. */
+static bool weights_are_quantised(const cvd_step *step, const cvd_node *node)
 {
     const cvd_dtype type = step->precision == CVD_FP8 ? CVD_F8 : CVD_I8;
     const size_t count = cvd_node_weight_count(step, node),
@@ -44,8 +44,8 @@ static cvd_status bind(void *state, const cvd_step *step, const cvd_config *conf
 {
     (void)config;
     for (const cvd_node *node = step->nodes; node < step->nodes + step->node_count; node++)
-        if (cvd_node_is_quantised_conv(step, node) && !weights_are_quants(step, node))
-            return cvd_fail(err, CVD_EINVAL, "its weights are not codes");
+        if (cvd_node_is_quantised_conv(step, node) && !weights_are_quantised(step, node))
+            return cvd_fail(err, CVD_EINVAL, "its weights are not quantised");
     *(bound_step *)state = (bound_step){*step, *binding};
     return CVD_OK;
 }

@@ -95,7 +95,7 @@ static const product_case rows[] = {
      {64, {3, 3}, RELU, .skewed = true}, {128, RELU}, {96, RELU}, {.c = 48}, .keeps = true},
     {"skewed wide head, a projection and the widest tail", {3, 11, 13}, {144},
      {128, {3, 3}, RELU, .skewed = true}, {256, RELU}, {256, RELU}, {144, {2, 2}}, .keeps = true},
-    {"a pair that only its codes would clamp, over many tiles", {41, 37, 41}, {48},
+    {"a pair that only its quantisation would clamp, over many tiles", {41, 37, 41}, {48},
      .middle = {128, .residual = true}, .tail = {.k = 48}, .keeps = true},
     {"widest pair over many tiles", {29, 31, 33}, {80}, .middle = {256, .residual = true, RELU},
      .tail = {240, RELU}, .keeps = true},

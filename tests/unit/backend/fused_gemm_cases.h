@@ -1,4 +1,4 @@
-/* product_cases.h: steps of dense convolutions with several sources, and chains of them. */
+/* fused_gemm_cases.h: steps of dense convolutions with several sources, and chains of them. */
 #pragma once
 
 #include "backend/step.h"

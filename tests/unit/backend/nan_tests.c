@@ -51,28 +51,28 @@ static const step_case rows[] = {
 /* clang-format on */
 
 /* The first, a middle and the last element of the image, in each input. */
-static void poison(cvd_trial_data *problem)
+static void poison(cvd_trial_data *data)
 {
-    const cvd_node *node = &problem->step.nodes[0];
+    const cvd_node *node = &data->step.nodes[0];
     for (int i = 0; i < node->input_count; i++) {
-        const int64_t *dims = cvd_node_input(&problem->step, node, i)->dims;
+        const int64_t *dims = cvd_node_input(&data->step, node, i)->dims;
         for (int64_t half = 0; half <= 2; half++) {
             const int64_t column =
                 i == 0 ? half : 2 - half; /* so that neither input hides the other */
             const cvd_point at = {POISONED_IMAGE, (dims[CVD_C] - 1) * half / 2,
                                   (dims[CVD_H] - 1) * half / 2, (dims[CVD_W] - 1) * column / 2};
-            problem_set(problem, node->inputs[i], at, NAN);
+            subject_set_input(data, node->inputs[i], at, NAN);
         }
     }
 }
 
 /* Per element of the output's memory, whether the reference gives NaN. The caller frees it. */
-static bool *expected_nans(const cvd_trial_data *problem, int output)
+static bool *expected_nans(const cvd_trial_data *data, int output)
 {
-    cvd_reference reference = {.step = &problem->step};
-    for (int v = 0; v < problem->step.value_count; v++)
-        reference.inputs[v].elements = problem->values[v].floats;
-    const cvd_view *view = &problem->step.values[output].view;
+    cvd_reference reference = {.step = &data->step};
+    for (int v = 0; v < data->step.value_count; v++)
+        reference.inputs[v].elements = data->values[v].floats;
+    const cvd_view *view = &data->step.values[output].view;
     const int64_t total = view->dims[CVD_N] * view->strides[CVD_N];
     bool *nans = calloc((size_t)total, sizeof *nans), any = false;
     for (int64_t offset = 0; offset < total; offset++) {
@@ -103,17 +103,17 @@ static size_t check_candidates(const step_case *row, cvd_precision precision)
 {
     const cvd_step step = case_step(row, precision);
     const int output = step.nodes[step.node_count - 1].output;
-    cvd_trial_data problem = {0};
+    cvd_trial_data data = {0};
     cvd_error err;
-    assert_ok(cvd_trial_data_init(&problem, &step, 0, 1, &err), &err);
-    poison(&problem);
-    bool *nans = expected_nans(&problem, output);
+    assert_ok(cvd_trial_data_init(&data, &step, 0, 1, &err), &err);
+    poison(&data);
+    bool *nans = expected_nans(&data, output);
 
     cvd_candidate *candidates = NULL;
     const size_t count = subject_candidates(&step, &candidates);
     int failures = 0;
     for (size_t i = 0; i < count; i++) {
-        void *result = subject_run(&problem, &candidates[i]);
+        void *result = subject_run(&data, &candidates[i]);
         const char *fault = fault_in(result, &step.values[output].view, nans);
         if (fault)
             fprintf(stderr, "FAIL %s [%s] %s \"%s\": %s\n", candidates[i].algorithm->name,
@@ -123,7 +123,7 @@ static size_t check_candidates(const step_case *row, cvd_precision precision)
     }
     free(candidates);
     free(nans);
-    cvd_trial_data_free(&problem);
+    cvd_trial_data_free(&data);
     ck_assert_int_eq(failures, 0);
     return count;
 }

@@ -69,7 +69,7 @@ START_TEST(known_values)
 }
 END_TEST
 
-/* The numbers of nine significant bits hold every code and every tie of each type. */
+/* The numbers of nine significant bits hold every value and every tie of each type. */
 START_TEST(the_forms_agree_around_every_tie)
 {
     const cvd_function function = {CVD_FN_QUANTISE_INT8 + _i, 0.037F, _i < 2 ? 5 : 0};

@@ -7,18 +7,18 @@ static const struct {
     cvd_precision precision;
     cvd_dtype operand, residual, result;
 } variants[QUANT_VARIANTS] = {
-    [QUANTS_UNSIGNED] = {CVD_INT8, CVD_U8, CVD_U8, CVD_U8},
-    [QUANTS_SIGNED] = {CVD_INT8, CVD_I8, CVD_I8, CVD_I8},
+    [VARIANT_UNSIGNED] = {CVD_INT8, CVD_U8, CVD_U8, CVD_U8},
+    [VARIANT_SIGNED] = {CVD_INT8, CVD_I8, CVD_I8, CVD_I8},
     {CVD_INT8, CVD_U8, CVD_F16, CVD_I8},
     {CVD_INT8, CVD_I8, CVD_U8, CVD_F16},
-    [QUANTS_E4M3] = {CVD_FP8, CVD_F8, CVD_F8, CVD_F8},
+    [VARIANT_E4M3] = {CVD_FP8, CVD_F8, CVD_F8, CVD_F8},
     {CVD_FP8, CVD_F8, CVD_F16, CVD_F8},
-    [QUANTS_E4M3_TO_FP16] = {CVD_FP8, CVD_F8, CVD_F8, CVD_F16},
-    [QUANTS_FROM_FP16] = {CVD_INT8, CVD_F16, CVD_F16, CVD_U8},
+    [VARIANT_E4M3_TO_FP16] = {CVD_FP8, CVD_F8, CVD_F8, CVD_F16},
+    [VARIANT_FROM_FP16] = {CVD_INT8, CVD_F16, CVD_F16, CVD_U8},
     {CVD_FP8, CVD_F16, CVD_F16, CVD_F8},
 };
 
-static bool meets_quants(const cvd_operation *operation)
+static bool can_be_quantised(const cvd_operation *operation)
 {
     const cvd_op op = operation->op;
     return (op == CVD_OP_CONV && operation->conv.groups == 1) || op == CVD_OP_ADD ||
@@ -50,7 +50,7 @@ static bool append_identity(cvd_step *step)
 
 bool quant_step(cvd_step *step, int variant)
 {
-    if (variant >= QUANTS_FROM_FP16 && !append_identity(step))
+    if (variant >= VARIANT_FROM_FP16 && !append_identity(step))
         return false;
     const cvd_node *last = &step->nodes[step->node_count - 1];
     const bool pooled = step->node_count > 1 && last->operation.op == CVD_OP_MAX_POOL;
@@ -60,12 +60,12 @@ bool quant_step(cvd_step *step, int variant)
             retype(&step->values[v].view, variants[variant].residual);
     retype(&step->values[last->output].view, variants[variant].result);
     for (cvd_node *node = step->nodes; node <= last; node++) {
-        if (!meets_quants(&node->operation))
+        if (!can_be_quantised(&node->operation))
             return false;
         if (node->operation.op != CVD_OP_CONV || pooled)
             continue;
         retype(&step->values[node->inputs[0]].view, variants[variant].operand);
-        node->tied = variant < QUANTS_FROM_FP16 && node->input_count > 1 &&
+        node->tied = variant < VARIANT_FROM_FP16 && node->input_count > 1 &&
                      cvd_step_producer(step, node->inputs[1]);
     }
     return !pooled || cvd_dtype_is_quantised(variants[variant].result);

@@ -1,4 +1,4 @@
-/* A trial in 8 bits must pass right codes and catch wrong ones, on data that use their range. */
+/* A trial in 8 bits must pass right results and catch wrong ones, over a type's whole range. */
 #include "backend/cases.h"
 #include "backend/element.h"
 #include "backend/exact_backend.h"
@@ -11,10 +11,10 @@
 
 #include <stdlib.h>
 
-START_TEST(stored_quants_are_the_functions_own)
+START_TEST(stored_values_are_the_functions_own)
 {
     static const cvd_dtype types[] = {CVD_I8, CVD_U8, CVD_F8};
-    const cvd_function rounding = cvd_fake_quantiser((cvd_quantisation){types[_i], 1});
+    const cvd_function quantiser = cvd_fake_quantiser((cvd_quantisation){types[_i], 1});
     int wrong = 0;
     for (uint32_t bits = 0; bits < 0x10000;
          bits++) { /* every tie is a half, as are its neighbours */
@@ -22,7 +22,7 @@ START_TEST(stored_quants_are_the_functions_own)
         if (isnan(x))
             wrong += types[_i] == CVD_F8 ? !isnan(quant) : quant != 0;
         else
-            wrong += quant != cvd_function_value(rounding, x, 0);
+            wrong += quant != cvd_function_value(quantiser, x, 0);
     }
     ck_assert_int_eq(wrong, 0);
 }
@@ -75,19 +75,19 @@ END_TEST
 
 /* Results that were mostly saturated or 0 would hide a fault, and so would the same from an earlier
  * convolution of a chain. */
-START_TEST(results_are_spread_over_the_quants)
+START_TEST(results_are_spread_over_the_quantised_range)
 {
-    static const int variants[] = {QUANTS_UNSIGNED, QUANTS_E4M3};
+    static const int variants[] = {VARIANT_UNSIGNED, VARIANT_E4M3};
     for (size_t v = 0; v < CVD_COUNT(variants); v++) {
         cvd_step step = product_case_step(_i, CVD_FP16);
         if (!quant_step(&step, variants[v]))
             continue;
-        cvd_trial_data problem = {0};
+        cvd_trial_data data = {0};
         cvd_error err;
-        assert_ok(cvd_trial_data_init(&problem, &step, 128, 1, &err), &err);
+        assert_ok(cvd_trial_data_init(&data, &step, 128, 1, &err), &err);
         for (int value = 0; value < step.value_count; value++) {
-            const cvd_trial_value *output = &problem.values[value];
-            const cvd_view *view = &problem.step.values[value].view;
+            const cvd_trial_value *output = &data.values[value];
+            const cvd_view *view = &data.step.values[value].view;
             size_t telling = 0;
             for (size_t i = 0; i < output->sample_count; i++) {
                 const double quant = cvd_view_round(view, output->samples[i].expected);
@@ -96,19 +96,20 @@ START_TEST(results_are_spread_over_the_quants)
             ck_assert_msg(5 * telling >= output->sample_count, "%s, variant %d: %zu of %zu",
                           product_case_why(_i), variants[v], telling, output->sample_count);
         }
-        cvd_trial_data_free(&problem);
+        cvd_trial_data_free(&data);
     }
 }
 END_TEST
 
 int main(void)
 {
-    Suite *suite = suite_create("code trial");
-    TCase *tests = tcase_create("code trial");
+    Suite *suite = suite_create("quantised trial");
+    TCase *tests = tcase_create("quantised trial");
     tcase_set_timeout(tests, 60);
-    tcase_add_loop_test(tests, stored_quants_are_the_functions_own, 0, 3);
-    tcase_add_loop_test(tests, only_the_sound_candidate_passes, 0, QUANTS_FROM_FP16);
-    tcase_add_loop_test(tests, results_are_spread_over_the_quants, 0, (int)product_case_count);
+    tcase_add_loop_test(tests, stored_values_are_the_functions_own, 0, 3);
+    tcase_add_loop_test(tests, only_the_sound_candidate_passes, 0, VARIANT_FROM_FP16);
+    tcase_add_loop_test(tests, results_are_spread_over_the_quantised_range, 0,
+                        (int)product_case_count);
     suite_add_tcase(suite, tests);
     return run_suite(suite);
 }

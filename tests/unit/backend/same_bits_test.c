@@ -24,14 +24,14 @@ static const step_case rows[] = {
 };
 
 typedef struct {
-    const cvd_trial_data *problem;
+    const cvd_trial_data *data;
     const cvd_candidate *candidate;
 } job;
 
 static void *run_job(void *argument)
 {
     const job *task = argument;
-    return subject_run(task->problem, task->candidate);
+    return subject_run(task->data, task->candidate);
 }
 
 static void assert_same(const job *task, void *got, const void *expected, size_t bytes)
@@ -42,12 +42,12 @@ static void assert_same(const job *task, void *got, const void *expected, size_t
                   task->candidate->config.text);
 }
 
-static void check_candidate(const cvd_trial_data *problem, const cvd_trial_data *other_rows,
+static void check_candidate(const cvd_trial_data *data, const cvd_trial_data *other_rows,
                             const cvd_candidate *candidate)
 {
-    const cvd_view *view = cvd_node_output(&problem->step, &problem->step.nodes[0]);
-    job task = {problem, candidate};
-    void *alone = subject_run(problem, candidate);
+    const cvd_view *view = cvd_node_output(&data->step, &data->step.nodes[0]);
+    job task = {data, candidate};
+    void *alone = subject_run(data, candidate);
     pthread_t threads[STREAMS];
     for (int i = 0; i < STREAMS; i++)
         ck_assert_int_eq(pthread_create(&threads[i], NULL, run_job, &task), 0);
@@ -64,21 +64,21 @@ static void check_candidate(const cvd_trial_data *problem, const cvd_trial_data 
 START_TEST(bits_are_the_same)
 {
     const cvd_step step = case_step(&rows[_i], CVD_FP32);
-    cvd_trial_data problem = {0}, other_rows = {0};
+    cvd_trial_data data = {0}, other_rows = {0};
     cvd_error err;
-    assert_ok(cvd_trial_data_init(&problem, &step, 0, 1, &err), &err);
+    assert_ok(cvd_trial_data_init(&data, &step, 0, 1, &err), &err);
     assert_ok(cvd_trial_data_init(&other_rows, &step, 0, 1, &err), &err);
     const cvd_view *view = &step.values[0].view;
     for (int64_t at = view->strides[CVD_N]; at < cvd_view_elements(view); at += 7)
-        problem_set(&other_rows, 0, cvd_point_at_offset(view, at), at % 2 ? INFINITY : 1e30F);
+        subject_set_input(&other_rows, 0, cvd_point_at_offset(view, at), at % 2 ? INFINITY : 1e30F);
 
     cvd_candidate *candidates = NULL;
     const size_t count = subject_candidates(&step, &candidates);
     ck_assert_uint_gt(count, 0);
     for (size_t i = 0; i < count; i++)
-        check_candidate(&problem, &other_rows, &candidates[i]);
+        check_candidate(&data, &other_rows, &candidates[i]);
     free(candidates);
-    cvd_trial_data_free(&problem);
+    cvd_trial_data_free(&data);
     cvd_trial_data_free(&other_rows);
 }
 END_TEST

@@ -76,7 +76,7 @@ static const struct {
     FIELD(values[3].view.strides[CVD_W]),
 };
 
-#define GENERAL(op, name)                                                                          \
+#define ATTRIBUTE(op, name)                                                                        \
     {                                                                                              \
         op, #name, offsetof(cvd_operation, name)                                                   \
     }
@@ -85,29 +85,29 @@ static const struct {
     cvd_op op;
     const char *name;
     size_t offset;
-} general_fields[] = {
-    GENERAL(CVD_OP_MAP, map.nest.rank),
-    GENERAL(CVD_OP_MAP, map.nest.sizes[1]),
-    GENERAL(CVD_OP_REDUCE, reduce.nest.marked),
-    GENERAL(CVD_OP_MAP, map.nest.per_image),
-    GENERAL(CVD_OP_MAP, map.nest.operand_count),
-    GENERAL(CVD_OP_MAP, map.nest.operands[0].start.pixels),
-    GENERAL(CVD_OP_MAP, map.nest.operands[0].start.channels),
-    GENERAL(CVD_OP_MAP, map.nest.operands[1].steps[1].pixels),
-    GENERAL(CVD_OP_MAP, map.nest.operands[1].steps[1].channels),
-    GENERAL(CVD_OP_MAP, map.nest.operands[1].in_weights),
-    GENERAL(CVD_OP_MAP, map.nest.output.steps[0].pixels),
-    GENERAL(CVD_OP_MAP, map.function.kind),
-    GENERAL(CVD_OP_NORMALISE, normalise.epsilon),
-    GENERAL(CVD_OP_MAP, map.function.beta),
-    GENERAL(CVD_OP_REDUCE, reduce.fold),
-    GENERAL(CVD_OP_RESAMPLE, resample.fold),
-    GENERAL(CVD_OP_RESAMPLE, resample.taps),
-    GENERAL(CVD_OP_RESAMPLE, resample.nest.extent),
-    GENERAL(CVD_OP_CONCAT, concat.run),
-    GENERAL(CVD_OP_AVG_POOL, pool.count_padding),
-    GENERAL(CVD_OP_MAP, map.function.alpha),
-    GENERAL(CVD_OP_MAP, map.nest.weight_count),
+} attributes[] = {
+    ATTRIBUTE(CVD_OP_MAP, map.nest.rank),
+    ATTRIBUTE(CVD_OP_MAP, map.nest.sizes[1]),
+    ATTRIBUTE(CVD_OP_REDUCE, reduce.nest.marked),
+    ATTRIBUTE(CVD_OP_MAP, map.nest.per_image),
+    ATTRIBUTE(CVD_OP_MAP, map.nest.operand_count),
+    ATTRIBUTE(CVD_OP_MAP, map.nest.operands[0].start.pixels),
+    ATTRIBUTE(CVD_OP_MAP, map.nest.operands[0].start.channels),
+    ATTRIBUTE(CVD_OP_MAP, map.nest.operands[1].steps[1].pixels),
+    ATTRIBUTE(CVD_OP_MAP, map.nest.operands[1].steps[1].channels),
+    ATTRIBUTE(CVD_OP_MAP, map.nest.operands[1].in_weights),
+    ATTRIBUTE(CVD_OP_MAP, map.nest.output.steps[0].pixels),
+    ATTRIBUTE(CVD_OP_MAP, map.function.kind),
+    ATTRIBUTE(CVD_OP_NORMALISE, normalise.epsilon),
+    ATTRIBUTE(CVD_OP_MAP, map.function.beta),
+    ATTRIBUTE(CVD_OP_REDUCE, reduce.fold),
+    ATTRIBUTE(CVD_OP_RESAMPLE, resample.fold),
+    ATTRIBUTE(CVD_OP_RESAMPLE, resample.taps),
+    ATTRIBUTE(CVD_OP_RESAMPLE, resample.nest.extent),
+    ATTRIBUTE(CVD_OP_CONCAT, concat.run),
+    ATTRIBUTE(CVD_OP_AVG_POOL, pool.count_padding),
+    ATTRIBUTE(CVD_OP_MAP, map.function.alpha),
+    ATTRIBUTE(CVD_OP_MAP, map.nest.weight_count),
 };
 
 /* Leaves enumerations and counts valid. */
@@ -142,18 +142,17 @@ START_TEST(every_field_changes_the_key)
 }
 END_TEST
 
-START_TEST(every_general_field_changes_the_key)
+START_TEST(every_attribute_changes_the_key)
 {
     cvd_step step = case_step(&block, CVD_FP16);
     memset(&step.nodes[0].operation, 0, sizeof(cvd_operation));
-    step.nodes[0].operation.op = general_fields[_i].op;
+    step.nodes[0].operation.op = attributes[_i].op;
     cvd_loop_nest *nest = cvd_operation_nest(&step.nodes[0].operation);
     if (nest)
         *nest = (cvd_loop_nest){.rank = 2, .sizes = {3, 5}, .operand_count = 2};
     cvd_step changed = step;
-    change_field(&changed.nodes[0].operation, general_fields[_i].offset);
-    ck_assert_msg(!keys_are_equal(&step, &changed), "%s is not in the key",
-                  general_fields[_i].name);
+    change_field(&changed.nodes[0].operation, attributes[_i].offset);
+    ck_assert_msg(!keys_are_equal(&step, &changed), "%s is not in the key", attributes[_i].name);
 }
 END_TEST
 
@@ -233,7 +232,7 @@ START_TEST(only_a_private_tensor_is_inner)
 END_TEST
 
 /* Packing divides the weights by them, which in floating point nothing would undo. */
-START_TEST(only_a_convolution_of_quants_has_weight_scales)
+START_TEST(only_a_quantised_convolution_has_weight_scales)
 {
     cvd_graph *graph = make_graph(false);
     const float *scales = graph->layers[0].weight_scales = calloc(10, sizeof(float));
@@ -266,11 +265,11 @@ int main(void)
     TCase *tests = tcase_create("step");
     tcase_add_test(tests, key_keeps_its_form);
     tcase_add_loop_test(tests, every_field_changes_the_key, 0, CVD_COUNT(fields));
-    tcase_add_loop_test(tests, every_general_field_changes_the_key, 0, CVD_COUNT(general_fields));
+    tcase_add_loop_test(tests, every_attribute_changes_the_key, 0, CVD_COUNT(attributes));
     tcase_add_loop_test(tests, summary_is_short, 0, CVD_COUNT(summaries));
     tcase_add_test(tests, roofline_terms);
     tcase_add_loop_test(tests, only_a_private_tensor_is_inner, 0, 2);
-    tcase_add_loop_test(tests, only_a_convolution_of_quants_has_weight_scales, 0, 2);
+    tcase_add_loop_test(tests, only_a_quantised_convolution_has_weight_scales, 0, 2);
     tcase_add_test(tests, pitches_are_padded_but_for_images);
     suite_add_tcase(suite, tests);
     return run_suite(suite);

@@ -78,16 +78,15 @@ void *subject_upload(const void *from, size_t bytes)
     return d_memory;
 }
 
-static void *upload_value(const cvd_trial_data *problem, int value)
+static void *upload_value(const cvd_trial_data *data, int value)
 {
-    const cvd_view *view = &problem->step.values[value].view;
-    if (problem->step.values[value].role == CVD_VALUE_INNER)
+    const cvd_view *view = &data->step.values[value].view;
+    if (data->step.values[value].role == CVD_VALUE_INNER)
         return NULL;
-    if (problem->step.values[value].role == CVD_VALUE_OUTPUT)
+    if (data->step.values[value].role == CVD_VALUE_OUTPUT)
         return subject_upload(NULL, cvd_view_bytes(view));
     void *elements = malloc(cvd_view_bytes(view));
-    cvd_trial_data_input(problem, value, 0, view->dims[CVD_N] * view->strides[CVD_N], 0xff,
-                         elements);
+    cvd_trial_data_input(data, value, 0, view->dims[CVD_N] * view->strides[CVD_N], 0xff, elements);
     void *d_memory = subject_upload(elements, cvd_view_bytes(view));
     free(elements);
     return d_memory;
@@ -106,16 +105,16 @@ static void run_twice(const cvd_launch *launch, cvd_stream *stream)
     backend->program_destroy(program);
 }
 
-void *subject_run(const cvd_trial_data *problem, const cvd_candidate *candidate)
+void *subject_run(const cvd_trial_data *data, const cvd_candidate *candidate)
 {
     cvd_device *device = subject_device();
-    const cvd_step *step = &problem->step;
+    const cvd_step *step = &data->step;
     cvd_error err;
     cvd_binding binding = {.d_workspace = subject_upload(NULL, candidate->config.workspace_bytes)};
     assert_ok(device->backend->stream_create(&binding.stream, device, &err), &err);
     assert_ok(cvd_weight_pool_create(&binding.weights, device, &err), &err);
     for (int v = 0; v < step->value_count; v++)
-        binding.d_values[v] = upload_value(problem, v);
+        binding.d_values[v] = upload_value(data, v);
 
     cvd_launch launch;
     assert_ok(cvd_launch_bind(&launch, candidate, step, &binding, &err), &err);
@@ -135,10 +134,10 @@ void *subject_run(const cvd_trial_data *problem, const cvd_candidate *candidate)
     return result;
 }
 
-void problem_set(cvd_trial_data *problem, int value, cvd_point at, float x)
+void subject_set_input(cvd_trial_data *data, int value, cvd_point at, float x)
 {
-    const cvd_view *view = &problem->step.values[value].view;
-    cvd_trial_value *input = &problem->values[value];
+    const cvd_view *view = &data->step.values[value].view;
+    cvd_trial_value *input = &data->values[value];
     ck_assert_int_eq(input->period, view->dims[CVD_N] * view->strides[CVD_N]);
     const int64_t offset = cvd_point_offset(view, at);
     input->floats[offset] = x;

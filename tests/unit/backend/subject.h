@@ -24,12 +24,12 @@ size_t subject_candidates(const cvd_step *step, cvd_candidate **out);
 /* Device memory holding these bytes; if `from` is NULL, NaN. The caller frees it. */
 void *subject_upload(const void *from, size_t bytes);
 
-/* Runs the candidate on the problem's inputs and gives the last node's output, pitch and all, in
+/* Runs the candidate on the trial's inputs and gives the last node's output, pitch and all, in
  * host memory that the caller frees. */
-void *subject_run(const cvd_trial_data *problem, const cvd_candidate *candidate);
+void *subject_run(const cvd_trial_data *data, const cvd_candidate *candidate);
 
 /* Changes one element of an input that is no longer than its period. */
-void problem_set(cvd_trial_data *problem, int value, cvd_point at, float x);
+void subject_set_input(cvd_trial_data *data, int value, cvd_point at, float x);
 
 /* Parts of the algorithms test. */
 TCase *transfer_tests(void);

@@ -30,7 +30,7 @@ typedef struct {
     int64_t total; /* elements of the view's memory */
 } setting;
 
-/* Loop indices walk the shapes and, within them, the storage types. False if the device has none.
+/* Loop indices cover the shapes and, within them, the storage types. False if the device has none.
  */
 static bool open_setting(setting *out, int index)
 {

@@ -162,7 +162,7 @@ START_TEST(every_compiled_chain_is_tried_on_some_row)
     for (size_t row = 0; row < product_case_count; row++) {
         cvd_step step = product_case_step(row, CVD_FP16);
         tried |= kernels_of(&step);
-        if (quant_step(&step, _i ? QUANTS_E4M3 : QUANTS_UNSIGNED))
+        if (quant_step(&step, _i ? VARIANT_E4M3 : VARIANT_UNSIGNED))
             tried |= kernels_of(&step);
     }
     const int count = CVD_CHAIN_FIRST_QUANT_KERNEL + (CVD_CHAIN_QUANT_TILES(CVD_IGEMM_ONE));
@@ -183,7 +183,7 @@ static cvd_step quantised_bottleneck(int variant)
 /* ONNX Runtime's quantiser removes each ReLU that unsigned codes make needless. */
 START_TEST(only_unsigned_quants_stand_in_for_a_relu)
 {
-    cvd_step step = quantised_bottleneck(_i ? QUANTS_E4M3 : QUANTS_UNSIGNED);
+    cvd_step step = quantised_bottleneck(_i ? VARIANT_E4M3 : VARIANT_UNSIGNED);
     step.nodes[1].operation.activation = CVD_ACTIVATION_NONE;
     ck_assert_int_eq(cvd_chain_refusal(&step, gpus) != NULL, _i);
 }
@@ -191,7 +191,7 @@ END_TEST
 
 START_TEST(a_narrow_head_in_8_bits_must_be_a_3x3)
 {
-    cvd_step step = quantised_bottleneck(QUANTS_UNSIGNED);
+    cvd_step step = quantised_bottleneck(VARIANT_UNSIGNED);
     cvd_window *window = &step.nodes[0].operation.conv.window;
     window->size[_i] = 5;
     window->pad_before[_i] = window->pad_after[_i] = 2;

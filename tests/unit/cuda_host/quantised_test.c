@@ -143,7 +143,7 @@ START_TEST(packed_products_give_the_references_quants)
 {
     int checked = 0;
     for (size_t i = 0; i < step_case_count; i++)
-        if (!step_cases[i].large && (int)i % QUANTS_FROM_FP16 == _i)
+        if (!step_cases[i].large && (int)i % VARIANT_FROM_FP16 == _i)
             checked += check_step(case_step(&step_cases[i], CVD_FP16), _i, step_cases[i].why);
     for (size_t i = 0; i < product_case_count; i++)
         checked += check_step(product_case_step(i, CVD_FP16), _i, product_case_why(i));
@@ -155,7 +155,7 @@ START_TEST(a_projection_joins_the_sum_only_if_it_is_tied)
 {
     cvd_step step = product_case_step(0, CVD_FP16);
     cvd_fused_gemm product;
-    ck_assert(quant_step(&step, QUANTS_UNSIGNED) && cvd_step_fused_gemm(&step, &product));
+    ck_assert(quant_step(&step, VARIANT_UNSIGNED) && cvd_step_fused_gemm(&step, &product));
     step.nodes[1].tied = false;
     ck_assert(!cvd_step_fused_gemm(&step, &product));
 }
@@ -166,7 +166,7 @@ START_TEST(a_result_that_is_rounded_ends_the_product)
     const step_case row = {.in = {1, 32, 3, 3}, .k = 32, .add.other = RESIDUAL_OWN};
     cvd_step step = case_step(&row, CVD_FP16);
     cvd_fused_gemm product;
-    ck_assert(quant_step(&step, QUANTS_SIGNED) && cvd_step_fused_gemm(&step, &product));
+    ck_assert(quant_step(&step, VARIANT_SIGNED) && cvd_step_fused_gemm(&step, &product));
     step.values[step.nodes[0].output].view.type = CVD_I8;
     ck_assert(!cvd_step_fused_gemm(&step, &product));
 }
@@ -176,7 +176,7 @@ START_TEST(a_conversion_ends_a_product_in_fp16)
 {
     cvd_step step = product_case_step(0, CVD_FP16);
     const float bias[256] = {[17] = 3};
-    ck_assert(quant_step(&step, QUANTS_FROM_FP16));
+    ck_assert(quant_step(&step, VARIANT_FROM_FP16));
     step.nodes[0].bias = step.nodes[1].bias = bias;
     step.values[step.nodes[2].output].view.scale = 0.25F;
     cvd_fused_gemm product;
@@ -200,21 +200,21 @@ START_TEST(a_clip_is_never_a_plain_epilogue)
         row.then = (cvd_function){CVD_FN_CLIP, 0, 1e6F};
     cvd_step step = case_step(&row, CVD_FP16);
     cvd_fused_gemm product;
-    ck_assert(quant_step(&step, QUANTS_UNSIGNED) && cvd_step_fused_gemm(&step, &product));
+    ck_assert(quant_step(&step, VARIANT_UNSIGNED) && cvd_step_fused_gemm(&step, &product));
     ck_assert(!product.requant.clamps && product.requant.relu_only == !_i);
 }
 END_TEST
 
 int main(void)
 {
-    TCase *cases = tcase_create("codes");
+    TCase *cases = tcase_create("quantised");
     tcase_set_timeout(cases, 60);
-    tcase_add_loop_test(cases, packed_products_give_the_references_quants, 0, QUANTS_FROM_FP16);
+    tcase_add_loop_test(cases, packed_products_give_the_references_quants, 0, VARIANT_FROM_FP16);
     tcase_add_test(cases, a_projection_joins_the_sum_only_if_it_is_tied);
     tcase_add_test(cases, a_result_that_is_rounded_ends_the_product);
     tcase_add_test(cases, a_conversion_ends_a_product_in_fp16);
     tcase_add_loop_test(cases, a_clip_is_never_a_plain_epilogue, 0, 2);
-    Suite *suite = suite_create("codes");
+    Suite *suite = suite_create("quantised");
     suite_add_tcase(suite, cases);
     return run_suite(suite);
 }

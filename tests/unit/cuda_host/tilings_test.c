@@ -204,7 +204,7 @@ START_TEST(every_kernel_in_8_bits_is_tried_on_some_row)
     }
     const int end = CVD_IGEMM_FIRST_ENCODING_KERNEL + (CVD_IGEMM_ENCODING_TILES(CVD_IGEMM_ONE));
     const uint64_t encoding = 1ULL << CVD_IGEMM_FIRST_ENCODING_KERNEL;
-    ck_assert_uint_eq(tried, _i < QUANTS_FROM_FP16
+    ck_assert_uint_eq(tried, _i < VARIANT_FROM_FP16
                                  ? encoding - (1ULL << CVD_IGEMM_FIRST_QUANT_KERNEL)
                                  : (1ULL << end) - encoding);
 }

@@ -1,4 +1,4 @@
-#include "graph/quantisation/weight_scales.h"
+#include "graph/quantisation/quantisation.h"
 
 #include "base/half.h"
 #include "base/random.h"
@@ -8,7 +8,7 @@
 
 enum { COUNT = 48 };
 
-/* The largest code is anything, as it is in a filter that shares its scale with others, and the
+/* The largest value is anything, as it is in a filter that shares its scale with others, and the
  * weights have been through a batch norm. */
 START_TEST(a_scale_is_found_that_gives_the_weights_back)
 {
@@ -36,7 +36,7 @@ START_TEST(a_scale_is_found_that_gives_the_weights_back)
 }
 END_TEST
 
-START_TEST(zeros_have_a_scale_and_quants_past_the_range_have_none)
+START_TEST(zeros_have_a_scale_and_values_past_the_range_have_none)
 {
     ck_assert(cvd_find_weight_scale((float[]){0, 0}, 2, CVD_I8) > 0);
     ck_assert(cvd_find_weight_scale((float[]){-128, 1}, 2, CVD_I8) == 1);
@@ -51,7 +51,7 @@ int main(void)
     Suite *suite = suite_create("weight scales");
     TCase *tests = tcase_create("weight scales");
     tcase_add_loop_test(tests, a_scale_is_found_that_gives_the_weights_back, 0, 60);
-    tcase_add_test(tests, zeros_have_a_scale_and_quants_past_the_range_have_none);
+    tcase_add_test(tests, zeros_have_a_scale_and_values_past_the_range_have_none);
     suite_add_tcase(suite, tests);
     return run_suite(suite);
 }

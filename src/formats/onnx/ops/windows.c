@@ -75,7 +75,7 @@ static bool read_padded_windows(const cvd_onnx_node *node, const cvd_array *weig
     for (int i = 0; rule >= SAME_UPPER && i < axes; i++) {
         const int64_t extent = node->inputs[0]->shape.dims[2 + i], stride = windows[i].stride;
         const int64_t reach =
-            (cvd_ceil_div(extent, stride) - 1) * stride + cvd_slide_span(&windows[i]);
+            (cvd_ceil_div(extent, stride) - 1) * stride + cvd_window_span(&windows[i]);
         share_padding(&windows[i], cvd_max(reach - extent, 0), rule);
     }
     return axes > 0;
@@ -118,7 +118,7 @@ static cvd_array *lower_transposed_conv(const cvd_onnx_node *node)
         cvd_sliding_window *window = &windows[i];
         const int64_t extra = window_number(node, "output_padding", axes, i, 0, 0);
         const int64_t extent = x->shape.dims[2 + i];
-        const int64_t full = (extent - 1) * window->stride + cvd_slide_span(window) + extra;
+        const int64_t full = (extent - 1) * window->stride + cvd_window_span(window) + extra;
         if (sizes.count > 0 || rule >= SAME_UPPER) {
             const int64_t wanted = sizes.count > 0
                                        ? cvd_onnx_integer(node, sizes, sizes.count - axes + i, 0)

@@ -162,14 +162,14 @@ static void max_pools(cvd_builder *b)
 {
     static const struct {
         int64_t channels, height, width;
-        cvd_sliding_window slide;
+        cvd_sliding_window window;
     } pools[] = {{24, 11, 7, {5, 1, 1, 2, 2}}, {8, 2, 1, {5, 1, 1, 2, 2}},
                  {16, 9, 10, {5, 1, 1, 0, 4}}, {40, 7, 5, {3, 1, 1, 1, 1}},
                  {8, 13, 10, {3, 2, 1, 0, 1}}, {72, 9, 7, {2, 2, 1, 1, 0}}};
     for (size_t i = 0; i < CVD_COUNT(pools); i++)
         cvd_build_pool(b, image(b, pools[i].channels, pools[i].height, pools[i].width),
                        (cvd_pooling){.op = CVD_OP_MAX_POOL},
-                       (cvd_sliding_window[]){pools[i].slide, pools[i].slide});
+                       (cvd_sliding_window[]){pools[i].window, pools[i].window});
 }
 
 static cvd_array *average(cvd_builder *b, cvd_array *x)
@@ -260,9 +260,9 @@ static const struct {
 
 /* Each row comes twice: with an open batch, and then with a ReLU after every step and either fixed
  * shapes or, if it is fused, wide pitches. */
-const size_t general_case_count = 2 * CVD_COUNT(rows);
+const size_t nest_case_count = 2 * CVD_COUNT(rows);
 
-const char *general_case_why(size_t index)
+const char *nest_case_why(size_t index)
 {
     return rows[index / 2].why;
 }
@@ -278,7 +278,7 @@ static void widen_pitches(cvd_step *step)
     }
 }
 
-int general_case_steps(size_t index, cvd_precision precision, cvd_step out[MAX_GENERAL_STEPS])
+int nest_case_steps(size_t index, cvd_precision precision, cvd_step out[MAX_NEST_STEPS])
 {
     const bool plain = index % 2 == 0, fused = rows[index / 2].fused;
     cvd_builder b = {.name = "layer", .constant_budget = 1 << 20};
@@ -287,7 +287,7 @@ int general_case_steps(size_t index, cvd_precision precision, cvd_step out[MAX_G
     ck_assert_msg(!b.failed, "%s", b.error.text);
     int count = 0, layers[CVD_MAX_NODES], length = 0;
     for (int layer = 0; layer < b.graph->layer_count; layer++) {
-        ck_assert(count < MAX_GENERAL_STEPS && length < CVD_MAX_NODES);
+        ck_assert(count < MAX_NEST_STEPS && length < CVD_MAX_NODES);
         layers[length++] = layer;
         if (fused && b.graph->tensors[b.graph->layers[layer].outputs[0]].readers > 0)
             continue;
