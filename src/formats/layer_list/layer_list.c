@@ -144,7 +144,7 @@ static cvd_status parse_from(const cvd_layer_list *list, cvd_list_entry *layer, 
     if (!from && list->input_count > 1 && list->entry_count == list->input_count)
         return cvd_fail(err, CVD_EINVAL, "with several inputs, the first layer needs \"from\"");
     layer->inputs[0] = list->entry_count - 1;
-    const cJSON *name = cJSON_IsArray(from) ? from->child : from;
+    const cJSON *name = from && cJSON_IsArray(from) ? from->child : from;
     for (int i = 0; name && i < count; i++, name = name->next)
         CVD_TRY(find_entry(list, name, &layer->inputs[i], err));
     /* In a file, a convolution's residual is an "add" layer, so it may not name a second input. */

@@ -10,7 +10,7 @@
 static const char *const further_keys[][6] = {
     [CVD_ATTRIBUTE_FUNCTION] = {"alpha", "beta"},
     [CVD_ATTRIBUTE_WINDOW] = {"stride", "pad", "dilation"},
-    [CVD_ATTRIBUTE_NEST] = {"x", "out", "y", "over", "weights"},
+    [CVD_ATTRIBUTE_NEST] = {"x", "out", "y", "weights"},
 };
 
 cvd_status cvd_layer_get_shape(const cJSON *object, const char *key, bool batched, cvd_shape *out,
@@ -201,6 +201,8 @@ static cvd_status check_keys(const cJSON *layer, const cvd_layer_settings *setti
         keys[count++] = attribute->name;
         for (const char *const *key = further_keys[attribute->type]; *key; key++)
             keys[count++] = *key;
+        if (attribute->type == CVD_ATTRIBUTE_NEST && attribute->required)
+            keys[count++] = "over"; /* A nest that may be elementwise has no marked axes. */
     }
     return cvd_json_check_keys(layer, keys, err);
 }
