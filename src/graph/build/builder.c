@@ -210,6 +210,9 @@ cvd_array *cvd_build_nest(cvd_builder *b, cvd_operation operation, cvd_array *x,
             inputs[input_count++] = operand->tensor;
         }
     }
+    if (nest->extent) /* An axis that is looked up needs its stride even in a loop of one. */
+        nest->operands[0].steps[__builtin_ctz(nest->marked)] =
+            x->steps[__builtin_ctz(nest->marked)];
     cvd_array *result = cvd_build_layer_at(b, &operation, inputs, input_count, place);
     if (result && input_count < nest->operand_count &&
         !cvd_array_read(b, &weights, cvd_builder_producer(b, result)->weights))

@@ -121,8 +121,6 @@ cvd_array *cvd_build_resample(cvd_builder *b, cvd_array *x, int axis, const cvd_
     if (!result)
         return NULL;
     cvd_layer *layer = cvd_builder_producer(b, result);
-    /* The stride is needed even if the table has one row, for which the nest has dropped it. */
-    layer->operation.resample.nest.operands[0].steps[axis] = x->steps[axis];
     memcpy(layer->weights, table->taps, tap_count * sizeof *table->taps);
     layer->weights[2 * tap_count] = table->fill;
     result->padding = as_padding(x, axis, table);
