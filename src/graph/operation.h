@@ -21,6 +21,7 @@
     X(REDUCE, reduce)                                                                              \
     X(NORMALISE, normalise)                                                                        \
     X(RESAMPLE, resample)                                                                          \
+    X(GATHER, gather)                                                                              \
     X(CONCAT, concat)
 
 #define CVD_OP_ENUMERATOR(NAME, name) CVD_OP_##NAME,
@@ -47,6 +48,7 @@ typedef struct {
         struct { cvd_loop_nest nest; cvd_fold fold; } reduce;
         struct { cvd_loop_nest nest; float epsilon; } normalise;
         struct { cvd_loop_nest nest; cvd_fold fold; int taps; } resample;
+        struct { cvd_loop_nest nest; } gather;
         struct { int run; } concat;
     };
     /* clang-format on */

@@ -118,6 +118,12 @@ def log_softmax(g):
 
 
 @graph()
+def elements_gathered_by_computed_indices(g):
+    x, y = g.input("N", 6, 5, 7), g.input("N", 6, 5, 7)
+    return [g.GatherElements(y, g.ArgMax(x, axis=axis), axis=axis) for axis in (1, 2, -1)]
+
+
+@graph()
 def gathers(g):
     x = g.input("N", 6, 5, 7)
     picks = [(1, [2, 1, 0]), (1, [4, 0, 5, 5]), (2, -1), (3, [[0, 3], [-2, 1]]), (2, [3, 3, 3])]

@@ -149,6 +149,8 @@ cvd_array *cvd_build_reduce(cvd_builder *b, cvd_fold fold, cvd_array *x, unsigne
 cvd_array *cvd_build_normalise(cvd_builder *b, cvd_array *x, unsigned axes, float epsilon);
 cvd_array *cvd_build_softmax(cvd_builder *b, cvd_array *x, int axis);
 cvd_array *cvd_build_matmul(cvd_builder *b, cvd_array *x, cvd_array *y);
+/* The result has the shape of the indices, which choose the place in x along one axis. */
+cvd_array *cvd_build_gather(cvd_builder *b, cvd_array *x, cvd_array *indices, int axis);
 cvd_array *cvd_build_concat(cvd_builder *b, cvd_array *const *parts, int count, int axis);
 
 /* A number is (quantised value - zero) * scale. Both are constant scalars, or vectors on `axis`. */

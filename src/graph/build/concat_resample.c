@@ -127,6 +127,29 @@ cvd_array *cvd_build_resample(cvd_builder *b, cvd_array *x, int axis, const cvd_
     return result;
 }
 
+cvd_array *cvd_build_gather(cvd_builder *b, cvd_array *x, cvd_array *indices, int axis)
+{
+    x = cvd_build_on_device(b, x);
+    if (!x || !indices)
+        return NULL;
+    if (x->batched != indices->batched || (x->batched && axis == 0))
+        return cvd_build_fail_batch(b);
+    bool fits = indices->shape.rank == x->shape.rank && x->shape.dims[axis] <= MOST_TABLE_INDEX;
+    for (int i = 0; i < x->shape.rank; i++)
+        fits &= i == axis || indices->shape.dims[i] <= x->shape.dims[i];
+    if (!fits)
+        return cvd_build_fail(b, "indices %s do not suit axis %d of shape %s",
+                              cvd_shape_format(&indices->shape).text, axis,
+                              cvd_shape_format(&x->shape).text);
+    cvd_array loops = *x;
+    loops.shape = indices->shape;
+    const cvd_operation gather = {
+        .op = CVD_OP_GATHER,
+        .gather.nest = {.marked = 1U << axis, .extent = (int)x->shape.dims[axis]}};
+    const cvd_place place = cvd_place_by_axis(b, &loops, cvd_array_channel_axis(x));
+    return cvd_build_nest(b, gather, &loops, indices, &place);
+}
+
 static int64_t elements_from(const cvd_shape *shape, int first_axis, int skipped_axis)
 {
     int64_t count = 1;

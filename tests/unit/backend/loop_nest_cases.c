@@ -147,6 +147,14 @@ static void resamplings(cvd_builder *b)
     resample(b, image(b, 8, 1, 4), 2, 3, 2, CVD_FOLD_SUM);
 }
 
+static void gathers(cvd_builder *b)
+{
+    cvd_array *x = image(b, 16, 7, 9);
+    cvd_build_gather(b, x, image(b, 5, 7, 9), 1);
+    cvd_build_gather(b, x, image(b, 16, 1, 9), 2);
+    cvd_build_gather(b, x, image(b, 3, 2, 20), 3);
+}
+
 static void concats(cvd_builder *b)
 {
     cvd_array *x = image(b, 16, 4, 5), *odd = image(b, 3, 4, 5);
@@ -251,6 +259,7 @@ static const struct {
     {"matrix products", matrix_products, false},
     {"normalisation, down to groups of one and two", normalisations, false},
     {"resampling each axis", resamplings, false},
+    {"gathering along each axis, from more and from fewer", gathers, false},
     {"concat along each axis", concats, false},
     {"max pools with ragged strips and lopsided padding", max_pools, false},
     {"global pools that a block shares", global_pools, false},

@@ -96,6 +96,13 @@ static cvd_array *lower_gather(const cvd_onnx_node *node)
                              x->batched);
 }
 
+static cvd_array *lower_gather_elements(const cvd_onnx_node *node)
+{
+    cvd_array *x = node->inputs[0];
+    const int axis = cvd_onnx_axis(node, cvd_onnx_int(node, "axis", 0), x->shape.rank);
+    return cvd_build_gather(node->b, x, node->inputs[1], axis);
+}
+
 typedef enum { CONSTANT, REFLECT, EDGE, WRAP } padding;
 #define PAD_MODE "mode=constant|reflect|edge|wrap"
 
@@ -203,6 +210,7 @@ const cvd_onnx_operator cvd_onnx_indexing[] = {
     {"Split", lower_split, 1, "axis split num_outputs", 0},
     {"Slice", lower_slice, 1, "starts ends axes", 0},
     {"Gather", lower_gather, 2, "axis", 0},
+    {"GatherElements", lower_gather_elements, 2, "axis", 0},
     {"Pad", lower_pad, 1, PAD_MODE " pads value", 0},
     {"CumSum", lower_cumulative_sum, 2, "exclusive reverse", 0},
     {"Tile", lower_tile, 2, "", 0},
