@@ -120,7 +120,7 @@ static bool mark_slower_layers(const speed_model *s, cvd_scales *scales, cvd_qua
     const cvd_graph *graph = s->graph;
     for (int l = 0; l < graph->layer_count; l++)
         s->chosen[l] = cvd_scales_choose(scales, graph, l, type) &&
-                       !cvd_quant_futility(graph, &graph->layers[l], type);
+                       !cvd_quant_fp16_reason(graph, &graph->layers[l], type);
     cvd_mark_quant_uses(graph, s->chosen, s->uses);
     find_regions(s);
     add_times(s);
@@ -130,7 +130,7 @@ static bool mark_slower_layers(const speed_model *s, cvd_scales *scales, cvd_qua
         if (!cvd_layer_is_dense_conv(layer) || *slot)
             continue;
         const region_node *region = region_of(s, layer->outputs[0]);
-        const char *reason = cvd_quant_futility(graph, layer, type);
+        const char *reason = cvd_quant_fp16_reason(graph, layer, type);
         if (!reason && region->in_8_bits > (1 - LEAST_GAIN) * region->in_fp16)
             reason = "faster in fp16, by estimate: 8 bits save too little to pay for converting";
         if (reason && !(*slot = strdup(reason)))

@@ -31,7 +31,7 @@ typedef struct {
 
 typedef struct {
     int last_step, buffer;
-} ending;
+} lifetime_end;
 
 static int bin_of(size_t bytes)
 {
@@ -125,21 +125,22 @@ static void give_back(arena *a, span *s)
     mark_free(a, s);
 }
 
-static int compare_endings(const void *left, const void *right)
+static int compare_ends(const void *left, const void *right)
 {
-    const ending *a = left, *b = right;
+    const lifetime_end *a = left, *b = right;
     return a->last_step != b->last_step ? a->last_step - b->last_step : a->buffer - b->buffer;
 }
 
-static size_t play(cvd_buffer *buffers, int count, const ending *endings, span *spans, span **held)
+static size_t place_in_order(cvd_buffer *buffers, int count, const lifetime_end *ends, span *spans,
+                             span **held)
 {
     arena a = {.unused = spans};
     TAILQ_INIT(&a.chain);
     for (int i = 0; i < count; i++) {
         cvd_buffer *buffer = &buffers[i];
         assert(buffer->first_step <= buffer->last_step);
-        for (; endings->last_step < buffer->first_step; endings++)
-            give_back(&a, held[endings->buffer]);
+        for (; ends->last_step < buffer->first_step; ends++)
+            give_back(&a, held[ends->buffer]);
         const int64_t bytes = cvd_round_up(cvd_max((int64_t)buffer->bytes, 1), CVD_ALIGNMENT);
         held[i] = take(&a, (size_t)bytes);
         buffer->offset_bytes = held[i]->offset;
@@ -152,18 +153,18 @@ cvd_status cvd_arena_place(cvd_buffer *buffers, int count, size_t *arena_bytes, 
     const size_t room = (size_t)count + 1;
     span *spans = calloc(room, sizeof *spans);
     span **held = calloc(room, sizeof(span *));
-    ending *endings = calloc(room, sizeof *endings);
+    lifetime_end *ends = calloc(room, sizeof *ends);
     cvd_status status = CVD_OK;
-    if (spans && held && endings) {
+    if (spans && held && ends) {
         for (int i = 0; i < count; i++)
-            endings[i] = (ending){buffers[i].last_step, i};
-        qsort(endings, (size_t)count, sizeof *endings, compare_endings);
-        *arena_bytes = play(buffers, count, endings, spans, held);
+            ends[i] = (lifetime_end){buffers[i].last_step, i};
+        qsort(ends, (size_t)count, sizeof *ends, compare_ends);
+        *arena_bytes = place_in_order(buffers, count, ends, spans, held);
     } else {
         status = cvd_fail(err, CVD_ENOMEM, "plan memory: out of host memory");
     }
     free(spans);
     free(held);
-    free(endings);
+    free(ends);
     return status;
 }

@@ -1,5 +1,5 @@
 /* tiling.h: tiles, weights and costs of the portable implicit GEMMs, fma_igemm and mma_igemm.
- * Each group is a product with a row per output pixel and a column per filter. Its sum runs over
+ * Each group is a GEMM with a row per output pixel and a column per filter. Its sum runs over
  * [R][S][channels] in steps of 64 bytes of operands, so one step may span several taps. */
 #pragma once
 

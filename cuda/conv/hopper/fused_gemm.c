@@ -14,12 +14,12 @@ static int band_filters(const cvd_filter *filter)
     return cvd_precision_is_quantised(filter->precision) ? CVD_QUANT_BAND : block_channels(filter);
 }
 
-int cvd_fused_gemm_band(const cvd_fused_gemm *product)
+int cvd_fused_gemm_band(const cvd_fused_gemm *gemm)
 {
-    return band_filters(&product->sources[0].filter);
+    return band_filters(&gemm->sources[0].filter);
 }
 
-/* The node behind an inner value, if it is of this operation and neither activates nor codes. */
+/* The node behind an inner value, if it is of this operation and has no ReLU or quantisation. */
 static const cvd_node *plain_producer(const cvd_step *step, int value, cvd_op op)
 {
     if (value == CVD_NO_VALUE || step->values[value].role != CVD_VALUE_INNER ||
@@ -30,14 +30,14 @@ static const cvd_node *plain_producer(const cvd_step *step, int value, cvd_op op
                                                                                          : NULL;
 }
 
-static void add_source(cvd_fused_gemm *product, const cvd_step *step, const cvd_node *node,
+static void add_source(cvd_fused_gemm *gemm, const cvd_step *step, const cvd_node *node,
                        cvd_conv conv, int value, int first_channel)
 {
     const cvd_view *view = &step->values[value].view;
     conv.c = (int)view->dims[CVD_C];
     conv.x_pitch = (int)view->strides[CVD_W];
     const cvd_filter filter = cvd_node_filter(step, node);
-    product->sources[product->source_count++] = (cvd_source){
+    gemm->sources[gemm->source_count++] = (cvd_source){
         value, conv, filter, first_channel, (int)cvd_ceil_div(conv.c, block_channels(&filter))};
 }
 
@@ -47,7 +47,7 @@ static bool has_pixels_of(const cvd_view *view, const cvd_conv *conv)
            view->dims[CVD_W] == conv->w;
 }
 
-static bool take_concat(cvd_fused_gemm *product, const cvd_step *step, const cvd_node *node,
+static bool take_concat(cvd_fused_gemm *gemm, const cvd_step *step, const cvd_node *node,
                         const cvd_conv *conv)
 {
     const cvd_node *concat = plain_producer(step, node->inputs[0], CVD_OP_CONCAT);
@@ -58,17 +58,17 @@ static bool take_concat(cvd_fused_gemm *product, const cvd_step *step, const cvd
         if (!has_pixels_of(cvd_node_input(step, concat, i), conv))
             return false;
     for (int i = 0, channel = 0; i < concat->input_count; i++) {
-        add_source(product, step, node, *conv, concat->inputs[i], channel);
-        channel += product->sources[i].conv.c;
+        add_source(gemm, step, node, *conv, concat->inputs[i], channel);
+        channel += gemm->sources[i].conv.c;
     }
-    product->nodes |= 1U << (concat - step->nodes);
+    gemm->nodes |= 1U << (concat - step->nodes);
     return true;
 }
 
-static void take_projection(cvd_fused_gemm *product, const cvd_step *step, const cvd_node *adder)
+static void take_projection(cvd_fused_gemm *gemm, const cvd_step *step, const cvd_node *adder)
 {
-    const cvd_node *node = plain_producer(step, product->epilogue.residual, CVD_OP_CONV);
-    if (!node || node->input_count > 1 || cvd_epilogue_activates(&product->epilogue))
+    const cvd_node *node = plain_producer(step, gemm->epilogue.residual, CVD_OP_CONV);
+    if (!node || node->input_count > 1 || cvd_epilogue_activates(&gemm->epilogue))
         return;
     if (!adder->tied &&
         (cvd_node_is_quantised_conv(step, adder) || cvd_node_is_quantised_conv(step, node)))
@@ -77,11 +77,11 @@ static void take_projection(cvd_fused_gemm *product, const cvd_step *step, const
     if (conv.r != 1 || conv.s != 1 || conv.groups != 1 || conv.pad_top || conv.pad_left ||
         conv.pad_bottom || conv.pad_right)
         return;
-    add_source(product, step, node, conv, node->inputs[0], 0);
-    product->projection_bias = node->bias;
-    product->epilogue.residual = CVD_NO_VALUE;
-    product->sources[0].conv.residual_pitch = 0;
-    product->nodes |= 1U << (node - step->nodes);
+    add_source(gemm, step, node, conv, node->inputs[0], 0);
+    gemm->projection_bias = node->bias;
+    gemm->epilogue.residual = CVD_NO_VALUE;
+    gemm->sources[0].conv.residual_pitch = 0;
+    gemm->nodes |= 1U << (node - step->nodes);
 }
 
 bool cvd_fused_gemm_giving(const cvd_step *step, int value, cvd_fused_gemm *out)
@@ -126,11 +126,11 @@ static int64_t source_steps(const cvd_source *source)
     return (int64_t)source->conv.r * source->conv.s * source->blocks;
 }
 
-int64_t cvd_fused_gemm_steps(const cvd_fused_gemm *product)
+int64_t cvd_fused_gemm_steps(const cvd_fused_gemm *gemm)
 {
     int64_t steps = 0;
-    for (int i = 0; i < product->source_count; i++)
-        steps += source_steps(&product->sources[i]);
+    for (int i = 0; i < gemm->source_count; i++)
+        steps += source_steps(&gemm->sources[i]);
     return steps;
 }
 
@@ -141,7 +141,7 @@ static int64_t tile_row(int64_t k, int block)
     return k - k % block + in_run / 2 * 8 + lane * 2 + in_run % 2;
 }
 
-/* Where a channel lies among a step's, when the input comes from a product's sums. */
+/* Where a channel lies among a step's, when the input comes from a GEMM's sums. */
 static int64_t place_from_sums(int c, const cvd_filter *filter)
 {
     if (!cvd_precision_is_quantised(filter->precision))
@@ -175,69 +175,68 @@ static void pack_source(void *packed, int64_t first_step, const cvd_source *sour
     }
 }
 
-static void pack_sources(void *packed, const cvd_fused_gemm *product, bool from_sums)
+static void pack_sources(void *packed, const cvd_fused_gemm *gemm, bool from_sums)
 {
     int64_t step = 0;
-    for (int i = 0; i < product->source_count; i++) {
-        pack_source(packed, step, &product->sources[i], from_sums && i == 0);
-        step += source_steps(&product->sources[i]);
+    for (int i = 0; i < gemm->source_count; i++) {
+        pack_source(packed, step, &gemm->sources[i], from_sums && i == 0);
+        step += source_steps(&gemm->sources[i]);
     }
 }
 
-static void pack_in_order(void *packed, const float *source, const void *product)
+static void pack_in_order(void *packed, const float *source, const void *gemm)
 {
     (void)source;
-    pack_sources(packed, product, false);
+    pack_sources(packed, gemm, false);
 }
 
-static void pack_from_sums(void *packed, const float *source, const void *product)
+static void pack_from_sums(void *packed, const float *source, const void *gemm)
 {
     (void)source;
-    pack_sources(packed, product, true);
+    pack_sources(packed, gemm, true);
 }
 
 /* A layer has one concat or projection at most, so the number of sources tells its layouts apart.
  */
-cvd_packing cvd_pack_fused_gemm(const cvd_fused_gemm *product, bool from_sums)
+cvd_packing cvd_pack_fused_gemm(const cvd_fused_gemm *gemm, bool from_sums)
 {
-    const cvd_filter *filter = &product->sources[0].filter;
+    const cvd_filter *filter = &gemm->sources[0].filter;
     /* A ragged last tile reads on past the last filter, into columns that are never stored. */
     const int64_t rows =
-        cvd_fused_gemm_steps(product) * cvd_swizzled_rows(filter->k) + CVD_WIDEST_TILE;
+        cvd_fused_gemm_steps(gemm) * cvd_swizzled_rows(filter->k) + CVD_WIDEST_TILE;
     return cvd_packing_make(filter->weights, (size_t)rows * CVD_TILE_ROW_BYTES,
-                            from_sums ? pack_from_sums : pack_in_order, product,
-                            "tiles of %d%s%s %s", product->source_count,
-                            product->projection_bias ? " projected" : "",
+                            from_sums ? pack_from_sums : pack_in_order, gemm, "tiles of %d%s%s %s",
+                            gemm->source_count, gemm->projection_bias ? " projected" : "",
                             from_sums ? " from sums" : "", cvd_precision_name(filter->precision));
 }
 
 static void pack_bias(void *packed, const float *bias, const void *context)
 {
-    const cvd_fused_gemm *product = context;
+    const cvd_fused_gemm *gemm = context;
     float *sums = packed;
-    for (int k = 0; k < product->sources[0].conv.k; k++)
-        sums[k] = product->projection_bias ? bias[k] + product->projection_bias[k] : bias[k];
+    for (int k = 0; k < gemm->sources[0].conv.k; k++)
+        sums[k] = gemm->projection_bias ? bias[k] + gemm->projection_bias[k] : bias[k];
 }
 
 static void pack_gains_and_biases(void *packed, const float *bias, const void *context)
 {
-    const cvd_fused_gemm *product = context;
-    const cvd_filter *filter = &product->sources[0].filter;
-    const double factor = product->requant.before_activation;
+    const cvd_fused_gemm *gemm = context;
+    const cvd_filter *filter = &gemm->sources[0].filter;
+    const double factor = gemm->requant.before_activation;
     float *terms = packed;
     for (int k = 0; k < filter->k; k++) {
-        const double sum = bias[k] + (product->projection_bias ? product->projection_bias[k] : 0);
+        const double sum = bias[k] + (gemm->projection_bias ? gemm->projection_bias[k] : 0);
         float *pair = terms + 2 * tile_row(k, CVD_QUANT_BAND);
-        pair[0] = (float)(factor * product->input.scale * (filter->scales ? filter->scales[k] : 1));
+        pair[0] = (float)(factor * gemm->input.scale * (filter->scales ? filter->scales[k] : 1));
         pair[1] = (float)(factor * sum);
     }
 }
 
-cvd_packing cvd_pack_fused_gemm_bias(const cvd_fused_gemm *product)
+cvd_packing cvd_pack_fused_gemm_bias(const cvd_fused_gemm *gemm)
 {
-    const int64_t count = cvd_round_up(product->sources[0].conv.k, CVD_WIDEST_TILE);
+    const int64_t count = cvd_round_up(gemm->sources[0].conv.k, CVD_WIDEST_TILE);
     return cvd_packing_make(
-        product->epilogue.bias, (size_t)count * (product->quantised ? 2 : 1) * sizeof(float),
-        product->quantised ? pack_gains_and_biases : pack_bias, product, "tile bias%s times %a",
-        product->projection_bias ? " projected" : "", product->requant.before_activation);
+        gemm->epilogue.bias, (size_t)count * (gemm->quantised ? 2 : 1) * sizeof(float),
+        gemm->quantised ? pack_gains_and_biases : pack_bias, gemm, "tile bias%s times %a",
+        gemm->projection_bias ? " projected" : "", gemm->requant.before_activation);
 }

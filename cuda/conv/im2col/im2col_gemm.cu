@@ -126,7 +126,7 @@ cvd_status set(gemm_state *state, cublasLtMatmulDescAttributes_t key, Value valu
 {
     return checked(
         err, cvd_cublaslt()->MatmulDescSetAttribute(&state->matmul, key, &value, sizeof value),
-        "describe a product");
+        "describe a GEMM");
 }
 
 template <class Value>
@@ -164,7 +164,7 @@ cvd_status describe(gemm_state *state, const cvd_step *step, const void *d_bias,
     CVD_TRY(checked(
         err,
         api->MatmulDescInit_internal(&state->matmul, sizeof state->matmul, arithmetic, CUDA_R_32F),
-        "describe a product"));
+        "describe a GEMM"));
     CVD_TRY(set(state, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T, err));
     CVD_TRY(set(state, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS, err));
     return set(state, CUBLASLT_MATMUL_DESC_BIAS_POINTER, d_bias, err);
@@ -197,7 +197,7 @@ cvd_status choose_kernel(gemm_state *state, cvd_cuda_stream *stream, int suggest
                                                 &preference, SUGGESTIONS, found, &count),
                     "find a kernel"));
     if (count == 0)
-        return cvd_fail(err, CVD_EDEVICE, "cuBLASLt has no kernel for this product");
+        return cvd_fail(err, CVD_EDEVICE, "cuBLASLt has no kernel for this GEMM");
     state->algorithm = found[cvd_min(suggestion, count - 1)].algo;
     return CVD_OK;
 }

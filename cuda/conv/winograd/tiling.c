@@ -17,7 +17,7 @@ enum {
     CONFIGS_PER_SIZE = 2,
 };
 
-/* A configuration's numbers follow the product's two. */
+/* A configuration's numbers follow the GEMM's two. */
 enum { OUTPUTS = 2, SLICE_TILES };
 
 static bool is_accurate(const cvd_step *step, const cvd_conv *conv, int outputs)
@@ -129,16 +129,16 @@ cvd_winograd_tiling cvd_winograd_make_tiling(const cvd_step *step, const cvd_con
     return lay_out(&conv, config->numbers[OUTPUTS], config->numbers[SLICE_TILES]);
 }
 
-cvd_gemm_tiling cvd_winograd_product(const cvd_winograd_tiling *tiling, const cvd_config *config)
+cvd_gemm_tiling cvd_winograd_gemm(const cvd_winograd_tiling *tiling, const cvd_config *config)
 {
     const cvd_gemm_problem problem = gemm_problem(tiling);
     return cvd_gemm_make_tiling(&problem, config);
 }
 
-/* Where the weights lie does not depend on the product's tile or split. */
+/* Where the weights lie does not depend on the GEMM's tile or split. */
 static cvd_gemm_tiling any_gemm(const cvd_winograd_tiling *tiling)
 {
-    return cvd_winograd_product(tiling, &(cvd_config){.numbers = {0, 1}});
+    return cvd_winograd_gemm(tiling, &(cvd_config){.numbers = {0, 1}});
 }
 
 typedef struct {
@@ -187,9 +187,9 @@ static void pack_filters(void *packed, const float *source, const void *context)
 {
     const cvd_winograd_tiling *tiling = context;
     const cvd_conv *conv = &tiling->conv;
-    const cvd_gemm_tiling product = any_gemm(tiling);
+    const cvd_gemm_tiling gemm = any_gemm(tiling);
     const filter_matrix g = make_filter_matrix(tiling->points, conv->r);
-    const int64_t point_stride = cvd_gemm_weight_index(&product, 1, 0, 0);
+    const int64_t point_stride = cvd_gemm_weight_index(&gemm, 1, 0, 0);
     /* The points lie a power of two apart and would evict each other from the cache, so a panel's
      * row is gathered here and then written whole. */
     float rows[MOST_POINTS * MOST_POINTS][CVD_GEMM_PANEL_FILTERS];
@@ -199,7 +199,7 @@ static void pack_filters(void *packed, const float *source, const void *context)
             for (int64_t k = 0; k < count; k++)
                 transform_filter(&rows[0][k], CVD_GEMM_PANEL_FILTERS,
                                  source + ((first + k) * conv->c + c) * conv->r * conv->s, &g);
-            float *to = (float *)packed + cvd_gemm_weight_index(&product, 0, first, c);
+            float *to = (float *)packed + cvd_gemm_weight_index(&gemm, 0, first, c);
             for (int point = 0; point < g.points * g.points; point++)
                 memcpy(to + point * point_stride, rows[point], (size_t)count * sizeof *to);
         }
@@ -207,7 +207,7 @@ static void pack_filters(void *packed, const float *source, const void *context)
 
 cvd_packing cvd_pack_winograd(const cvd_winograd_tiling *tiling, const float *weights)
 {
-    const cvd_gemm_tiling product = any_gemm(tiling);
-    return cvd_packing_make(weights, cvd_gemm_weight_bytes(&product), pack_filters, tiling,
+    const cvd_gemm_tiling gemm = any_gemm(tiling);
+    return cvd_packing_make(weights, cvd_gemm_weight_bytes(&gemm), pack_filters, tiling,
                             "Winograd panels, %d points", tiling->points);
 }

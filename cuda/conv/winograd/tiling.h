@@ -11,7 +11,7 @@ typedef struct {
     int tiles_down, tiles_across;
     int channels, filters; /* rounded up to four */
     int64_t tiles, slice_tiles;
-    /* The workspace holds the inputs from offset 0, then the products, then the product's own. */
+    /* The workspace holds the inputs from offset 0, then the products, then the GEMM's own. */
     size_t products_offset, partials_offset;
 } cvd_winograd_tiling;
 
@@ -19,7 +19,7 @@ const char *cvd_winograd_refusal(const cvd_step *step);
 size_t cvd_winograd_configs(const cvd_step *step, const cvd_gpu *gpu,
                             cvd_config out[CVD_MAX_CONFIGS]);
 cvd_winograd_tiling cvd_winograd_make_tiling(const cvd_step *step, const cvd_config *config);
-cvd_gemm_tiling cvd_winograd_product(const cvd_winograd_tiling *tiling, const cvd_config *config);
+cvd_gemm_tiling cvd_winograd_gemm(const cvd_winograd_tiling *tiling, const cvd_config *config);
 
-/* The filters, transformed in double, as the product's weights. The tiling must outlive it. */
+/* The filters, transformed in double, as the GEMM's weights. The tiling must outlive it. */
 cvd_packing cvd_pack_winograd(const cvd_winograd_tiling *tiling, const float *weights);

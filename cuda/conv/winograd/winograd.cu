@@ -172,7 +172,7 @@ cvd_status bind(void *memory, const cvd_step *step, const cvd_config *config,
                       THREADS};
 
     cvd_gemm_args gemm = {
-        .d_x = args.d_inputs, .x_type = CVD_F32, .tiling = cvd_winograd_product(&tiling, config)};
+        .d_x = args.d_inputs, .x_type = CVD_F32, .tiling = cvd_winograd_gemm(&tiling, config)};
     gemm.epilogue = {
         .d_y = args.d_products, .y_pitch = gemm.tiling.problem.conv.y_pitch, .type = CVD_F32};
     const cvd_packing packing = cvd_pack_winograd(&tiling, node->weights);

@@ -72,13 +72,14 @@ static cvd_status choose_precision(const cvd_graph *graph, cvd_layer *conv, cvd_
 {
     if (conv->weight_scales || conv->fp16_reason)
         return CVD_OK;
-    const char *reason = cvd_quant_futility(graph, conv, type);
+    const char *reason = cvd_quant_fp16_reason(graph, conv, type);
     reason = reason ? reason : input_fault(graph, conv, type);
     if (!reason)
         CVD_TRY(find_weight_scales(graph, conv, type, err));
     if (conv->weight_scales)
         return CVD_OK;
-    conv->fp16_reason = strdup(reason ? reason : "its weights are not symmetric 8-bit codes");
+    conv->fp16_reason =
+        strdup(reason ? reason : "its weights are not quantised symmetrically to 8 bits");
     return conv->fp16_reason ? CVD_OK : cvd_graph_out_of_memory(err);
 }
 

@@ -17,7 +17,8 @@ const char *cvd_quant_refusal(const cvd_graph *graph, const cvd_layer *conv, cvd
                                                              : NULL;
 }
 
-const char *cvd_quant_futility(const cvd_graph *graph, const cvd_layer *conv, cvd_quant_type type)
+const char *cvd_quant_fp16_reason(const cvd_graph *graph, const cvd_layer *conv,
+                                  cvd_quant_type type)
 {
     const char *refusal = cvd_quant_refusal(graph, conv, type);
     if (refusal)

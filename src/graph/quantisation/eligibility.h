@@ -13,7 +13,8 @@ static inline bool cvd_layer_is_dense_conv(const cvd_layer *layer)
 const char *cvd_quant_refusal(const cvd_graph *graph, const cvd_layer *conv, cvd_quant_type type);
 
 /* Why it should stay in fp16: that refusal, or too few channels to gain speed. NULL if neither. */
-const char *cvd_quant_futility(const cvd_graph *graph, const cvd_layer *conv, cvd_quant_type type);
+const char *cvd_quant_fp16_reason(const cvd_graph *graph, const cvd_layer *conv,
+                                  cvd_quant_type type);
 
 /* The 1x1 convolution that does nothing but make this one's residual, or CVD_NO_LAYER. */
 int cvd_layer_projection(const cvd_graph *graph, const cvd_layer *conv);

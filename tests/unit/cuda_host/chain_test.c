@@ -132,7 +132,7 @@ START_TEST(every_row_has_sound_tilings)
     for (size_t g = 0; g < CVD_COUNT(gpus); g++) {
         const bool chain = product_case_is_chain(_i);
         ck_assert((cvd_chain_refusal(&step, &gpus[g]) == NULL) == chain);
-        ck_assert((cvd_igemm_refusal(&step, &gpus[g], CVD_IGEMM_WINDOWS) == NULL) != chain);
+        ck_assert((cvd_igemm_refusal(&step, &gpus[g], CVD_IGEMM_IM2COL) == NULL) != chain);
         ck_assert(cvd_igemm_refusal(&step, &gpus[g], CVD_IGEMM_HALO));
         for (size_t i = chain ? cvd_chain_configs(&step, &gpus[g], configs) : 0; i > 0; i--) {
             const cvd_chain_tiling tiling = cvd_chain_make_tiling(&step, &gpus[g], &configs[i - 1]);
@@ -180,7 +180,7 @@ static cvd_step quantised_bottleneck(int variant)
     return step;
 }
 
-/* ONNX Runtime's quantiser removes each ReLU that unsigned codes make needless. */
+/* ONNX Runtime's quantiser removes each ReLU that unsigned values make needless. */
 START_TEST(only_unsigned_quants_stand_in_for_a_relu)
 {
     cvd_step step = quantised_bottleneck(_i ? VARIANT_E4M3 : VARIANT_UNSIGNED);

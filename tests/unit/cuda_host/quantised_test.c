@@ -31,7 +31,7 @@ static int64_t column_of(int64_t k)
     return k / 64 * 64 + k % 16 / 2 * 8 + k % 64 / 16 * 2 + k % 2;
 }
 
-/* Word j of those 16 codes is bytes 16j + 4q and on of an A operand. */
+/* Word j of those 16 values is bytes 16j + 4q and on of an A operand. */
 static int place_of(int c)
 {
     return c / 64 * 64 + c % 16 / 4 * 16 + c % 64 / 16 * 4 + c % 4;
@@ -187,7 +187,7 @@ START_TEST(a_conversion_ends_a_product_in_fp16)
     ck_assert(terms[2 * column_of(17)] == 4 && terms[2 * column_of(17) + 1] == 24);
     free(terms);
 
-    step.values[step.nodes[0].inputs[0]].view.type = CVD_U8; /* the projection alone has codes */
+    step.values[step.nodes[0].inputs[0]].view.type = CVD_U8; /* the projection alone is quantised */
     ck_assert(!cvd_step_fused_gemm(&step, &product));
 }
 END_TEST

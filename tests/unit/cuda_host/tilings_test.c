@@ -117,10 +117,10 @@ static void check_step(const cvd_step *step, const cvd_gpu *gpu, const char *why
 {
     const char *text = "an algorithm that accepts a step";
     cvd_config configs[CVD_MAX_CONFIGS];
-    for (cvd_igemm_feed feed = CVD_IGEMM_WINDOWS; feed <= CVD_IGEMM_HALO; feed++) {
-        if (cvd_igemm_refusal(step, gpu, feed))
+    for (cvd_igemm_mainloop mainloop = CVD_IGEMM_IM2COL; mainloop <= CVD_IGEMM_HALO; mainloop++) {
+        if (cvd_igemm_refusal(step, gpu, mainloop))
             continue;
-        const size_t count = cvd_igemm_configs(step, gpu, feed, configs);
+        const size_t count = cvd_igemm_configs(step, gpu, mainloop, configs);
         require(count > 0 && count < CVD_MAX_CONFIGS);
         for (size_t i = 0; i < count; i++)
             check_igemm(step, gpu, &configs[i], why);
@@ -195,15 +195,15 @@ START_TEST(every_kernel_in_8_bits_is_tried_on_some_row)
         cvd_config configs[CVD_MAX_CONFIGS];
         if (!quant_step(&step, _i))
             continue;
-        for (cvd_igemm_feed feed = CVD_IGEMM_WINDOWS; feed <= CVD_IGEMM_HALO; feed++)
-            for (size_t i = cvd_igemm_refusal(&step, gpus, feed)
+        for (cvd_igemm_mainloop mainloop = CVD_IGEMM_IM2COL; mainloop <= CVD_IGEMM_HALO; mainloop++)
+            for (size_t i = cvd_igemm_refusal(&step, gpus, mainloop)
                                 ? 0
-                                : cvd_igemm_configs(&step, gpus, feed, configs);
+                                : cvd_igemm_configs(&step, gpus, mainloop, configs);
                  i > 0; i--)
                 tried |= 1ULL << cvd_igemm_make_tiling(&step, gpus, &configs[i - 1]).choice.kernel;
     }
-    const int end = CVD_IGEMM_FIRST_ENCODING_KERNEL + (CVD_IGEMM_ENCODING_TILES(CVD_IGEMM_ONE));
-    const uint64_t encoding = 1ULL << CVD_IGEMM_FIRST_ENCODING_KERNEL;
+    const int end = CVD_IGEMM_FIRST_QUANTISING_KERNEL + (CVD_IGEMM_QUANTISING_TILES(CVD_IGEMM_ONE));
+    const uint64_t encoding = 1ULL << CVD_IGEMM_FIRST_QUANTISING_KERNEL;
     ck_assert_uint_eq(tried, _i < VARIANT_FROM_FP16
                                  ? encoding - (1ULL << CVD_IGEMM_FIRST_QUANT_KERNEL)
                                  : (1ULL << end) - encoding);
@@ -214,11 +214,11 @@ START_TEST(only_hopper_gets_hopper_kernels)
 {
     const step_case row = {"stem", .in = {1, 3, 32, 32}, .k = 64, .size = {3, 3}};
     const cvd_step step = case_step(&row, CVD_FP16);
-    ck_assert(!cvd_igemm_refusal(&step, &gpus[0], CVD_IGEMM_WINDOWS) &&
+    ck_assert(!cvd_igemm_refusal(&step, &gpus[0], CVD_IGEMM_IM2COL) &&
               !cvd_stem_refusal(&step, &gpus[0]));
     const cvd_gpu others[] = {{8, 0, 108}, {10, 0, 148}};
     for (size_t i = 0; i < CVD_COUNT(others); i++)
-        ck_assert(cvd_igemm_refusal(&step, &others[i], CVD_IGEMM_WINDOWS) &&
+        ck_assert(cvd_igemm_refusal(&step, &others[i], CVD_IGEMM_IM2COL) &&
                   cvd_stem_refusal(&step, &others[i]));
 }
 END_TEST

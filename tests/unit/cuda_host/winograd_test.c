@@ -35,7 +35,7 @@ static float *random_floats(uint64_t *random, size_t count, double scale)
 static void convolve_tile(float sums[MOST_POINTS], const cvd_winograd_tiling *tiling,
                           const float *x, const float *packed, int k)
 {
-    const cvd_gemm_tiling product = cvd_winograd_product(tiling, &(cvd_config){.numbers = {2, 1}});
+    const cvd_gemm_tiling gemm = cvd_winograd_gemm(tiling, &(cvd_config){.numbers = {2, 1}});
     const ptrdiff_t n = tiling->points;
     for (int c = 0; c < tiling->conv.c; c++) {
         float patch[MOST_POINTS];
@@ -45,7 +45,7 @@ static void convolve_tile(float sums[MOST_POINTS], const cvd_winograd_tiling *ti
         for (int j = 0; j < n; j++)
             cvd_winograd_input(patch + j, n, tiling->points);
         for (int i = 0; i < n * n; i++)
-            sums[i] = fmaf(patch[i], packed[cvd_gemm_weight_index(&product, i, k, c)], sums[i]);
+            sums[i] = fmaf(patch[i], packed[cvd_gemm_weight_index(&gemm, i, k, c)], sums[i]);
     }
     for (int j = 0; j < n; j++)
         cvd_winograd_output(sums + j, n, tiling->points, tiling->outputs);
@@ -115,15 +115,15 @@ END_TEST
 static bool is_sound(const cvd_step *step, const cvd_config *config)
 {
     const cvd_winograd_tiling tiling = cvd_winograd_make_tiling(step, config);
-    const cvd_gemm_tiling product = cvd_winograd_product(&tiling, config);
+    const cvd_gemm_tiling gemm = cvd_winograd_gemm(&tiling, config);
     const size_t rows = tiling.slice_tiles * sizeof(float);
     return tiling.tiles_down * tiling.outputs >= tiling.conv.p &&
-           tiling.tiles_across * tiling.outputs >= tiling.conv.q && product.width == 4 &&
-           !cvd_gemm_refusal(&product.problem, &hopper) &&
-           tiling.products_offset >= rows * product.problem.conv.x_pitch &&
-           tiling.partials_offset - tiling.products_offset >= rows * product.problem.conv.y_pitch &&
+           tiling.tiles_across * tiling.outputs >= tiling.conv.q && gemm.width == 4 &&
+           !cvd_gemm_refusal(&gemm.problem, &hopper) &&
+           tiling.products_offset >= rows * gemm.problem.conv.x_pitch &&
+           tiling.partials_offset - tiling.products_offset >= rows * gemm.problem.conv.y_pitch &&
            tiling.partials_offset <= CVD_LARGE_SLICE_BYTES + 2 * CVD_ALIGNMENT &&
-           config->workspace_bytes == tiling.partials_offset + product.workspace_bytes;
+           config->workspace_bytes == tiling.partials_offset + gemm.workspace_bytes;
 }
 
 START_TEST(tilings_are_sound)

@@ -244,7 +244,8 @@ static const char *quant_refusal(const cvd_chain *chain)
     const cvd_conv *head = &chain->head.sources[0].conv;
     if (!chain->middle.requant.relu_only || !chain->tail.requant.relu_only ||
         (chain->has_head && !chain->head.requant.relu_only))
-        return "in 8 bits, needs unsigned or E4M3 codes throughout, each ending as in a ReLU";
+        return "in 8 bits, needs all tensors in uint8 or all in E4M3, and only ReLUs as "
+               "activations";
     if (chain->has_head && columns(&chain->head) == 64 && (head->r != 3 || head->s != 3))
         return "in 8 bits, a first layer of up to 64 filters must be a 3x3";
     if ((chain->middle.sources[0].conv.k | chain->tail.sources[0].conv.k) % 16 != 0 ||
@@ -258,9 +259,9 @@ const char *cvd_chain_refusal(const cvd_step *step, const cvd_gpu *gpu)
     cvd_chain chain;
     if (!cvd_step_chain(step, &chain))
         return "is for two 1x1 convolutions in a row";
-    const char *refusal = cvd_igemm_gemm_refusal(&chain.middle, gpu, CVD_IGEMM_WINDOWS);
+    const char *refusal = cvd_igemm_gemm_refusal(&chain.middle, gpu, CVD_IGEMM_IM2COL);
     if (!refusal)
-        refusal = cvd_igemm_gemm_refusal(&chain.tail, gpu, CVD_IGEMM_WINDOWS);
+        refusal = cvd_igemm_gemm_refusal(&chain.tail, gpu, CVD_IGEMM_IM2COL);
     if (!refusal && chain.has_head)
         refusal = cvd_igemm_gemm_refusal(&chain.head, gpu, CVD_IGEMM_HALO);
     if (!refusal && cvd_precision_is_quantised(step->precision))

@@ -1,13 +1,13 @@
 /* tiling.h: two 1x1 convolutions in a row as one kernel, with perhaps a third of any size in
  * front: a bottleneck's 3x3, its expansion and the next block's reduction, or a two-layer MLP.
  *
- * A block keeps a tile of pixels. The head's results stay in registers. The middle product is made
+ * A block keeps a tile of pixels. The head's results stay in registers. The middle GEMM is made
  * in chunks of 64 channels, each of which is stored if others read it, and goes from registers
  * straight into the tail's sums. All weights pass through one ring of equal slots, in the order of
  * their use.
  *
  * In 8 bits a step of the tail takes two chunks, and the head's results are one step of the middle
- * product, with a slot to itself. */
+ * GEMM, with a slot to itself. */
 #pragma once
 
 #include "common/divisor.h"
@@ -66,7 +66,7 @@ bool cvd_step_chain(const cvd_step *step, cvd_chain *out);
 
 typedef struct {
     int chunks, tail_bands;
-    int input_steps; /* those of the middle product that come from memory */
+    int input_steps; /* those of the middle GEMM that come from memory */
     int inputs;      /* tiles of them in flight */
     int tile_slots;  /* that one tile uses */
     int inputs_offset;

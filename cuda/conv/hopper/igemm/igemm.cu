@@ -28,16 +28,16 @@ hopper::igemm_kernel kernel_at(const cvd_fused_gemm &gemm, int index)
     }
 }
 
-template <cvd_igemm_feed FEED>
+template <cvd_igemm_mainloop MAINLOOP>
 const char *refusal(const cvd_step *step, const cvd_device *device)
 {
-    return cvd_igemm_refusal(step, cvd_cuda_gpu(device), FEED);
+    return cvd_igemm_refusal(step, cvd_cuda_gpu(device), MAINLOOP);
 }
 
-template <cvd_igemm_feed FEED>
+template <cvd_igemm_mainloop MAINLOOP>
 size_t configs(const cvd_step *step, const cvd_device *device, cvd_config *out)
 {
-    return cvd_igemm_configs(step, cvd_cuda_gpu(device), FEED, out);
+    return cvd_igemm_configs(step, cvd_cuda_gpu(device), MAINLOOP, out);
 }
 
 cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
@@ -86,8 +86,8 @@ const cvd_algorithm cvd_cuda_hopper_igemm = {
     .ops = 1U << CVD_OP_CONV | 1U << CVD_OP_CONCAT,
     .takes = CVD_TAKES_BOTH,
     .in_place = true,
-    .refusal = refusal<CVD_IGEMM_WINDOWS>,
-    .configs = configs<CVD_IGEMM_WINDOWS>,
+    .refusal = refusal<CVD_IGEMM_IM2COL>,
+    .configs = configs<CVD_IGEMM_IM2COL>,
     .state_bytes = sizeof(igemm_call),
     .bind = bind,
     .run = run,

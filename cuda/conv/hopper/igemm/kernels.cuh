@@ -19,8 +19,8 @@ igemm_kernel igemm_kernel_at(int index)
         const igemm_kernel kernels[] = {CVD_IGEMM_QUANT_TILES(CVD_PERSISTENT)};
         return kernels[index - CVD_IGEMM_FIRST_QUANT_KERNEL];
     } else if constexpr (QUANTISED) {
-        const igemm_kernel kernels[] = {CVD_IGEMM_ENCODING_TILES(CVD_PERSISTENT)};
-        return kernels[index - CVD_IGEMM_FIRST_ENCODING_KERNEL];
+        const igemm_kernel kernels[] = {CVD_IGEMM_QUANTISING_TILES(CVD_PERSISTENT)};
+        return kernels[index - CVD_IGEMM_FIRST_QUANTISING_KERNEL];
     } else {
         const igemm_kernel kernels[] = {CVD_IGEMM_TILES(CVD_PERSISTENT) CVD_IGEMM_SPLIT_TILES(
             CVD_SPLIT_K) CVD_IGEMM_DIRECT_TILES(CVD_SINGLE_WAVE)};

@@ -25,7 +25,7 @@ static const char misaligned[] = "needs pixels that are a multiple of 16 bytes a
 static const tile_shape shapes[] = {CVD_IGEMM_TILES(WHOLE_SHAPE) CVD_IGEMM_SPLIT_TILES(SPLIT_SHAPE)
                                         CVD_IGEMM_DIRECT_TILES(DIRECT_SHAPE)
                                             CVD_IGEMM_QUANT_TILES(WHOLE_SHAPE)
-                                                CVD_IGEMM_ENCODING_TILES(WHOLE_SHAPE)};
+                                                CVD_IGEMM_QUANTISING_TILES(WHOLE_SHAPE)};
 
 typedef struct {
     cvd_fused_gemm gemm;
@@ -72,7 +72,7 @@ static bool is_aligned(int pitch, cvd_dtype type)
 }
 
 static const char *source_refusal(const cvd_fused_gemm *gemm, const cvd_conv *c,
-                                  cvd_igemm_feed feed)
+                                  cvd_igemm_mainloop mainloop)
 {
     if (c->groups != 1)
         return "does not take groups";
@@ -80,7 +80,7 @@ static const char *source_refusal(const cvd_fused_gemm *gemm, const cvd_conv *c,
         return misaligned;
     if (cvd_conv_pixels(c) > 1 << 30 || cvd_conv_pixels(c) / 64 * (c->k / 64 + 1) > 1 << 30)
         return "counts pixels and tiles in 31 bits";
-    if (feed == CVD_IGEMM_HALO)
+    if (mainloop == CVD_IGEMM_HALO)
         return halo_refusal(c);
     if (!axis_fits_tma(c->r, c->stride_h, c->dilation_h, c->pad_top, c->pad_bottom) ||
         !axis_fits_tma(c->s, c->stride_w, c->dilation_w, c->pad_left, c->pad_right))
@@ -89,16 +89,16 @@ static const char *source_refusal(const cvd_fused_gemm *gemm, const cvd_conv *c,
 }
 
 const char *cvd_igemm_gemm_refusal(const cvd_fused_gemm *gemm, const cvd_gpu *gpu,
-                                   cvd_igemm_feed feed)
+                                   cvd_igemm_mainloop mainloop)
 {
     if (!cvd_gpu_is_hopper(gpu))
         return "needs a Hopper GPU";
     if (gemm->sources[0].filter.precision == CVD_FP32)
         return "tensor cores have no fp32 arithmetic";
-    if (feed == CVD_IGEMM_HALO && gemm->source_count > 1)
+    if (mainloop == CVD_IGEMM_HALO && gemm->source_count > 1)
         return "takes one input";
     for (int i = 0; i < gemm->source_count; i++) {
-        const char *refusal = source_refusal(gemm, &gemm->sources[i].conv, feed);
+        const char *refusal = source_refusal(gemm, &gemm->sources[i].conv, mainloop);
         if (refusal)
             return refusal;
     }
@@ -109,14 +109,14 @@ const char *cvd_igemm_gemm_refusal(const cvd_fused_gemm *gemm, const cvd_gpu *gp
     return cvd_fused_gemm_steps(gemm) > 1 << 26 ? "counts a sum's steps in 26 bits" : NULL;
 }
 
-const char *cvd_igemm_refusal(const cvd_step *step, const cvd_gpu *gpu, cvd_igemm_feed feed)
+const char *cvd_igemm_refusal(const cvd_step *step, const cvd_gpu *gpu, cvd_igemm_mainloop mainloop)
 {
     cvd_fused_gemm gemm;
     if (!cvd_step_fused_gemm(step, &gemm))
         return "runs what amounts to one matrix product";
-    if (feed == CVD_IGEMM_HALO && gemm.quantised && !cvd_dtype_is_quantised(gemm.input.type))
-        return "takes codes only with an input in 8 bits";
-    return cvd_igemm_gemm_refusal(&gemm, gpu, feed);
+    if (mainloop == CVD_IGEMM_HALO && gemm.quantised && !cvd_dtype_is_quantised(gemm.input.type))
+        return "runs a quantised step only if its input is in 8 bits";
+    return cvd_igemm_gemm_refusal(&gemm, gpu, mainloop);
 }
 
 void cvd_igemm_count(cvd_igemm_tiling *tiling, const cvd_fused_gemm *gemm)
@@ -344,17 +344,17 @@ static void offer(const problem *p, cvd_igemm_choice choice, cvd_config_list *li
         append(p, &tiling, list);
 }
 
-size_t cvd_igemm_configs(const cvd_step *step, const cvd_gpu *gpu, cvd_igemm_feed feed,
+size_t cvd_igemm_configs(const cvd_step *step, const cvd_gpu *gpu, cvd_igemm_mainloop mainloop,
                          cvd_config out[CVD_MAX_CONFIGS])
 {
     const problem p = describe(step, gpu);
     cvd_config_list list = {out, 0, CVD_MAX_CONFIGS};
-    static const int firsts[] = {0, CVD_IGEMM_FIRST_QUANT_KERNEL, CVD_IGEMM_FIRST_ENCODING_KERNEL,
+    static const int firsts[] = {0, CVD_IGEMM_FIRST_QUANT_KERNEL, CVD_IGEMM_FIRST_QUANTISING_KERNEL,
                                  (int)CVD_COUNT(shapes)};
     const int family = !p.gemm.quantised ? 0 : cvd_dtype_is_quantised(p.gemm.input.type) ? 1 : 2;
     for (int kernel = firsts[family]; kernel < firsts[family + 1]; kernel++) {
         const tile_shape *shape = &shapes[kernel];
-        if ((shape->slices > 0) != (feed == CVD_IGEMM_HALO))
+        if ((shape->slices > 0) != (mainloop == CVD_IGEMM_HALO))
             continue;
         const bool splits = shape->finish == SPLIT;
         for (int split = splits ? 2 : 1; split <= (splits ? 8 : 1); split *= 2)

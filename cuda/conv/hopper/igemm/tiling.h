@@ -7,15 +7,15 @@
 #include "conv/hopper/fused_gemm.h"
 
 typedef enum {
-    CVD_IGEMM_WINDOWS, /* the input is loaded once per tap */
-    CVD_IGEMM_HALO     /* once for all taps, as a patch with a halo */
-} cvd_igemm_feed;
+    CVD_IGEMM_IM2COL, /* the input is loaded once per tap */
+    CVD_IGEMM_HALO    /* once for all taps, as a patch with a halo */
+} cvd_igemm_mainloop;
 
 /* The compiled kernels, as X(teams, warpgroups, slabs, columns, blocks, slices). A team of
  * warpgroups works on one tile, each on `slabs` slabs of 64 pixels. Two teams take turns, so that
  * one's epilogue hides under the other's arithmetic. Registers allow `blocks` blocks on a
- * multiprocessor. The halo feed multiplies `slices` times 32 bytes of each step; the window feed
- * has 0 there. */
+ * multiprocessor. The halo main loop multiplies `slices` times 32 bytes of each step; the im2col
+ * one has 0 there. */
 #define CVD_IGEMM_TILES(X)                                                                         \
     X(1, 1, 1, 64, 3, 0)                                                                           \
     X(1, 1, 1, 128, 2, 0)                                                                          \
@@ -68,7 +68,7 @@ typedef enum {
     X(1, 2, 2, 64, 1, 2)
 
 /* And for those that multiply in fp16, and quantise in their epilogue. */
-#define CVD_IGEMM_ENCODING_TILES(X)                                                                \
+#define CVD_IGEMM_QUANTISING_TILES(X)                                                              \
     X(1, 1, 1, 64, 3, 0)                                                                           \
     X(1, 2, 1, 128, 1, 0)                                                                          \
     X(2, 1, 1, 256, 1, 0)
@@ -78,7 +78,7 @@ typedef enum {
 enum {
     CVD_IGEMM_FIRST_QUANT_KERNEL = CVD_IGEMM_TILES(CVD_IGEMM_ONE)
         CVD_IGEMM_SPLIT_TILES(CVD_IGEMM_ONE) CVD_IGEMM_DIRECT_TILES(CVD_IGEMM_ONE),
-    CVD_IGEMM_FIRST_ENCODING_KERNEL =
+    CVD_IGEMM_FIRST_QUANTISING_KERNEL =
         CVD_IGEMM_FIRST_QUANT_KERNEL CVD_IGEMM_QUANT_TILES(CVD_IGEMM_ONE),
     CVD_IGEMM_MAX_STAGES = 12,
     CVD_IGEMM_MAX_BUFFERS = 8,
@@ -114,9 +114,9 @@ typedef struct {
     int weights_offset, output_offset, barrier_offset, shared_bytes;
 } cvd_igemm_tiling;
 
-/* Why TMA cannot load the GEMM's operands with this feed; NULL if they can. */
+/* Why TMA cannot load the GEMM's operands for this main loop; NULL if they can. */
 const char *cvd_igemm_gemm_refusal(const cvd_fused_gemm *gemm, const cvd_gpu *gpu,
-                                   cvd_igemm_feed feed);
+                                   cvd_igemm_mainloop mainloop);
 /* Given the tile and slices, counts the pixels, tiles, steps and patch rows. */
 void cvd_igemm_count(cvd_igemm_tiling *tiling, const cvd_fused_gemm *gemm);
 /* Each block's share of some weights that the grid fetches into L2. */
@@ -126,8 +126,9 @@ int cvd_igemm_buffer_bytes(const cvd_fused_gemm *gemm, int tile_rows);
 /* Sets the grid, and each block's share of the weights to prefetch. */
 void cvd_igemm_set_grid(cvd_igemm_tiling *tiling, const cvd_fused_gemm *gemm, int64_t grid);
 
-const char *cvd_igemm_refusal(const cvd_step *step, const cvd_gpu *gpu, cvd_igemm_feed feed);
-size_t cvd_igemm_configs(const cvd_step *step, const cvd_gpu *gpu, cvd_igemm_feed feed,
+const char *cvd_igemm_refusal(const cvd_step *step, const cvd_gpu *gpu,
+                              cvd_igemm_mainloop mainloop);
+size_t cvd_igemm_configs(const cvd_step *step, const cvd_gpu *gpu, cvd_igemm_mainloop mainloop,
                          cvd_config out[CVD_MAX_CONFIGS]);
 cvd_igemm_tiling cvd_igemm_make_tiling(const cvd_step *step, const cvd_gpu *gpu,
                                        const cvd_config *config);

@@ -3,7 +3,7 @@
  *     y = x * second(expand * first(reduce * mean(x) + bias) + bias).
  *
  * A cluster of blocks takes one image, and each block a range of its pixels and a slice of its
- * channels. The reduce product is linear, so a block applies it to its own sums, and the blocks
+ * channels. The reduce GEMM is linear, so a block applies it to its own sums, and the blocks
  * exchange only their parts of the few hidden values. A pack is 16 bytes of channels. */
 #pragma once
 
@@ -13,7 +13,7 @@
 
 enum { CVD_EXCITE_MOST_THREADS = 1024, CVD_PORTABLE_CLUSTER = 8 };
 
-/* A bit for each function that may follow a product. */
+/* A bit for each function that may follow a GEMM. */
 #define CVD_EXCITE_FUNCTIONS                                                                       \
     (1ULL << CVD_FN_SIGMOID | 1ULL << CVD_FN_HARD_SIGMOID | 1ULL << CVD_FN_SILU |                  \
      1ULL << CVD_FN_HARD_SWISH | 1ULL << CVD_FN_CLIP | 1ULL << CVD_FN_LEAKY_RELU |                 \
@@ -44,7 +44,7 @@ typedef struct {
     cvd_dtype type;
     int width; /* of a pack */
     int images, pixels, packs, x_pitch, y_pitch;
-    int filters, hidden; /* the reduce product's outputs, and those padded to whole packs */
+    int filters, hidden; /* the reduce GEMM's outputs, and those padded to whole packs */
     cvd_excite_layer reduce, expand;
     cvd_activation activation;
     int reduce_pitch, expand_pitch, row_pitch; /* odd, against bank conflicts */

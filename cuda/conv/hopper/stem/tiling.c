@@ -41,7 +41,7 @@ const char *cvd_stem_refusal(const cvd_step *step, const cvd_gpu *gpu)
     if (step->precision == CVD_FP32)
         return "tensor cores have no fp32 arithmetic";
     if (cvd_precision_is_quantised(step->precision) && !quants_only_its_pool(step, &conv))
-        return "multiplies in fp16, and writes codes only after a max pool, at strides of up to 2";
+        return "multiplies in fp16, and quantises only after a max pool, at strides of up to 2";
     if (conv.r > 7 || conv.s > 8 || conv.dilation_h != 1 || conv.dilation_w != 1)
         return "takes filters of up to 7x8, with no dilation";
     if (cvd_max(conv.stride_h, conv.stride_w) > (conv.r <= 4 && conv.s <= 4 ? 4 : 2))

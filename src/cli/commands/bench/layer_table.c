@@ -136,7 +136,7 @@ cvd_status cvd_layer_table_quantise(const cvd_layer_table *table, cvd_quant_type
     for (size_t i = 0; i < table->count; i++) {
         cvd_graph *graph = table->models[i]->graph;
         cvd_layer *conv = &graph->layers[0];
-        if (cvd_quant_futility(graph, conv, type))
+        if (cvd_quant_fp16_reason(graph, conv, type))
             continue;
         conv->weight_scales = calloc((size_t)conv->operation.conv.filters, sizeof(float));
         if (!conv->weight_scales)
