@@ -4,11 +4,13 @@
 #include "runtime/runtime.h"
 
 extern "C" {
+#include "backend/portable/table.h"
 #include "runtime/table.h"
 }
 
-#define CVD_DECLARE_ALGORITHM(name, pattern) extern const cvd_algorithm cvd_cuda_##name;
+#define CVD_DECLARE_ALGORITHM(name, ...) extern const cvd_algorithm cvd_cuda_##name;
 CVD_CUDA_ALGORITHMS(CVD_DECLARE_ALGORITHM, CVD_DECLARE_ALGORITHM)
+CVD_PORTABLE_KERNELS(CVD_DECLARE_ALGORITHM)
 
 /* Tilings are plain C and take a cvd_gpu. These two adapt their functions to cvd_algorithm. */
 template <auto REFUSAL>

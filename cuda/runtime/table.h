@@ -26,7 +26,6 @@
     X(reduce, cvd_offer_nothing)                                                                   \
     X(normalise, cvd_offer_nothing)                                                                \
     X(resample, cvd_offer_nothing)                                                                 \
-    X(gather, cvd_offer_nothing)                                                                   \
     X(concat, cvd_offer_nothing)                                                                   \
     X(depthwise, cvd_offer_conv_epilogue)                                                          \
     X(banded, cvd_offer_conv_epilogue)                                                             \

@@ -7,10 +7,15 @@
 
 bool cvd_algorithm_concerns(const cvd_algorithm *algorithm, const cvd_step *step)
 {
-    const cvd_operand_types kind =
-        cvd_precision_is_quantised(step->precision) ? CVD_TAKES_QUANTISED : CVD_TAKES_FLOATS;
-    return (algorithm->ops >> step->nodes[0].operation.op & 1) &&
-           (algorithm->takes == kind || algorithm->takes == CVD_TAKES_BOTH);
+    if (!(algorithm->ops >> step->nodes[0].operation.op & 1))
+        return false;
+    const cvd_operand_types takes = algorithm->takes;
+    if (cvd_precision_is_quantised(step->precision))
+        return !cvd_step_is_mixed(step) &&
+               (takes == CVD_TAKES_QUANTISED || takes == CVD_TAKES_BOTH);
+    if (cvd_step_is_mixed(step))
+        return takes == CVD_TAKES_MIXED || takes == CVD_TAKES_UNQUANTISED;
+    return takes != CVD_TAKES_QUANTISED && takes != CVD_TAKES_MIXED;
 }
 
 cvd_status cvd_launch_bind(cvd_launch *out, const cvd_candidate *candidate, const cvd_step *step,

@@ -25,8 +25,14 @@ typedef struct {
     size_t bytes;
 } cvd_device_span;
 
-/* Which steps an algorithm is for: those without quantised tensors, those with, or both. */
-typedef enum { CVD_TAKES_FLOATS, CVD_TAKES_QUANTISED, CVD_TAKES_BOTH } cvd_operand_types;
+/* The steps that an algorithm is for. See cvd_step_is_mixed. */
+typedef enum {
+    CVD_TAKES_FLOATS,
+    CVD_TAKES_QUANTISED,
+    CVD_TAKES_MIXED,
+    CVD_TAKES_BOTH,       /* floats or quantised */
+    CVD_TAKES_UNQUANTISED /* floats or mixed */
+} cvd_operand_types;
 
 typedef struct {
     const char *name; /* cache key and metric label: never renamed */

@@ -2,12 +2,15 @@
 #pragma once
 
 #include "base/half.h"
+#include "graph/integer.h"
 #include "graph/quantisation/quantisation.h"
 
 #include <math.h>
 
 static inline float cvd_element_at(const void *elements, cvd_dtype type, size_t index)
 {
+    if (type == CVD_I64)
+        return (float)((const int64_t *)elements)[index];
     if (type == CVD_F32)
         return ((const float *)elements)[index];
     if (cvd_dtype_is_quantised(type)) {
@@ -32,6 +35,8 @@ static inline void cvd_element_put(void *elements, cvd_dtype type, size_t index,
 {
     if (type == CVD_F32)
         ((float *)elements)[index] = value;
+    else if (type == CVD_I64)
+        ((int64_t *)elements)[index] = cvd_truncate(value);
     else if (cvd_dtype_is_quantised(type))
         ((uint8_t *)elements)[index] = cvd_quant_from_float(type, value);
     else
@@ -44,7 +49,9 @@ static inline float cvd_element_round(cvd_dtype type, float value)
 {
     if (type == CVD_F32)
         return value;
-    uint16_t bits = 0;
-    cvd_element_put(&bits, type, 0, value);
-    return cvd_element_at(&bits, type, 0);
+    if (type == CVD_I64)
+        return truncf(value);
+    _Alignas(int64_t) uint16_t bits[4] = {0};
+    cvd_element_put(bits, type, 0, value);
+    return cvd_element_at(bits, type, 0);
 }

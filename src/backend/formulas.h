@@ -28,6 +28,12 @@ CVD_EVERYWHERE float cvd_softplus(float x)
     return x > 20 ? x : log1pf(expf(x));
 }
 
+CVD_EVERYWHERE float cvd_modulo(float x, float y)
+{
+    const float rest = fmodf(x, y);
+    return rest == 0 ? copysignf(0, y) : (rest < 0) != (y < 0) ? rest + y : rest;
+}
+
 /* The nearest E4M3 number: eight to each power of two, and 2^-9 apart below 2^-6. */
 CVD_EVERYWHERE float cvd_round_e4m3(float x)
 {
@@ -65,6 +71,9 @@ CVD_EVERYWHERE float cvd_round_e4m3(float x)
     FORMULA(CVD_FN_CLIP, cvd_clip(x, alpha, beta))                                                 \
     FORMULA(CVD_FN_LEAKY_RELU, x < 0 ? alpha * x : x)                                              \
     FORMULA(CVD_FN_ELU, x < 0 ? alpha * expm1f(x) : beta * x)                                      \
+    FORMULA(CVD_FN_SIGN, x > 0 ? 1.0F : x < 0 ? -1.0F : x)                                         \
+    FORMULA(CVD_FN_ATAN, atanf(x))                                                                 \
+    FORMULA(CVD_FN_WRAP, truncf(x) - beta * floorf((truncf(x) - alpha) / beta))                    \
     FORMULA(CVD_FN_QUANTISE_INT8, rintf(cvd_clip(x / alpha, -128 - beta, 127 - beta)) * alpha)     \
     FORMULA(CVD_FN_QUANTISE_UINT8, rintf(cvd_clip(x / alpha, -beta, 255 - beta)) * alpha)          \
     FORMULA(CVD_FN_QUANTISE_FP8, cvd_round_e4m3(x / alpha) * alpha)                                \
@@ -78,6 +87,8 @@ CVD_EVERYWHERE float cvd_round_e4m3(float x)
     FORMULA(CVD_FN_PRELU, x < 0 ? y * x : x)                                                       \
     FORMULA(CVD_FN_EQUAL, x == y ? 1.0F : 0.0F)                                                    \
     FORMULA(CVD_FN_LESS, x < y ? 1.0F : 0.0F)                                                      \
+    FORMULA(CVD_FN_FMOD, fmodf(x, y))                                                              \
+    FORMULA(CVD_FN_MOD, cvd_modulo(x, y))                                                          \
     FORMULA(CVD_FN_MASK, y != 0 ? x : 0.0F)
 
 #ifdef __CUDA_ARCH__

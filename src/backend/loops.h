@@ -3,12 +3,7 @@
 #pragma once
 
 #include "backend/algorithm.h"
-
-#ifdef __CUDACC__
-#define CVD_EVERYWHERE static inline __host__ __device__
-#else
-#define CVD_EVERYWHERE static inline
-#endif
+#include "base/everywhere.h"
 
 /* The two operands and the output. */
 enum { CVD_X, CVD_Y, CVD_OUT, CVD_ACCESSES, CVD_MAX_LOOPS = CVD_MAX_RANK + 1 };

@@ -19,16 +19,25 @@ typedef struct {
 
 enum { CVD_REMEMBERED_PER_VALUE = 16381 }; /* a prime, so that the rows of a window rarely clash */
 
+/* The last image that an operator's reference_image made. It starts zeroed. */
+typedef struct {
+    const cvd_node *node;
+    int64_t image;
+    double *elements; /* of all the node's outputs; the owner frees them */
+} cvd_reference_image;
+
 typedef struct {
     const cvd_step *step;                       /* with weights that the host can read */
     cvd_reference_input inputs[CVD_MAX_VALUES]; /* by value index */
     cvd_remembered *memory;                     /* NULL, or that many zeroed slots for each value */
+    cvd_reference_image *last_image;            /* optional */
 } cvd_reference;
 
 /* One element of any of the step's values. For a quantised value it is rounded, and scaled back. */
 double cvd_reference_at(const cvd_reference *reference, int value, cvd_point at);
 
-/* The two halves of that for a node's output. cvd_view_round changes only a quantised view's. */
+/* The two halves of that for a node's output. cvd_view_round changes only a quantised or an integer
+ * view's. */
 double cvd_reference_unrounded_at(const cvd_reference *reference, int value, cvd_point at);
 double cvd_view_round(const cvd_view *view, double number);
 

@@ -24,7 +24,7 @@ static bool block_is_finite(const words *block, cvd_dtype type)
 
 size_t cvd_scan_non_finite(const void *elements, cvd_dtype type, size_t count)
 {
-    if (type == CVD_I8 || type == CVD_U8)
+    if (type == CVD_I8 || type == CVD_U8 || type == CVD_I64)
         return count;
     const size_t block_elements = BLOCK_BYTES / cvd_dtype_bytes(type);
     const char *block = elements;

@@ -50,8 +50,11 @@ cvd_view cvd_tensor_view(const cvd_graph *graph, int tensor, int batch, cvd_prec
         dims[axis] = shape->dims[axis] == CVD_BATCH ? batch : shape->dims[axis];
 
     const cvd_quantisation quantisation = graph->tensors[tensor].quantisation;
-    const cvd_dtype type =
-        cvd_is_quantised(quantisation) ? quantisation.type : cvd_precision_storage(precision);
+    const cvd_storage storage = graph->tensors[tensor].storage;
+    const cvd_dtype type = cvd_is_quantised(quantisation) ? quantisation.type
+                           : storage == CVD_STORED_INT64  ? CVD_I64
+                           : storage == CVD_STORED_FP32   ? CVD_F32
+                                                          : cvd_precision_storage(precision);
     const bool dense =
         graph->tensors[tensor].producer == CVD_NO_LAYER && dims[CVD_C] <= MAX_DENSE_CHANNELS;
     const int64_t multiple = dense ? 1 : PITCH_BYTES / (int64_t)cvd_dtype_bytes(type);
@@ -118,16 +121,39 @@ cvd_step cvd_step_from_layers(const cvd_graph *graph, const int *layers, int lay
         node->tied = layer->input_count > 1 &&
                      step.values[node->inputs[1]].role != CVD_VALUE_INPUT && is_tied(graph, layer);
     }
+    bool all_fp32 = cvd_precision_storage(precision) != CVD_F32;
     for (int v = 0; v < step.value_count; v++) {
         cvd_value *value = &step.values[v];
         value->view = cvd_tensor_view(graph, tensors[v], batch, precision);
+        all_fp32 &= value->view.type == CVD_F32;
         if (cvd_dtype_is_quantised(value->view.type))
             step.precision = precision;
         if (value->role == CVD_VALUE_OUTPUT && reads[v] > 0 &&
             reads[v] == graph->tensors[tensors[v]].readers)
             value->role = CVD_VALUE_INNER;
     }
+    step.precision = all_fp32 ? CVD_FP32 : step.precision;
     return step;
+}
+
+bool cvd_step_is_mixed(const cvd_step *step)
+{
+    bool mixed = false;
+    for (const cvd_value *value = step->values; value < step->values + step->value_count; value++)
+        mixed |= !cvd_dtype_is_quantised(value->view.type) &&
+                 value->view.type != cvd_precision_storage(step->precision);
+    return mixed;
+}
+
+bool cvd_node_is_integer(const cvd_step *step, const cvd_node *node)
+{
+    const cvd_operation *operation = &node->operation;
+    const bool gives_index =
+        operation->op == CVD_OP_REDUCE && operation->reduce.fold == CVD_FOLD_ARGMAX;
+    bool integer = !gives_index && cvd_node_output(step, node)->type == CVD_I64;
+    for (int i = 0; i < node->input_count; i++)
+        integer |= cvd_node_input(step, node, i)->type == CVD_I64;
+    return integer && cvd_operator_of(operation->op)->takes_integers;
 }
 
 const cvd_view *cvd_node_input(const cvd_step *step, const cvd_node *node, int index)

@@ -30,7 +30,7 @@ static inline cvd_quant_type cvd_precision_quant_type(cvd_precision precision)
     return precision == CVD_FP8 ? CVD_QUANT_FP8 : CVD_QUANT_INT8;
 }
 
-/* The type of the tensors that are not quantised. */
+/* The type of the tensors that are stored as plain floats. */
 static inline cvd_dtype cvd_precision_storage(cvd_precision precision)
 {
     return precision == CVD_FP32 || precision == CVD_TF32 ? CVD_F32
@@ -98,7 +98,8 @@ typedef struct {
 } cvd_step;
 
 /* The step made of these layers, given in graph order. A tensor that only they read is inner.
- * A step has an 8-bit precision only if a value is quantised. tensors[v] receives the graph's
+ * A step has an 8-bit precision only if a value is quantised, and is in fp32 if all its
+ * values are kept in that type. tensors[v] receives the graph's
  * tensor behind each value; a tensor read twice is one value. */
 cvd_step cvd_step_from_layers(const cvd_graph *graph, const int *layers, int layer_count, int batch,
                               cvd_precision precision, int tensors[CVD_MAX_VALUES]);
@@ -120,6 +121,14 @@ static inline bool cvd_node_is_quantised_conv(const cvd_step *step, const cvd_no
     return node->operation.op == CVD_OP_CONV &&
            cvd_dtype_is_quantised(cvd_node_input(step, node, 0)->type);
 }
+
+/* Whether a value is neither quantised nor of the precision's float type. */
+bool cvd_step_is_mixed(const cvd_step *step);
+
+/* Whether the node computes in 64-bit integers, and so truncates any floats that it reads. That is
+ * so if its operator can and a tensor of it holds integers, unless that is only an arg max's index.
+ */
+bool cvd_node_is_integer(const cvd_step *step, const cvd_node *node);
 
 /* The node that gives a value; NULL for an input. */
 const cvd_node *cvd_step_producer(const cvd_step *step, int value);

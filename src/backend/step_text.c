@@ -46,7 +46,7 @@ static void summarise_view(const char *prefix, const cvd_view *view, cvd_text *o
 {
     cvd_text_printf(out, "%s%" PRId64 "x%" PRId64 "x%" PRId64, prefix, view->dims[CVD_C],
                     view->dims[CVD_H], view->dims[CVD_W]);
-    if (cvd_dtype_is_quantised(view->type))
+    if (cvd_dtype_is_quantised(view->type) || view->type == CVD_I64)
         cvd_text_printf(out, ":%s", cvd_dtype_name(view->type));
 }
 

@@ -101,11 +101,14 @@ static cvd_status check_output(const inspection *check, int value, cvd_error *er
                          count * size, err));
         scan_chunk(check, view, first, count); /* so no NaN slips through the comparison below */
         for (; sample < samples_end && sample->offset < first + count; sample++) {
-            const double got = view->scale * cvd_element_at(trial->staging, view->type,
-                                                            (size_t)(sample->offset - first));
-            const double rounding = fabs(cvd_view_round(view, sample->expected) - sample->expected);
+            const size_t at = (size_t)(sample->offset - first);
+            const bool whole = view->type == CVD_I64;
+            const double got = whole ? (double)((const int64_t *)trial->staging)[at]
+                                     : view->scale * cvd_element_at(trial->staging, view->type, at);
+            const double nearest = cvd_view_round(view, sample->expected);
+            const double excess = fabs(got - sample->expected) - fabs(nearest - sample->expected);
             const double error =
-                (fabs(got - sample->expected) - rounding) / (fabs(sample->expected) + output->rms);
+                whole ? got != nearest : excess / (fabs(sample->expected) + output->rms);
             if (error > worst.error)
                 worst = (deviation){sample, got, error};
         }

@@ -78,6 +78,13 @@ static float *random_floats(uint64_t *random, int64_t count, int64_t period, dou
     return floats;
 }
 
+/* Turns numbers of at most `scale` into whole ones from -9 to 9, other than 0. */
+static void make_integers(float *values, int64_t count, double scale)
+{
+    for (int64_t i = 0; i < count; i++)
+        values[i] = copysignf(fminf(ceilf(fabsf(values[i]) * 9 / (float)scale), 9), values[i]);
+}
+
 /* Lets the operator adapt the random numbers of one of the node's inputs, or of CVD_WEIGHTS. */
 static void adapt(const cvd_node *node, int input, float *values, int64_t count, uint64_t *random)
 {
@@ -110,6 +117,8 @@ static bool make_weights(cvd_trial_data *data, int index, uint64_t *random)
     node->weights = data->weights[index] = random_floats(random, count, WEIGHT_PERIOD, scale, type);
     if (!node->weights)
         return false;
+    if (cvd_node_is_integer(step, node))
+        make_integers(data->weights[index], count, scale);
     adapt(node, CVD_WEIGHTS, data->weights[index], count, random);
     if (bias_count == 0)
         return true;
@@ -133,10 +142,14 @@ static bool make_input(cvd_trial_value *input, const cvd_step *step, int value, 
     input->stored = malloc((size_t)count * cvd_dtype_bytes(view->type));
     if (!input->floats || !input->stored)
         return false;
+    if (view->type == CVD_I64 || cvd_node_is_integer(step, &step->nodes[0]))
+        make_integers(input->floats, count, 1);
     for (const cvd_node *node = step->nodes; node < step->nodes + step->node_count; node++)
         for (int i = 0; i < node->input_count; i++)
             if (node->inputs[i] == value)
                 adapt(node, i, input->floats, count, random);
+    for (int64_t i = 0; !cvd_dtype_is_quantised(view->type) && i < input->period; i++)
+        input->floats[i] = cvd_element_round(view->type, input->floats[i]);
     for (int64_t i = input->period; i < count; i++)
         input->floats[i] = input->floats[i - input->period];
     for (size_t i = 0; cvd_dtype_is_quantised(view->type) && i < (size_t)count; i++)
@@ -194,9 +207,12 @@ typedef struct {
 } sampling;
 
 /* An average that other nodes read costs the reference a whole image, and then serves all of that
- * image's samples. */
+ * image's samples. So does an operator whose reference works an image at a time. */
 static int64_t affordable_images(const cvd_step *step, int64_t images)
 {
+    for (int i = 0; i < step->node_count; i++)
+        if (cvd_operator_of(step->nodes[i].operation.op)->reference_image)
+            return cvd_min(images, FEWEST_AVERAGED_IMAGES);
     int64_t terms = 0;
     for (const cvd_node *node = step->nodes; node < step->nodes + step->node_count - 1; node++)
         if (node->operation.op == CVD_OP_GLOBAL_AVG_POOL)
@@ -224,7 +240,7 @@ static int64_t into_kept_image(const cvd_view *view, int64_t offset, int64_t kep
 static sampling affordable_samples(const cvd_step *step, const cvd_node *node, size_t wanted)
 {
     for (const cvd_node *n = step->nodes; n <= node; n++)
-        if (n->operation.op == CVD_OP_REDUCE || n->operation.op == CVD_OP_NORMALISE)
+        if (cvd_operation_nest(&n->operation) && !cvd_operation_nest(&n->operation)->extent)
             wanted = (size_t)fmin((double)wanted, MOST_SAMPLED_TERMS / cvd_node_terms(step, n));
     double element_terms = 1, pixel_terms = 0;
     int convs = 0;
@@ -289,7 +305,8 @@ cvd_status cvd_trial_data_init(cvd_trial_data *data, const cvd_step *step, size_
     data->step = *step;
     cvd_trial_choose_scales(&data->step);
     data->tolerance = step_tolerance(step);
-    cvd_reference reference = {.step = &data->step};
+    cvd_reference_image last_image = {0};
+    cvd_reference reference = {.step = &data->step, .last_image = &last_image};
     if (step->node_count > 1) /* if there is no room for it, the reference is only slower */
         reference.memory =
             calloc((size_t)step->value_count * CVD_REMEMBERED_PER_VALUE, sizeof *reference.memory);
@@ -308,6 +325,7 @@ cvd_status cvd_trial_data_init(cvd_trial_data *data, const cvd_step *step, size_
                 ok = make_samples(&data->values[*v], &reference, *v, samples, &seed);
     }
     free(reference.memory);
+    free(last_image.elements);
     return ok ? CVD_OK : cvd_fail(err, CVD_ENOMEM, "out of host memory");
 }
 
@@ -342,9 +360,9 @@ void cvd_trial_data_input(const cvd_trial_data *data, int value, int64_t first, 
     if (pitch == channels)
         return;
     if (size == 1 && nan_tag != 0xff)
-        nan_tag = 0x7f;                                      /* E4M3's other NaN */
-    const unsigned char nan[] = {nan_tag, 0xff, 0xff, 0xff}; /* little-endian, as devices are */
+        nan_tag = 0x7f;                             /* E4M3's other NaN */
+    const uint64_t nan = UINT64_MAX << 8 | nan_tag; /* little-endian, as devices are */
     for (int64_t pixel = first - first % pitch; pixel < end; pixel += pitch)
         for (int64_t at = cvd_max(pixel + channels, first); at < cvd_min(pixel + pitch, end); at++)
-            memcpy(bytes + (at - first) * size, nan, (size_t)size);
+            memcpy(bytes + (at - first) * size, &nan, (size_t)size);
 }

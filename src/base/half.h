@@ -1,37 +1,45 @@
-/* half.h: IEEE binary16, bfloat16 and fp8 on the host, in portable C. */
+/* half.h: IEEE binary16, bfloat16 and fp8 in portable C. */
 #pragma once
+
+#include "base/everywhere.h"
 
 #include <stdint.h>
 #include <string.h>
 
 typedef uint16_t cvd_half;
 
-static inline float cvd_float_from_bits(uint32_t bits)
+CVD_EVERYWHERE float cvd_float_from_bits(uint32_t bits)
 {
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
 }
 
-static inline uint32_t cvd_float_bits(float value)
+CVD_EVERYWHERE uint32_t cvd_float_bits(float value)
 {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-static inline float cvd_half_to_float(cvd_half half)
+CVD_EVERYWHERE float cvd_half_to_float(cvd_half half)
 {
+#ifdef __CUDA_ARCH__
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half));
+    return value;
+#else
     const uint32_t sign = (uint32_t)(half & 0x8000) << 16, magnitude = half & 0x7fffU;
     if (magnitude >= 0x7c00) /* infinity or NaN */
         return cvd_float_from_bits(sign | 0x7f800000 | magnitude << 13);
     if (magnitude < 0x400) /* subnormal: a count of 2^-24 */
         return cvd_float_from_bits(sign | cvd_float_bits((float)magnitude * 0x1p-24F));
     return cvd_float_from_bits(sign | ((magnitude << 13) + ((127U - 15) << 23)));
+#endif
 }
 
 /* Rounds to nearest, ties to even. */
-static inline cvd_half cvd_half_from_float(float value)
+CVD_EVERYWHERE cvd_half cvd_half_from_float(float value)
 {
     const uint32_t bits = cvd_float_bits(value), magnitude = bits & 0x7fffffff;
     const uint32_t sign = bits >> 16 & 0x8000;
@@ -43,13 +51,13 @@ static inline cvd_half cvd_half_from_float(float value)
     return (cvd_half)(sign | (rebased + 0xfff + (rebased >> 13 & 1)) >> 13);
 }
 
-static inline float cvd_bfloat_to_float(uint16_t bfloat)
+CVD_EVERYWHERE float cvd_bfloat_to_float(uint16_t bfloat)
 {
     return cvd_float_from_bits((uint32_t)bfloat << 16);
 }
 
 /* Rounds to nearest, ties to even. */
-static inline uint16_t cvd_bfloat_from_float(float value)
+CVD_EVERYWHERE uint16_t cvd_bfloat_from_float(float value)
 {
     const uint32_t bits = cvd_float_bits(value);
     if ((bits & 0x7fffffff) > 0x7f800000) /* rounding could turn a NaN into infinity */
@@ -59,7 +67,7 @@ static inline uint16_t cvd_bfloat_from_float(float value)
 
 /* E4M3 has no infinity, and one NaN of each sign. Its other bits are those of a half 256 times
  * less. */
-static inline float cvd_e4m3_to_float(uint8_t bits)
+CVD_EVERYWHERE float cvd_e4m3_to_float(uint8_t bits)
 {
     const unsigned sign = (bits & 0x80U) << 8, magnitude = bits & 0x7fU;
     return 256 *
@@ -67,7 +75,7 @@ static inline float cvd_e4m3_to_float(uint8_t bits)
 }
 
 /* Rounds to nearest, ties to even, and saturates at 448. */
-static inline uint8_t cvd_e4m3_from_float(float value)
+CVD_EVERYWHERE uint8_t cvd_e4m3_from_float(float value)
 {
     const uint32_t bits = cvd_float_bits(value), magnitude = bits & 0x7fffffff;
     const uint32_t sign = bits >> 24 & 0x80;

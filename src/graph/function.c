@@ -34,6 +34,13 @@ static double clip(double x, double least, double most)
     return smaller(larger(x, least), most);
 }
 
+/* The remainder with the sign of the divisor. */
+static double modulo(double x, double y)
+{
+    const double rest = fmod(x, y);
+    return rest == 0 ? copysign(0, y) : (rest < 0) != (y < 0) ? rest + y : rest;
+}
+
 static double softplus(double x)
 {
     return larger(x, 0) + log1p(exp(-fabs(x)));

@@ -8,7 +8,8 @@
  * needs its fp32 formula in backend/formulas.h.
  *
  * A quantiser is ONNX's QuantizeLinear followed by DequantizeLinear, with alpha as the scale and
- * beta as the zero point, which is 0 for fp8 (E4M3). It saturates, and rounds ties to even. */
+ * beta as the zero point, which is 0 for fp8 (E4M3). It saturates, and rounds ties to even.
+ * `wrap` truncates, and brings the result into the beta integers from alpha on, as a cast does. */
 #define CVD_FUNCTIONS(X)                                                                           \
     X(CVD_FN_COPY, "copy", x)                                                                      \
     X(CVD_FN_NEG, "neg", -x)                                                                       \
@@ -36,6 +37,9 @@
     X(CVD_FN_CLIP, "clip", clip(x, alpha, beta))                                                   \
     X(CVD_FN_LEAKY_RELU, "leaky_relu", x < 0 ? alpha * x : x)                                      \
     X(CVD_FN_ELU, "elu", x < 0 ? alpha * expm1(x) : beta * x)                                      \
+    X(CVD_FN_SIGN, "sign", x > 0 ? 1 : x < 0 ? -1 : x)                                             \
+    X(CVD_FN_ATAN, "atan", atan(x))                                                                \
+    X(CVD_FN_WRAP, "wrap", trunc(x) - beta * floor((trunc(x) - alpha) / beta))                     \
     X(CVD_FN_QUANTISE_INT8, "quantise_int8", fake_quantise(function, x))                           \
     X(CVD_FN_QUANTISE_UINT8, "quantise_uint8", fake_quantise(function, x))                         \
     X(CVD_FN_QUANTISE_FP8, "quantise_fp8", fake_quantise(function, x))                             \
@@ -49,6 +53,8 @@
     X(CVD_FN_PRELU, "prelu", x < 0 ? y * x : x)                                                    \
     X(CVD_FN_EQUAL, "equal", x == y)                                                               \
     X(CVD_FN_LESS, "less", x < y)                                                                  \
+    X(CVD_FN_FMOD, "fmod", fmod(x, y))                                                             \
+    X(CVD_FN_MOD, "mod", modulo(x, y))                                                             \
     X(CVD_FN_MASK, "mask", y != 0 ? x : 0)
 
 #define CVD_FN_ENUMERATOR(kind, name, value) kind,

@@ -8,6 +8,7 @@
 #include "graph/preprocessing.h"
 #include "graph/quantisation/quantisation.h"
 #include "graph/shape.h"
+#include "graph/type.h"
 
 enum { CVD_NO_LAYER = -1 };
 enum { CVD_MAX_LAYERS = 1 << 18, CVD_MAX_PORTS = 256 /* inputs, and outputs */ };
@@ -16,6 +17,7 @@ typedef struct {
     cvd_shape shape;
     int producer; /* index of the layer that writes it; CVD_NO_LAYER for a graph input */
     int readers;  /* the layer inputs and graph outputs that name it */
+    cvd_storage storage;
     cvd_quantisation quantisation; /* set only by cvd_graph_quantise */
 } cvd_tensor;
 

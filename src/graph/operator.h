@@ -64,6 +64,7 @@ typedef struct {
     int least_inputs, most_inputs, further_outputs;
     bool shape_is_given; /* by whoever adds the layer, since the inputs do not determine it */
     bool has_bias;       /* of one number per output channel */
+    bool takes_integers; /* it has an integer arithmetic, see cvd_node_is_integer */
     bool multiply_adds;  /* each term costs a multiplication and an addition */
 
     /* Checks the attributes against the inputs and sets the outputs' shapes, which start as the
@@ -85,7 +86,12 @@ typedef struct {
     double (*terms)(const cvd_operands *x);
     /* One element of an output, before the activation, in double precision and plain loops. */
     double (*reference)(const cvd_operands *x, int output, cvd_point at);
-    /* Trials use random numbers between -1 and 1. This adapts those of an input, or CVD_WEIGHTS. */
+    /* Stands in for that where an element depends on too many others, as in a sort or a recurrence.
+     * It fills one image of every output, each as [H][W][C], and returns false if memory runs out.
+     */
+    bool (*reference_image)(const cvd_operands *x, int64_t image, double *const *outputs);
+    /* Trials use random numbers between -1 and 1, or integers between -9 and 9. This adapts those
+     * of an input, or CVD_WEIGHTS. */
     void (*test_data)(const cvd_operation *operation, int input, float *values, int64_t count,
                       uint64_t *random);
     /* The typical size of an output on such inputs, as a share of theirs, if not 1. */

@@ -7,8 +7,9 @@
 static const struct {
     const char *name;
     size_t bytes;
-} dtypes[] = {[CVD_F32] = {"f32", 4},   [CVD_F16] = {"f16", 2}, [CVD_U8] = {"u8", 1},
-              [CVD_BF16] = {"bf16", 2}, [CVD_I8] = {"i8", 1},   [CVD_F8] = {"f8", 1}};
+} dtypes[] = {
+    [CVD_F32] = {"f32", 4}, [CVD_F16] = {"f16", 2}, [CVD_U8] = {"u8", 1},  [CVD_BF16] = {"bf16", 2},
+    [CVD_I8] = {"i8", 1},   [CVD_F8] = {"f8", 1},   [CVD_I64] = {"i64", 8}};
 
 size_t cvd_dtype_bytes(cvd_dtype type)
 {

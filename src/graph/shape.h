@@ -5,7 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-typedef enum { CVD_F32, CVD_F16, CVD_U8, CVD_BF16, CVD_I8, CVD_F8 /* E4M3 */ } cvd_dtype;
+/* What is in memory. In a tensor, the 8-bit types hold quantised values. */
+typedef enum { CVD_F32, CVD_F16, CVD_U8, CVD_BF16, CVD_I8, CVD_F8 /* E4M3 */, CVD_I64 } cvd_dtype;
 
 size_t cvd_dtype_bytes(cvd_dtype type);
 const char *cvd_dtype_name(cvd_dtype type); /* "f32", "f16", "u8", "bf16", "i8", "f8" */

@@ -1,5 +1,6 @@
 #include "cpu/cpu.h"
 
+#include "backend/portable/table.h"
 #include "base/arith.h"
 #include "base/clock.h"
 #include "cpu/runtime/runtime.h"
@@ -31,13 +32,16 @@ enum { MAX_THREADS = 1024, FLOATS_PER_RUN = 16384, HUGE_PAGE_BYTES = 2 << 20 };
     X(reduce)                                                                                      \
     X(normalise)                                                                                   \
     X(resample)                                                                                    \
-    X(gather)                                                                                      \
     X(concat)
 
 #define DECLARE(name) extern const cvd_algorithm cvd_cpu_##name;
 #define ADDRESS(name) &cvd_cpu_##name,
+#define DECLARE_PORTABLE(name, ...) DECLARE(name)
+#define PORTABLE(name, ...) ADDRESS(name)
 ALGORITHMS(DECLARE)
-static const cvd_algorithm *const algorithms[] = {ALGORITHMS(ADDRESS)};
+CVD_PORTABLE_KERNELS(DECLARE_PORTABLE)
+static const cvd_algorithm *const algorithms[] = {ALGORITHMS(ADDRESS)
+                                                      CVD_PORTABLE_KERNELS(PORTABLE)};
 
 static const cvd_kernels *const kernel_sets[] = {
     [CVD_ISA_PORTABLE] = &cvd_kernels_portable,

@@ -1,7 +1,7 @@
 /* Requests' rows into tensors, and tensors into replies. An item is one line of one image. */
 #include "cpu/runtime/runtime.h"
 
-#include "base/half.h"
+#include "backend/element.h"
 
 #include <assert.h>
 
@@ -36,6 +36,7 @@ static void ingest_channel(const cvd_ingest_target *target, const cvd_row *row, 
     }
     case CVD_I8:
     case CVD_F8:
+    case CVD_I64:
         assert(false && "no request has these types");
     }
 }
@@ -103,6 +104,14 @@ cvd_status cvd_cpu_egress(cvd_stream *stream, const cvd_view *view, const void *
                           float *to, cvd_error *err)
 {
     (void)err;
-    cvd_cpu_to_planes(stream, view, d_data, count, to, cvd_view_elements(view) / view->dims[CVD_N]);
+    const int64_t channels = view->dims[CVD_C], area = view->dims[CVD_H] * view->dims[CVD_W];
+    for (int64_t i = 0; view->type == CVD_I64 && i < count * channels * area; i++) {
+        const int64_t pixel = i / (channels * area) * area + i % area;
+        to[i] = cvd_element_at(d_data, CVD_I64,
+                               (size_t)(pixel * view->strides[CVD_W] + i / area % channels));
+    }
+    if (view->type != CVD_I64)
+        cvd_cpu_to_planes(stream, view, d_data, count, to,
+                          cvd_view_elements(view) / view->dims[CVD_N]);
     return CVD_OK;
 }

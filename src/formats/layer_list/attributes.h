@@ -11,6 +11,7 @@ typedef struct {
     bool is_batch_norm; /* a scale whose weights come with statistics to fold in */
     double eps;         /* of a batch norm */
     cvd_shape sizes;    /* "shape" as it is written, for an operator that needs it */
+    cvd_storage storage[CVD_MAX_LAYER_OUTPUTS];
 } cvd_layer_settings;
 
 /* Checks all of the layer's keys, and reads all but "name" and "from". */

@@ -216,6 +216,8 @@ static cvd_status add_layer(cvd_graph *graph, const cvd_list_entry *entry,
     int tensor;
     CVD_TRY(cvd_graph_add_layer(graph, entry->name, &entry->settings.operation, entry->inputs,
                                 entry->input_count, entry->shapes.outputs, &tensor, err));
+    for (int t = tensor; t < graph->tensor_count; t++)
+        graph->tensors[t].storage = entry->settings.storage[t - tensor];
     if (fill_layer(&graph->layers[graph->tensors[tensor].producer], entry, &stored, err))
         return cvd_wrap(err, "%s", weights->path);
     return CVD_OK;

@@ -193,8 +193,10 @@ static cvd_status get_attribute(const cJSON *layer, const cvd_attribute *attribu
 static cvd_status check_keys(const cJSON *layer, const cvd_layer_settings *settings, cvd_error *err)
 {
     const cvd_operator *definition = cvd_operator_of(settings->operation.op);
-    const char *keys[5 + CVD_MAX_ATTRIBUTES * CVD_COUNT(*further_keys)] = {"op", "name", "from"};
+    const char *keys[6 + CVD_MAX_ATTRIBUTES * CVD_COUNT(*further_keys)] = {"op", "name", "from"};
     size_t count = 3;
+    if (definition->shape_is_given)
+        keys[count++] = "int64";
     if (definition->shape_is_given || settings->is_batch_norm)
         keys[count++] = settings->is_batch_norm ? "eps" : "shape";
     for (const cvd_attribute *attribute = definition->attributes; attribute->name; attribute++) {
@@ -224,12 +226,24 @@ static cvd_status get_operator(const cJSON *layer, cvd_layer_settings *out, cvd_
     return CVD_OK;
 }
 
+static cvd_status get_storage(const cJSON *layer, cvd_layer_settings *out, cvd_error *err)
+{
+    const cJSON *given = cvd_json_find(layer, "int64");
+    const int last = cvd_operator_of(out->operation.op)->further_outputs;
+    int64_t outputs[CVD_MAX_LAYER_OUTPUTS];
+    const int count = given ? cvd_json_to_integers(given, 0, last, outputs, last + 1) : 0;
+    for (int i = 0; i < count; i++)
+        out->storage[outputs[i]] = CVD_STORED_INT64;
+    return count < 0 ? cvd_json_mismatch(given, "a list of its outputs, such as [0]", err) : CVD_OK;
+}
+
 cvd_status cvd_layer_settings_parse(cvd_layer_settings *out, const cJSON *layer, cvd_error *err)
 {
     if (!cJSON_IsObject(layer))
         return cvd_json_mismatch(layer, "a JSON object", err);
     CVD_TRY(get_operator(layer, out, err));
     CVD_TRY(check_keys(layer, out, err));
+    CVD_TRY(get_storage(layer, out, err));
     const cvd_operator *definition = cvd_operator_of(out->operation.op);
     for (const cvd_attribute *a = definition->attributes; a->name; a++)
         CVD_TRY(get_attribute(layer, a, cvd_attribute_in(&out->operation, a), err));

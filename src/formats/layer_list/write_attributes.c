@@ -113,6 +113,12 @@ void cvd_layer_put_attributes(cJSON *object, const cvd_graph *graph, const cvd_l
             break;
         }
     }
+    int integers[CVD_MAX_LAYER_OUTPUTS], count = 0;
+    for (int i = 0; i < layer->output_count; i++)
+        if (graph->tensors[layer->outputs[i]].storage == CVD_STORED_INT64)
+            integers[count++] = i;
+    if (count > 0)
+        put_ints(object, "int64", integers, count);
     if (needs_shape)
         cvd_layer_put_shape(object, "shape", &graph->tensors[layer->outputs[0]].shape);
 }

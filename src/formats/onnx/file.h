@@ -45,8 +45,9 @@ enum { CVD_ONNX_UINT8 = 2, CVD_ONNX_INT8 = 3, CVD_ONNX_BOOL = 9, CVD_ONNX_E4M3 =
 
 typedef struct {
     const char *name;
-    bool supported, integer; /* E4M3 does not count as supported, though a constant may be that */
-    cvd_host_type raw;       /* how raw data holds it */
+    bool supported; /* E4M3 does not count as supported, though a constant may be that */
+    cvd_type type;
+    cvd_host_type raw; /* how raw data holds it */
 } cvd_onnx_type;
 
 /* Describes any number that a file gives as a data type. */

@@ -12,7 +12,7 @@ static cvd_status read_input(cvd_onnx_inputs *out, const Onnx__Port *port, cvd_e
     if (!tensor)
         return cvd_fail(err, CVD_EINVAL, "it is not a tensor");
     const cvd_onnx_type type = cvd_onnx_type_of(tensor->elem_type);
-    if (!type.supported || (type.integer && tensor->elem_type != CVD_ONNX_UINT8))
+    if (!type.supported || (cvd_type_is_integer(type.type) && tensor->elem_type != CVD_ONNX_UINT8))
         return cvd_fail(err, CVD_EINVAL, "it is %s; inputs must be floats or UINT8", type.name);
     if (out->count == CVD_MAX_PORTS || (tensor->shape && tensor->shape->n_dim > CVD_MAX_RANK))
         return cvd_fail(err, CVD_EINVAL, "a model has at most %d inputs, of at most %d axes",
@@ -25,7 +25,7 @@ static cvd_status read_input(cvd_onnx_inputs *out, const Onnx__Port *port, cvd_e
         shape.dims[axis] = size > 0 ? size : axis == 0 ? CVD_BATCH : CVD_OPEN_SIZE;
     }
     out->names[out->count] = port->name;
-    out->is_uint8[out->count] = type.integer;
+    out->is_uint8[out->count] = cvd_type_is_integer(type.type);
     out->shapes[out->count++] = shape;
     return CVD_OK;
 }

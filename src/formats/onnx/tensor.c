@@ -9,23 +9,23 @@ cvd_onnx_type cvd_onnx_type_of(int64_t data_type)
 {
     static const cvd_onnx_type types[] = {
         {.name = "UNDEFINED"},
-        {"FLOAT", true, false, CVD_HOST_F32},
-        {"UINT8", true, true, CVD_HOST_U8},
-        {"INT8", true, true, CVD_HOST_I8},
-        {"UINT16", true, true, CVD_HOST_U16},
-        {"INT16", true, true, CVD_HOST_I16},
-        {"INT32", true, true, CVD_HOST_I32},
-        {"INT64", true, true, CVD_HOST_I64},
+        {"FLOAT", true, CVD_TYPE_FLOAT, CVD_HOST_F32},
+        {"UINT8", true, CVD_TYPE_UINT8, CVD_HOST_U8},
+        {"INT8", true, CVD_TYPE_INT8, CVD_HOST_I8},
+        {"UINT16", true, CVD_TYPE_UINT16, CVD_HOST_U16},
+        {"INT16", true, CVD_TYPE_INT16, CVD_HOST_I16},
+        {"INT32", true, CVD_TYPE_INT32, CVD_HOST_I32},
+        {"INT64", true, CVD_TYPE_INT64, CVD_HOST_I64},
         {.name = "STRING"},
-        {"BOOL", true, true, CVD_HOST_U8},
-        {"FLOAT16", true, false, CVD_HOST_F16},
-        {"DOUBLE", true, false, CVD_HOST_F64},
-        {"UINT32", true, true, CVD_HOST_U32},
+        {"BOOL", true, CVD_TYPE_BOOL, CVD_HOST_U8},
+        {"FLOAT16", true, CVD_TYPE_FLOAT16, CVD_HOST_F16},
+        {"DOUBLE", true, CVD_TYPE_FLOAT, CVD_HOST_F64},
+        {"UINT32", true, CVD_TYPE_UINT32, CVD_HOST_U32},
         {.name = "UINT64"},
         {.name = "COMPLEX64"},
         {.name = "COMPLEX128"},
-        {"BFLOAT16", true, false, CVD_HOST_BF16},
-        {"FLOAT8E4M3FN", false, false, CVD_HOST_E4M3},
+        {"BFLOAT16", true, CVD_TYPE_FLOAT, CVD_HOST_BF16},
+        {"FLOAT8E4M3FN", false, CVD_TYPE_FLOAT, CVD_HOST_E4M3},
         {.name = "FLOAT8E4M3FNUZ"},
         {.name = "FLOAT8E5M2"},
         {.name = "FLOAT8E5M2FNUZ"},
@@ -114,7 +114,8 @@ cvd_array *cvd_onnx_constant(cvd_builder *b, cvd_onnx_file *file, Onnx__Tensor *
         return cvd_build_fail(b, "tensor \"%.100s\" of shape %s has %zu bytes of %s", name,
                               cvd_shape_format(&shape).text, elements.bytes, type.name);
     constant->constants = elements.data;
-    constant->type = elements.type;
+    constant->host_type = elements.type;
+    constant->type = cvd_type_is_integer(type.type) ? type.type : CVD_TYPE_FLOAT;
     constant->file_type = tensor->data_type;
     return constant;
 }

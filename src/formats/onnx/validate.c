@@ -77,7 +77,7 @@ bool cvd_onnx_needs_constant(const cvd_onnx_operator *known, int input)
 {
     if (is_one_of(known, "Dropout"))
         return input == 2;
-    if (is_one_of(known, "ConstantOfShape Mod Range"))
+    if (is_one_of(known, "ConstantOfShape Range"))
         return true;
     return input > 0 &&
            (strncmp(known->name, "Reduce", strlen("Reduce")) == 0 ||

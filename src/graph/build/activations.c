@@ -90,7 +90,7 @@ static cvd_formula product_formula(cvd_array *gate, cvd_array *other)
 cvd_formula cvd_formula_of(cvd_function function, cvd_array *x, cvd_array *y)
 {
     double scalar;
-    if (x->integer)
+    if (cvd_type_is_integer(x->type))
         return (cvd_formula){0};
     if (!y)
         return unary_formula(function, x);

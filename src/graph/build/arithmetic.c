@@ -4,24 +4,26 @@
 
 #include <math.h>
 
-/* y is NULL, or has the shape of x. */
-static cvd_array *map_constants(cvd_builder *b, cvd_function function, const cvd_array *x,
-                                const cvd_array *y, bool integer)
+cvd_array *cvd_build_map(cvd_builder *b, cvd_function function, cvd_array *x, cvd_array *y,
+                         cvd_type type)
 {
-    cvd_array *result = cvd_build_blank(
-        b, &(cvd_array){.shape = x->shape, .batched = x->batched, .integer = integer});
-    for (int64_t i = 0, count = cvd_array_count(x); result && i < count; i++) {
-        const cvd_number second = y ? cvd_array_at(y, i) : (cvd_number){0};
-        cvd_array_put(b, result, i, cvd_number_apply(b, function, cvd_array_at(x, i), second));
+    if (!x || b->failed)
+        return NULL;
+    if (cvd_array_count(x) == 0 || (cvd_array_is_constant(x) && (!y || cvd_array_is_constant(y)))) {
+        const bool integer = cvd_type_is_integer(x->type) || function.kind == CVD_FN_WRAP;
+        cvd_array *result = cvd_build_blank(
+            b, &(cvd_array){.shape = x->shape, .batched = x->batched, .type = type});
+        for (int64_t i = 0, count = cvd_array_count(x); result && i < count; i++) {
+            const cvd_number second = y ? cvd_array_at(y, i) : (cvd_number){0};
+            cvd_array_put(b, result, i,
+                          cvd_number_apply(b, function, integer, cvd_array_at(x, i), second));
+        }
+        return b->failed ? NULL : result;
     }
-    return b->failed ? NULL : result;
-}
-
-static cvd_array *map(cvd_builder *b, cvd_function function, cvd_array *x, cvd_array *y)
-{
     const bool y_leads = y && (cvd_array_is_constant(x) ||
                                (!cvd_array_fills_tensor(b, x) && cvd_array_fills_tensor(b, y)));
-    const cvd_place place = cvd_place_like(b, y_leads ? y : x);
+    cvd_place place = cvd_place_like(b, y_leads ? y : x);
+    place.array.type = type;
     return cvd_build_nest(b, (cvd_operation){.op = CVD_OP_MAP, .map.function = function}, x, y,
                           &place);
 }
@@ -30,8 +32,10 @@ cvd_array *cvd_build_unary(cvd_builder *b, cvd_function function, cvd_array *x)
 {
     if (!x)
         return NULL;
-    if (cvd_array_is_constant(x))
-        return map_constants(b, function, x, NULL, x->integer);
+    if (cvd_type_is_integer(x->type))
+        return cvd_build_integer_map(b, function, x, NULL);
+    if (cvd_array_is_constant(x) || cvd_array_count(x) == 0)
+        return cvd_build_map(b, function, x, NULL, CVD_TYPE_FLOAT);
     cvd_array *result;
     if (function.kind == CVD_FN_CLIP && function.alpha == 0 && function.beta == INFINITY) {
         const cvd_operation relu = {.op = CVD_OP_IDENTITY, .activation = CVD_ACTIVATION_RELU};
@@ -39,7 +43,7 @@ cvd_array *cvd_build_unary(cvd_builder *b, cvd_function function, cvd_array *x)
             cvd_array_fills_tensor(b, x) ? x : cvd_build_store(b, x, cvd_array_channel_axis(x));
         result = cvd_build_layer(b, &relu, whole, NULL, whole);
     } else {
-        result = map(b, function, x, NULL);
+        result = cvd_build_map(b, function, x, NULL, CVD_TYPE_FLOAT);
     }
     if (result)
         result->formula = cvd_formula_of(function, x, NULL);
@@ -75,8 +79,9 @@ static cvd_array *try_scale(cvd_builder *b, cvd_array *x, const cvd_array *gain,
                             const cvd_array *offset)
 {
     cvd_array gains, offsets;
-    if (!x || !gain || !offset || !is_per_channel(b, x, gain, &gains) ||
-        !is_per_channel(b, x, offset, &offsets) || !cvd_builder_spend(b, cvd_array_count(&gains)))
+    if (!x || !gain || !offset || cvd_type_is_integer(x->type) ||
+        !is_per_channel(b, x, gain, &gains) || !is_per_channel(b, x, offset, &offsets) ||
+        !cvd_builder_spend(b, cvd_array_count(&gains)))
         return NULL;
     cvd_array *result = cvd_build_layer(b, &(cvd_operation){.op = CVD_OP_SCALE}, x, NULL, x);
     const cvd_layer *scale = result ? cvd_builder_producer(b, result) : NULL;
@@ -120,18 +125,24 @@ static cvd_array *combine(cvd_builder *b, cvd_function_kind kind, cvd_array *x, 
         return cvd_build_layer(b, &(cvd_operation){.op = CVD_OP_ADD}, x, y, x);
     cvd_array *scaled =
         cvd_array_is_constant(x) ? try_fusable(b, kind, y, x) : try_fusable(b, kind, x, y);
-    return scaled ? scaled : map(b, (cvd_function){.kind = kind}, x, y);
+    return scaled ? scaled : cvd_build_map(b, (cvd_function){.kind = kind}, x, y, CVD_TYPE_FLOAT);
 }
 
 cvd_array *cvd_build_binary(cvd_builder *b, cvd_function_kind kind, cvd_array *x, cvd_array *y)
 {
+    if (x && !cvd_type_is_integer(x->type))
+        y = cvd_build_cast(b, y, CVD_TYPE_FLOAT);
     cvd_array *wide_x = broadcast(b, x, y), *wide_y = broadcast(b, y, x);
     if (!wide_x || !wide_y)
         return NULL;
     const cvd_function function = {.kind = kind};
-    const bool integer = x->integer || kind == CVD_FN_EQUAL || kind == CVD_FN_LESS;
-    if (cvd_array_is_constant(x) && cvd_array_is_constant(y))
-        return map_constants(b, function, wide_x, wide_y, integer);
+    if (cvd_type_is_integer(x->type))
+        return cvd_build_integer_map(b, function, wide_x, wide_y);
+    const bool compares = kind == CVD_FN_EQUAL || kind == CVD_FN_LESS;
+    if (compares || cvd_array_count(wide_x) == 0 ||
+        (cvd_array_is_constant(x) && cvd_array_is_constant(y)))
+        return cvd_build_map(b, function, wide_x, wide_y,
+                             compares ? CVD_TYPE_BOOL : CVD_TYPE_FLOAT);
 
     cvd_formula formula = cvd_formula_of(function, x, y);
     if (formula.x && !cvd_shape_equal(&formula.x->shape, &wide_x->shape))
@@ -140,12 +151,8 @@ cvd_array *cvd_build_binary(cvd_builder *b, cvd_function_kind kind, cvd_array *x
     if (cvd_match_activation(&formula, &activation)) /* a pass drops its unused parts */
         return cvd_build_unary(b, activation, formula.x);
     cvd_array *result = combine(b, kind, wide_x, wide_y);
-    if (!result)
-        return NULL;
-    result->formula = formula;
-    result->integer = integer;
-    if (integer && (kind == CVD_FN_DIV || kind == CVD_FN_POW))
-        return cvd_build_unary(b, (cvd_function){.kind = CVD_FN_TRUNC}, result);
+    if (result)
+        result->formula = formula;
     return result;
 }
 

@@ -87,16 +87,6 @@ cvd_array *cvd_build_clone(cvd_builder *b, const cvd_array *like)
     return array;
 }
 
-cvd_array *cvd_build_retype(cvd_builder *b, cvd_array *x, bool integer)
-{
-    if (!x || x->integer == integer)
-        return x;
-    cvd_array *result = cvd_build_clone(b, x);
-    if (result)
-        result->integer = integer;
-    return result;
-}
-
 cvd_array *cvd_build_with_file_type(cvd_builder *b, const cvd_array *constant, int file_type)
 {
     cvd_array *result = cvd_build_clone(b, constant);
@@ -127,10 +117,13 @@ static cvd_array *add_layer(cvd_builder *b, const cvd_operation *operation, cons
         snprintf(name, sizeof name, "%s", b->name);
     else
         snprintf(name, sizeof name, "%.255s#%d", b->name, b->name_uses);
-    return if_ok(b,
-                 cvd_graph_add_layer(b->graph, name, operation, inputs, input_count, given,
-                                     &result->tensor, &b->error),
-                 result);
+    if (!if_ok(b,
+               cvd_graph_add_layer(b->graph, name, operation, inputs, input_count, given,
+                                   &result->tensor, &b->error),
+               result))
+        return NULL;
+    b->graph->tensors[result->tensor].storage = cvd_type_storage(result->type);
+    return result;
 }
 
 cvd_array *cvd_build_layer(cvd_builder *b, const cvd_operation *operation, cvd_array *x,
@@ -183,6 +176,8 @@ static cvd_access pack_constant(cvd_array *constant)
 cvd_array *cvd_build_nest(cvd_builder *b, cvd_operation operation, cvd_array *x, cvd_array *y,
                           const cvd_place *place)
 {
+    x = cvd_build_exact(b, x);
+    y = cvd_build_exact(b, y);
     if (!x || b->failed)
         return NULL;
     if (cvd_array_count(x) == 0)
@@ -228,7 +223,9 @@ static cvd_place port_place(const cvd_builder *b, const cvd_array *like)
 
 cvd_array *cvd_build_input(cvd_builder *b, const char *name, const cvd_shape *shape, bool uint8)
 {
-    cvd_array like = {.shape = *shape, .batched = b->graph->batched, .integer = uint8};
+    cvd_array like = {.shape = *shape,
+                      .batched = b->graph->batched,
+                      .type = uint8 ? CVD_TYPE_UINT8 : CVD_TYPE_FLOAT};
     if (like.batched)
         like.shape.dims[0] = 1;
     if (!cvd_builder_admits(b, &like.shape))
@@ -266,7 +263,7 @@ cvd_array *cvd_build_output(cvd_builder *b, const char *name, cvd_array *x)
         return NULL;
     cvd_port *port = &b->graph->outputs[b->graph->output_count - 1];
     port->shape = x->shape;
-    port->integer = x->integer;
+    port->integer = cvd_type_is_integer(x->type);
     if (x->batched)
         port->shape.dims[0] = CVD_BATCH;
     return x;

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "graph/integer.h"
 
 /* Bytes of constants are little-endian, and need no alignment. */
 typedef enum {
@@ -33,7 +34,19 @@ size_t cvd_host_type_bytes(cvd_host_type type);
 typedef struct {
     double value;
     bool times_batch;
+    int excess; /* what an integer beyond 2^53 has over its value, which is rounded */
 } cvd_number;
+
+static inline int64_t cvd_number_whole(cvd_number number)
+{
+    return cvd_truncate(number.value) + number.excess;
+}
+
+static inline cvd_number cvd_whole_number(int64_t whole)
+{
+    return (cvd_number){.value = (double)whole,
+                        .excess = (int)(whole - cvd_truncate((double)whole))};
+}
 
 typedef struct cvd_array cvd_array;
 
@@ -63,11 +76,11 @@ enum { CVD_NO_TENSOR = -1 };
 
 struct cvd_array {
     cvd_shape shape;
-    bool batched; /* axis 0 is the open batch; shape and steps describe one row, with dims[0] 1 */
-    bool integer; /* its file gives it a type of whole numbers or truth values */
-    int tensor;   /* CVD_NO_TENSOR for a constant */
+    bool batched;  /* axis 0 is the open batch; shape and steps describe one row, with dims[0] 1 */
+    cvd_type type; /* its tensor is stored as cvd_type_storage says */
+    int tensor;    /* CVD_NO_TENSOR for a constant */
     const void *constants;
-    cvd_host_type type;
+    cvd_host_type host_type;
     int file_type; /* of a constant, in its file's own numbering; 0 once arithmetic has lost it */
     cvd_stride start, steps[CVD_MAX_RANK]; /* an axis of size 1 has no step */
     cvd_array *copy;                       /* the last that cvd_build_store made of it */
@@ -109,10 +122,10 @@ cvd_array *cvd_build_output(cvd_builder *b, const char *name, cvd_array *x);
 cvd_array *cvd_build_constant(cvd_builder *b, const cvd_shape *shape, cvd_host_type type,
                               const void *elements);
 cvd_array *cvd_build_scalar(cvd_builder *b, double value);
-cvd_array *cvd_build_range(cvd_builder *b, double first, double step, int64_t count, bool integer);
+cvd_array *cvd_build_range(cvd_builder *b, double first, double step, int64_t count, cvd_type type);
 cvd_number cvd_array_at(const cvd_array *constant, int64_t row_major_index);
-/* The same elements, taken as whole numbers or not. */
-cvd_array *cvd_build_retype(cvd_builder *b, cvd_array *x, bool integer);
+/* Relabels elements that the type can hold as they are stored. cvd_build_cast converts them. */
+cvd_array *cvd_build_retype(cvd_builder *b, cvd_array *x, cvd_type type);
 cvd_array *cvd_build_with_file_type(cvd_builder *b, const cvd_array *constant, int file_type);
 
 static inline bool cvd_array_is_constant(const cvd_array *x)
@@ -139,7 +152,9 @@ cvd_array *cvd_build_expand(cvd_builder *b, cvd_array *x, const cvd_shape *shape
 /* Reshapes a vector so that it broadcasts along one axis of `like`. */
 cvd_array *cvd_build_along(cvd_builder *b, cvd_array *vector, const cvd_array *like, int axis);
 
-/* Arithmetic. Operands broadcast. */
+/* Arithmetic. Operands broadcast, and the result has the type of x, or is the truth of a
+ * comparison. Integers are exact, and wrap. A cast truncates and wraps. */
+cvd_array *cvd_build_cast(cvd_builder *b, cvd_array *x, cvd_type type);
 cvd_array *cvd_build_unary(cvd_builder *b, cvd_function function, cvd_array *x);
 cvd_array *cvd_build_binary(cvd_builder *b, cvd_function_kind kind, cvd_array *x, cvd_array *y);
 /* x * gain + offset. As an exception, a NULL offset means that there is none, not a failure. */

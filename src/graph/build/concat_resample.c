@@ -66,6 +66,7 @@ static cvd_array *resample_constant(cvd_builder *b, const cvd_array *x, int axis
 {
     const cvd_function times = {.kind = CVD_FN_MUL};
     const cvd_function fold = {.kind = table->fold == CVD_FOLD_MAX ? CVD_FN_MAX : CVD_FN_ADD};
+    const bool integer = cvd_type_is_integer(x->type);
     const int64_t count = cvd_array_count(like);
     int64_t inner = 1;
     for (int i = axis + 1; i < x->shape.rank; i++)
@@ -83,8 +84,9 @@ static cvd_array *resample_constant(cvd_builder *b, const cvd_array *x, int axis
             if (tap->index >= 0)
                 term = cvd_array_at(x, (outer * x->shape.dims[axis] + (int64_t)tap->index) * inner +
                                            i % inner);
-            term = cvd_number_apply(b, times, term, (cvd_number){.value = tap->coefficient});
-            all = taken++ ? cvd_number_apply(b, fold, all, term) : term;
+            term =
+                cvd_number_apply(b, times, integer, term, (cvd_number){.value = tap->coefficient});
+            all = taken++ ? cvd_number_apply(b, fold, integer, all, term) : term;
         }
         cvd_array_put(b, result, i, all);
     }

@@ -33,13 +33,18 @@ size_t cvd_host_type_bytes(cvd_host_type type)
 static inline cvd_number number_at(const cvd_array *x, int64_t offset)
 {
     const char *elements = x->constants;
+    if (x->host_type == CVD_HOST_I64) {
+        int64_t whole;
+        memcpy(&whole, elements + offset * (int64_t)sizeof whole, sizeof whole);
+        return cvd_whole_number(whole);
+    }
 #define READ(name, type, convert)                                                                  \
     case name: {                                                                                   \
         type element;                                                                              \
         memcpy(&element, elements + offset * (int64_t)sizeof element, sizeof element);             \
         return (cvd_number){.value = convert(element)};                                            \
     }
-    switch (x->type) {
+    switch (x->host_type) {
         PLAIN_TYPES(READ)
     case CVD_HOST_NUMBER:
         break;
@@ -74,7 +79,7 @@ bool cvd_array_read(cvd_builder *b, const cvd_array *constant, float *to)
     bool symbolic = false;
     for (int64_t first = 0; first < count; first += length) {
         const int64_t offset = offset_of(&x, first);
-        if (x.type == CVD_HOST_F32 && stride == 1) {
+        if (x.host_type == CVD_HOST_F32 && stride == 1) {
             memcpy(to + first, (const char *)x.constants + offset * 4, (size_t)length * sizeof *to);
             continue;
         }
@@ -96,8 +101,8 @@ cvd_array *cvd_build_constant(cvd_builder *b, const cvd_shape *shape, cvd_host_t
         return NULL;
     cvd_array constant = cvd_place_by_axis(b, &(cvd_array){.shape = *shape}, CVD_FLAT).array;
     constant.constants = elements;
-    constant.type = type;
-    constant.integer = type >= CVD_HOST_I8;
+    constant.host_type = type;
+    constant.type = type >= CVD_HOST_I8 ? CVD_TYPE_INT64 : CVD_TYPE_FLOAT;
     return cvd_build_clone(b, &constant);
 }
 
@@ -115,16 +120,16 @@ cvd_array *cvd_build_blank(cvd_builder *b, const cvd_array *like)
     if (!cvd_builder_admits(b, &like->shape))
         return NULL;
     const int64_t count = cvd_array_count(like);
-    const cvd_host_type type = count <= MOST_SYMBOLIC_ELEMENTS ? CVD_HOST_NUMBER
-                               : like->integer                 ? CVD_HOST_F64
-                                                               : CVD_HOST_F32;
+    const cvd_host_type type = count <= MOST_SYMBOLIC_ELEMENTS   ? CVD_HOST_NUMBER
+                               : cvd_type_is_integer(like->type) ? CVD_HOST_I64
+                                                                 : CVD_HOST_F32;
     if (!cvd_builder_spend(b, count))
         return NULL;
     const void *elements = cvd_builder_alloc(b, count, cvd_host_type_bytes(type));
     cvd_array *blank = cvd_build_constant(b, &like->shape, type, elements);
     if (blank) {
         blank->batched = like->batched;
-        blank->integer = like->integer;
+        blank->type = like->type;
     }
     return blank;
 }
@@ -133,20 +138,23 @@ cvd_array *cvd_build_blank(cvd_builder *b, const cvd_array *like)
 void cvd_array_put(cvd_builder *b, cvd_array *blank, int64_t row_major_index, cvd_number number)
 {
     if (number.times_batch &&
-        (blank->type != CVD_HOST_NUMBER || number.value != trunc(number.value)))
+        (blank->host_type != CVD_HOST_NUMBER || number.value != trunc(number.value)))
         (void)cvd_build_fail_batch(b);
-    number.value = blank->integer ? trunc(number.value) : (float)number.value;
-    if (blank->type == CVD_HOST_NUMBER)
+    if (cvd_type_is_integer(blank->type))
+        number.value = trunc(number.value);
+    else
+        number = (cvd_number){(float)number.value, number.times_batch, 0};
+    if (blank->host_type == CVD_HOST_NUMBER)
         ((cvd_number *)blank->constants)[row_major_index] = number;
-    else if (blank->type == CVD_HOST_F64)
-        ((double *)blank->constants)[row_major_index] = number.value;
+    else if (blank->host_type == CVD_HOST_I64)
+        ((int64_t *)blank->constants)[row_major_index] = cvd_number_whole(number);
     else
         ((float *)blank->constants)[row_major_index] = (float)number.value;
 }
 
-cvd_array *cvd_build_range(cvd_builder *b, double first, double step, int64_t count, bool integer)
+cvd_array *cvd_build_range(cvd_builder *b, double first, double step, int64_t count, cvd_type type)
 {
-    cvd_array *range = cvd_build_blank(b, &(cvd_array){.shape = {1, {count}}, .integer = integer});
+    cvd_array *range = cvd_build_blank(b, &(cvd_array){.shape = {1, {count}}, .type = type});
     for (int64_t i = 0; range && i < count; i++)
         cvd_array_put(b, range, i, (cvd_number){.value = first + (double)i * step});
     return range;
@@ -154,13 +162,13 @@ cvd_array *cvd_build_range(cvd_builder *b, double first, double step, int64_t co
 
 /* Whether the result is the same multiple of the batch size, or the same number, for every batch
  * size from 1 up. If so, it is what a batch of 1 gives. */
-static bool holds_for_every_batch(cvd_function_kind kind, cvd_number x, cvd_number y,
+static bool holds_for_every_batch(cvd_function function, cvd_number x, cvd_number y,
                                   bool *times_batch)
 {
     const bool both = x.times_batch && y.times_batch;
     const cvd_number multiple = x.times_batch ? x : y, plain = x.times_batch ? y : x;
     *times_batch = true;
-    switch (kind) {
+    switch (function.kind) {
     case CVD_FN_COPY:
     case CVD_FN_NEG:
     case CVD_FN_ABS:
@@ -169,6 +177,8 @@ static bool holds_for_every_batch(cvd_function_kind kind, cvd_number x, cvd_numb
     case CVD_FN_ROUND:
     case CVD_FN_TRUNC:
         return true;
+    case CVD_FN_WRAP: /* a size that is cast to 32 bits */
+        return function.beta > INT32_MAX / 2 && x.value > 0 && x.value < 1 << 19;
     case CVD_FN_ADD:
     case CVD_FN_SUB:
         return both || plain.value == 0;
@@ -189,11 +199,16 @@ static bool holds_for_every_batch(cvd_function_kind kind, cvd_number x, cvd_numb
     }
 }
 
-cvd_number cvd_number_apply(cvd_builder *b, cvd_function function, cvd_number x, cvd_number y)
+cvd_number cvd_number_apply(cvd_builder *b, cvd_function function, bool integer, cvd_number x,
+                            cvd_number y)
 {
     cvd_number result = {.value = cvd_function_value(function, x.value, y.value)};
+    /* A multiple of the batch size keeps any fraction, for cvd_array_put to refuse. */
+    if (integer && !x.times_batch && !y.times_batch)
+        result =
+            cvd_whole_number(cvd_integer_value(function, cvd_number_whole(x), cvd_number_whole(y)));
     if ((x.times_batch || y.times_batch) &&
-        !holds_for_every_batch(function.kind, x, y, &result.times_batch))
+        !holds_for_every_batch(function, x, y, &result.times_batch))
         (void)cvd_build_fail_batch(b);
     result.times_batch &= result.value != 0;
     return result;

@@ -33,6 +33,16 @@ cvd_array *cvd_build_nest(cvd_builder *b, cvd_operation operation, cvd_array *x,
 /* The layer that writes the array's tensor, or NULL. Adding a layer invalidates the pointer. */
 cvd_layer *cvd_builder_producer(const cvd_builder *b, const cvd_array *x);
 
+/* arithmetic.c and integers.c. Where there is a y, it has the shape of x. */
+
+/* One map whose result has this type, or its folded value. It is in integers if x or the type is.
+ */
+cvd_array *cvd_build_map(cvd_builder *b, cvd_function function, cvd_array *x, cvd_array *y,
+                         cvd_type type);
+cvd_array *cvd_build_integer_map(cvd_builder *b, cvd_function function, cvd_array *x, cvd_array *y);
+/* x, unless it is a constant of integers too large to be weights. Then a tensor that holds them. */
+cvd_array *cvd_build_exact(cvd_builder *b, cvd_array *x);
+
 /* constants.c */
 
 /* A dense constant of the shape, batch and kind of `like`, for cvd_array_put to fill. */
@@ -40,7 +50,8 @@ cvd_array *cvd_build_blank(cvd_builder *b, const cvd_array *like);
 void cvd_array_put(cvd_builder *b, cvd_array *blank, int64_t row_major_index, cvd_number number);
 /* Writes a constant out in row-major order. False, and a failure, if it holds the batch size. */
 bool cvd_array_read(cvd_builder *b, const cvd_array *constant, float *to);
-cvd_number cvd_number_apply(cvd_builder *b, cvd_function function, cvd_number x, cvd_number y);
+cvd_number cvd_number_apply(cvd_builder *b, cvd_function function, bool integer, cvd_number x,
+                            cvd_number y);
 
 /* layout.c */
 

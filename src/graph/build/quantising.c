@@ -106,19 +106,21 @@ static bool scales_can_divide(cvd_builder *b, cvd_function_kind kind, const cvd_
 cvd_array *cvd_build_quantise(cvd_builder *b, cvd_function_kind kind, cvd_array *x,
                               const cvd_scaling *scaling)
 {
-    const bool integer = kind != CVD_FN_QUANTISE_FP8;
-    x = cvd_build_retype(b, x, false);
+    const cvd_type type = kind == CVD_FN_QUANTISE_FP8    ? CVD_TYPE_FLOAT
+                          : kind == CVD_FN_QUANTISE_INT8 ? CVD_TYPE_INT8
+                                                         : CVD_TYPE_UINT8;
+    x = cvd_build_cast(b, x, CVD_TYPE_FLOAT);
     if (!x || !suits(b, x, scaling) || !scales_can_divide(b, kind, scaling))
         return NULL;
     if (cvd_array_is_constant(x))
-        return cvd_build_retype(b, convert_constant(b, kind, x, scaling, quantise), integer);
+        return cvd_build_retype(b, convert_constant(b, kind, x, scaling, quantise), type);
     if (!is_uniform(scaling))
-        return cvd_build_retype(b, quantise_tensor(b, kind, x, scaling), integer);
+        return cvd_build_retype(b, quantise_tensor(b, kind, x, scaling), type);
 
     /* If only a matching dequantisation reads the quantised values, a pass drops their layers. */
     const cvd_function function = function_at(kind, scaling, 0);
     cvd_array *rounded = cvd_build_unary(b, function, x);
-    cvd_array *quantised = cvd_build_retype(b, quantise_tensor(b, kind, rounded, scaling), integer);
+    cvd_array *quantised = cvd_build_retype(b, quantise_tensor(b, kind, rounded, scaling), type);
     if (quantised)
         quantised->quantisation = (cvd_quantised){rounded, function};
     return quantised;
@@ -136,7 +138,7 @@ cvd_array *cvd_build_dequantise(cvd_builder *b, cvd_array *quantised, const cvd_
         if (back.alpha == quantisation->function.alpha && back.beta == quantisation->function.beta)
             return quantisation->rounded;
     }
-    cvd_array *steps =
-        combine(b, CVD_FN_SUB, cvd_build_retype(b, quantised, false), scaling->zero, scaling);
+    cvd_array *steps = combine(b, CVD_FN_SUB, cvd_build_cast(b, quantised, CVD_TYPE_FLOAT),
+                               scaling->zero, scaling);
     return combine(b, CVD_FN_MUL, steps, scaling->scale, scaling);
 }

@@ -20,6 +20,9 @@ static cvd_array *reduce_constant(cvd_builder *b, cvd_fold fold, cvd_array *x, u
                                            : fold == CVD_FOLD_MAX   ? CVD_FN_MAX
                                            : fold == CVD_FOLD_MIN   ? CVD_FN_MIN
                                                                     : CVD_FN_ADD};
+    x = cvd_type_is_integer(x->type) ? cvd_build_retype(b, x, CVD_TYPE_INT64) : x;
+    if (!x)
+        return NULL;
     const cvd_array like = reduced(x, axes);
     x = fold == CVD_FOLD_L2 ? cvd_build_binary(b, CVD_FN_MUL, x, x) : x;
     for (int axis = like.shape.rank - 1; axis >= 0; axis--)
@@ -33,7 +36,8 @@ static cvd_array *reduce_constant(cvd_builder *b, cvd_fold fold, cvd_array *x, u
     for (int64_t i = 0; i < count; i++) {
         cvd_number all = cvd_array_at(x, i * terms);
         for (int64_t term = 1; term < terms; term++)
-            all = cvd_number_apply(b, pairwise, all, cvd_array_at(x, i * terms + term));
+            all = cvd_number_apply(b, pairwise, cvd_type_is_integer(x->type), all,
+                                   cvd_array_at(x, i * terms + term));
         if (fold == CVD_FOLD_MEAN)
             all.value /= (double)terms;
         else if (fold == CVD_FOLD_L2)
@@ -57,14 +61,18 @@ static bool covers_the_pixels(const cvd_builder *b, const cvd_array *x, unsigned
 static cvd_array *reduce_product(cvd_builder *b, cvd_fold fold, cvd_array *x, cvd_array *y,
                                  unsigned axes, int channel_axis)
 {
-    const cvd_array like = reduced(x, axes);
+    const bool integer = cvd_type_is_integer(x->type);
+    cvd_array like = reduced(x, axes);
+    if (fold == CVD_FOLD_ARGMAX || (integer && fold != CVD_FOLD_MAX && fold != CVD_FOLD_MIN))
+        like.type = CVD_TYPE_INT64;
     const cvd_place place = cvd_place_by_axis(b, &like, channel_axis);
-    if (fold == CVD_FOLD_MEAN && covers_the_pixels(b, x, axes, channel_axis))
+    if (fold == CVD_FOLD_MEAN && !integer && covers_the_pixels(b, x, axes, channel_axis))
         return cvd_build_layer(b, &(cvd_operation){.op = CVD_OP_GLOBAL_AVG_POOL}, x, NULL,
                                &place.array);
     const cvd_operation reduce = {.op = CVD_OP_REDUCE,
                                   .reduce = {.nest.marked = axes, .fold = fold}};
-    return cvd_build_nest(b, reduce, x, y, &place);
+    cvd_array *result = cvd_build_nest(b, reduce, x, y, &place);
+    return fold == CVD_FOLD_ARGMAX ? result : cvd_build_cast(b, result, x->type);
 }
 
 cvd_array *cvd_build_reduce(cvd_builder *b, cvd_fold fold, cvd_array *x, unsigned axes)
@@ -74,11 +82,8 @@ cvd_array *cvd_build_reduce(cvd_builder *b, cvd_fold fold, cvd_array *x, unsigne
     if (x->batched && cvd_axis_in(axes, 0))
         return cvd_build_fail_batch(b);
     if (cvd_array_is_constant(x) && fold != CVD_FOLD_ARGMAX && cvd_array_count(x) > 0)
-        return reduce_constant(b, fold, x, axes);
-    cvd_array *result = reduce_product(b, fold, x, NULL, axes, cvd_array_channel_axis(x));
-    if (x->integer && (fold == CVD_FOLD_MEAN || fold == CVD_FOLD_L2))
-        return cvd_build_unary(b, (cvd_function){.kind = CVD_FN_TRUNC}, result);
-    return fold == CVD_FOLD_ARGMAX ? cvd_build_retype(b, result, true) : result;
+        return cvd_build_cast(b, reduce_constant(b, fold, x, axes), x->type);
+    return reduce_product(b, fold, x, NULL, axes, cvd_array_channel_axis(x));
 }
 
 /* For weights that a model standardises, which must stay constants. */
@@ -146,7 +151,8 @@ static cvd_array *multiply_matrices(cvd_builder *b, cvd_array *x, cvd_array *y)
     if (x->shape.dims[x_last] != y->shape.dims[y_last - 1])
         return cvd_build_fail(b, "cannot multiply matrices %s and %s",
                               cvd_shape_format(&x->shape).text, cvd_shape_format(&y->shape).text);
-    if (cvd_array_is_constant(y) && y_last == 1 && !y->batched && !cvd_array_is_constant(x))
+    if (cvd_array_is_constant(y) && y_last == 1 && !y->batched && !cvd_array_is_constant(x) &&
+        !cvd_type_is_integer(x->type))
         return multiply_by_weights(b, x, y);
     x = cvd_build_unsqueeze(b, x, x_last);
     y = cvd_build_unsqueeze(b, cvd_build_move_axis(b, y, y_last, y_last - 1), y_last - 1);

@@ -45,7 +45,7 @@ bool cvd_array_view_as(cvd_array *x, const cvd_shape *shape)
 static cvd_array *copy_constant(cvd_builder *b, const cvd_array *x)
 {
     cvd_array *dense = cvd_build_blank(b, x);
-    if (dense && dense->type == CVD_HOST_F32)
+    if (dense && dense->host_type == CVD_HOST_F32)
         return cvd_array_read(b, x, (float *)dense->constants) ? dense : NULL;
     for (int64_t i = 0, count = cvd_array_count(x); dense && i < count; i++)
         cvd_array_put(b, dense, i, cvd_array_at(x, i));

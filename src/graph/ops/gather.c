@@ -1,9 +1,7 @@
 /* gather: each output is an element of the first operand, whose index along the marked axis is the
- * second operand. A negative index counts from the end, and one outside the axis gives NaN. */
+ * second operand. A negative index counts from the end, and one outside the axis gives 0. */
 #include "base/random.h"
 #include "graph/ops/nest.h"
-
-#include <math.h>
 
 static cvd_status infer(const cvd_operation *operation, const cvd_shape *inputs, int input_count,
                         cvd_shape *output, cvd_error *err)
@@ -19,7 +17,7 @@ static double reference(const cvd_operands *x, int output, cvd_point at)
     cvd_iteration it = cvd_iteration_at(x, at);
     const double index = cvd_iteration_operand(&it, 1, 0), extent = it.nest->extent;
     if (!(index >= -extent && index < extent))
-        return NAN;
+        return 0;
     it.indices[__builtin_ctz(it.nest->marked)] = (int64_t)(index < 0 ? index + extent : index);
     return cvd_iteration_operand(&it, 0, 0);
 }

@@ -64,7 +64,8 @@ static double reference(const cvd_operands *x, int output, cvd_point at)
                               cvd_iteration_operand(&it, 1, 0));
 }
 
-/* Roots, logarithms and powers are tried on positive numbers, where they are finite. */
+/* Roots, logarithms and powers are tried on positive numbers, where they are finite, and a wrap
+ * on large ones. */
 static void test_data(const cvd_operation *operation, int input, float *values, int64_t count,
                       uint64_t *random)
 {
@@ -73,6 +74,8 @@ static void test_data(const cvd_operation *operation, int input, float *values, 
     if (kind == CVD_FN_SQRT || kind == CVD_FN_LOG || kind == CVD_FN_POW)
         for (int64_t i = 0; i < count; i++)
             values[i] = fabsf(values[i]);
+    for (int64_t i = 0; kind == CVD_FN_WRAP && i < count; i++)
+        values[i] *= 100;
 }
 
 const cvd_operator cvd_op_map = {
@@ -81,6 +84,7 @@ const cvd_operator cvd_op_map = {
                    {CVD_ATTRIBUTE("loops", NEST, map.nest)}},
     .most_inputs = CVD_MAX_OPERANDS,
     .shape_is_given = true,
+    .takes_integers = true,
     .infer = infer,
     .is_never_negative = is_never_negative,
     .reference = reference,

@@ -19,6 +19,15 @@ static double reference(const cvd_operands *x, int output, cvd_point at)
     return cvd_iteration_fold(cvd_iteration_at(x, at), x->operation->reduce.fold, 0);
 }
 
+/* A product of many integers would overflow. */
+static void test_data(const cvd_operation *operation, int input, float *values, int64_t count,
+                      uint64_t *random)
+{
+    (void)input, (void)random;
+    for (int64_t i = 0; operation->reduce.fold == CVD_FOLD_PRODUCT && i < count; i++)
+        values[i] = fmaxf(-1, fminf(values[i], 1));
+}
+
 static double gain(const cvd_operation *operation, double terms)
 {
     const cvd_fold fold = operation->reduce.fold;
@@ -31,10 +40,12 @@ const cvd_operator cvd_op_reduce = {
                    {CVD_ATTRIBUTE("loops", NEST, reduce.nest), .required = true}},
     .most_inputs = CVD_MAX_OPERANDS,
     .shape_is_given = true,
+    .takes_integers = true,
     .multiply_adds = true,
     .infer = infer,
     .is_never_negative = cvd_keeps_sign,
     .terms = cvd_nest_terms,
     .reference = reference,
+    .test_data = test_data,
     .gain = gain,
 };

@@ -85,6 +85,7 @@ const cvd_operator cvd_op_resample = {
     .least_inputs = 1,
     .most_inputs = 1,
     .shape_is_given = true,
+    .takes_integers = true,
     .infer = infer,
     .check_weights = check_weights,
     .is_never_negative = is_never_negative,

@@ -101,7 +101,8 @@ cvd_status cvd_pass_fuse(cvd_graph *graph, cvd_error *err)
         cvd_layer *layer = &graph->layers[l];
         const cvd_layer unfused = *layer;
         cvd_layer *producer = sole_producer(graph, layer->inputs[0]);
-        if (layer->operation.op == CVD_OP_IDENTITY && producer)
+        if (layer->operation.op == CVD_OP_IDENTITY && producer &&
+            graph->tensors[layer->inputs[0]].storage == graph->tensors[layer->outputs[0]].storage)
             cvd_pass_absorb(graph, producer,
                             layer); /* even after a ReLU, since ReLU twice is ReLU */
         else if (layer->operation.op == CVD_OP_SCALE)

@@ -57,7 +57,7 @@ extern const size_t step_case_count;
 extern const size_t nest_case_count;
 const char *nest_case_why(size_t index);
 /* Gives the number of steps, whose weight pointers are NULL. */
-enum { MAX_NEST_STEPS = 48 };
+enum { MAX_NEST_STEPS = 64 };
 int nest_case_steps(size_t index, cvd_precision precision, cvd_step out[MAX_NEST_STEPS]);
 
 /* Its weight pointers are NULL. */

@@ -25,8 +25,8 @@ static cvd_array *image(cvd_builder *b, int64_t channels, int64_t height, int64_
 
 static cvd_array *constant(cvd_builder *b, cvd_shape shape)
 {
-    return cvd_build_reshape(b, cvd_build_range(b, 1, 1, cvd_shape_elements(&shape), false), &shape,
-                             false);
+    return cvd_build_reshape(
+        b, cvd_build_range(b, 1, 1, cvd_shape_elements(&shape), CVD_TYPE_FLOAT), &shape, false);
 }
 
 static void every_function(cvd_builder *b, int64_t channels)
@@ -150,9 +150,39 @@ static void resamplings(cvd_builder *b)
 static void gathers(cvd_builder *b)
 {
     cvd_array *x = image(b, 16, 7, 9);
-    cvd_build_gather(b, x, image(b, 5, 7, 9), 1);
-    cvd_build_gather(b, x, image(b, 16, 1, 9), 2);
-    cvd_build_gather(b, x, image(b, 3, 2, 20), 3);
+    cvd_build_gather(b, x, cvd_build_cast(b, image(b, 5, 7, 9), CVD_TYPE_INT64), 1);
+    cvd_build_gather(b, x, cvd_build_cast(b, image(b, 16, 1, 9), CVD_TYPE_INT64), 2);
+    cvd_build_gather(b, x, cvd_build_cast(b, image(b, 3, 2, 20), CVD_TYPE_INT64), 3);
+}
+
+static void integer_functions(cvd_builder *b)
+{
+    cvd_array *x = cvd_build_cast(b, image(b, 5, 3, 4), CVD_TYPE_INT64);
+    cvd_array *y = cvd_build_cast(b, image(b, 5, 1, 4), CVD_TYPE_INT64);
+    for (cvd_function_kind kind = 0; kind < CVD_FN_COUNT; kind++) {
+        if (cvd_function_is_binary(kind))
+            cvd_build_binary(b, kind, x, y);
+        else if (cvd_function_takes_integers(kind))
+            cvd_build_unary(b, (cvd_function){kind, -2, 4}, x);
+    }
+    cvd_build_binary(b, CVD_FN_SUB, x, constant(b, (cvd_shape){1, {4}}));
+    for (cvd_type type = CVD_TYPE_FLOAT; type < CVD_TYPE_COUNT; type++)
+        cvd_build_cast(b, x, type);
+    cvd_build_cast(b, image(b, 8, 2, 3), CVD_TYPE_INT8);
+}
+
+static void integer_tensors(cvd_builder *b)
+{
+    cvd_array *x = cvd_build_cast(b, image(b, 7, 5, 3), CVD_TYPE_INT64);
+    for (cvd_fold fold = 0; fold < CVD_FOLD_COUNT; fold++)
+        cvd_build_reduce(b, fold, x, fold == CVD_FOLD_ARGMAX ? 1U << 2 : 1U << 1 | 1U << 3);
+    cvd_build_reduce(b, CVD_FOLD_ARGMAX, image(b, 6625, 1, 2), 1U << 1);
+    cvd_build_matmul(b, x, cvd_build_move_axis(b, x, 3, 2));
+    resample(b, x, 2, 9, 2, CVD_FOLD_SUM);
+    resample(b, x, 1, 4, 3, CVD_FOLD_MAX);
+    cvd_build_gather(b, x, x, 2);
+    cvd_build_concat(b, (cvd_array *[]){x, x}, 2, 1);
+    cvd_build_concat(b, (cvd_array *[]){x, x, x}, 3, 3);
 }
 
 static void concats(cvd_builder *b)
@@ -260,6 +290,8 @@ static const struct {
     {"normalisation, down to groups of one and two", normalisations, false},
     {"resampling each axis", resamplings, false},
     {"gathering along each axis, from more and from fewer", gathers, false},
+    {"every function of integers, and casts", integer_functions, false},
+    {"folding, resampling and joining integers", integer_tensors, false},
     {"concat along each axis", concats, false},
     {"max pools with ragged strips and lopsided padding", max_pools, false},
     {"global pools that a block shares", global_pools, false},

@@ -55,7 +55,8 @@ static cvd_array *lower_clip(const cvd_onnx_node *node)
 {
     cvd_array *x = node->inputs[0], *least = cvd_onnx_input(node, 1),
               *most = cvd_onnx_input(node, 2);
-    if ((least && !cvd_array_is_constant(least)) || (most && !cvd_array_is_constant(most))) {
+    if ((least && !cvd_array_is_constant(least)) || (most && !cvd_array_is_constant(most)) ||
+        ((least || most) && cvd_type_is_integer(x->type))) {
         x = least ? cvd_build_binary(node->b, CVD_FN_MAX, x, least) : x;
         return most ? cvd_build_binary(node->b, CVD_FN_MIN, x, most) : x;
     }
@@ -67,8 +68,7 @@ static cvd_array *lower_clip(const cvd_onnx_node *node)
 
 static cvd_array *lower_reciprocal(const cvd_onnx_node *node)
 {
-    cvd_array *one =
-        cvd_build_retype(node->b, cvd_build_scalar(node->b, 1), node->inputs[0]->integer);
+    cvd_array *one = cvd_build_retype(node->b, cvd_build_scalar(node->b, 1), node->inputs[0]->type);
     return cvd_build_binary(node->b, CVD_FN_DIV, one, node->inputs[0]);
 }
 
@@ -114,18 +114,8 @@ static cvd_array *lower_mean(const cvd_onnx_node *node)
 
 static cvd_array *lower_mod(const cvd_onnx_node *node)
 {
-    cvd_builder *b = node->b;
-    cvd_array *x = node->inputs[0], *y = node->inputs[1];
-    if (!x->integer || !cvd_array_is_constant(x) || !cvd_array_is_constant(y))
-        return cvd_build_fail(b, "only constant integers are supported");
-    /* The remainder has the sign of x. Adding y and taking it again gives it the sign of y. */
-    for (int round = cvd_onnx_int(node, "fmod", 0) ? 1 : 0; round < 2; round++) {
-        cvd_array *whole =
-            cvd_build_binary(b, CVD_FN_MUL, cvd_build_binary(b, CVD_FN_DIV, x, y), y);
-        x = cvd_build_binary(b, CVD_FN_SUB, x, whole);
-        x = round == 0 ? cvd_build_binary(b, CVD_FN_ADD, x, y) : x;
-    }
-    return x;
+    const cvd_function_kind kind = cvd_onnx_int(node, "fmod", 0) ? CVD_FN_FMOD : CVD_FN_MOD;
+    return cvd_build_binary(node->b, kind, node->inputs[0], node->inputs[1]);
 }
 
 enum { SWAPPED = 1, OR_EQUAL = 2 };
@@ -159,22 +149,15 @@ static cvd_array *lower_where(const cvd_onnx_node *node)
 static cvd_array *lower_cast(const cvd_onnx_node *node)
 {
     const int64_t to = cvd_onnx_int(node, "to", 0);
-    const cvd_onnx_type type = cvd_onnx_type_of(to);
-    cvd_array *x = node->inputs[0];
-    if (to == CVD_ONNX_BOOL)
-        return negation(node, negation(node, x));
-    if (type.integer && !x->integer)
-        x = apply(node, CVD_FN_TRUNC, x);
+    cvd_array *x = cvd_build_cast(node->b, node->inputs[0], cvd_onnx_type_of(to).type);
     if (x && cvd_array_is_constant(x)) /* a zero point's type says what to quantise to */
         x = cvd_build_with_file_type(node->b, x, (int)to);
-    return cvd_build_retype(node->b, x, type.integer);
+    return x;
 }
 
 static cvd_array *lower_cast_like(const cvd_onnx_node *node)
 {
-    if (node->inputs[1]->integer)
-        return cvd_build_fail(node->b, "only a cast to a type of floats is supported");
-    return cvd_build_retype(node->b, node->inputs[0], false);
+    return cvd_build_cast(node->b, node->inputs[0], node->inputs[1]->type);
 }
 
 static cvd_array *lower_identity(const cvd_onnx_node *node)
@@ -210,6 +193,8 @@ const cvd_onnx_operator cvd_onnx_arithmetic[] = {
     {"Round", lower_unary, 1, "", CVD_FN_ROUND},
     {"Sin", lower_unary, 1, "", CVD_FN_SIN},
     {"Cos", lower_unary, 1, "", CVD_FN_COS},
+    {"Atan", lower_unary, 1, "", CVD_FN_ATAN},
+    {"Sign", lower_unary, 1, "", CVD_FN_SIGN},
     {"Reciprocal", lower_reciprocal, 1, "", 0},
     {"Add", lower_binary, 2, OLD_BROADCAST, CVD_FN_ADD},
     {"Sub", lower_binary, 2, OLD_BROADCAST, CVD_FN_SUB},

@@ -55,7 +55,11 @@ static cvd_array *lower_argmax(const cvd_onnx_node *node)
     const int axis = cvd_onnx_axis(node, cvd_onnx_int(node, "axis", 0), x->shape.rank);
     const int64_t extent = x->shape.dims[axis];
     const bool last = cvd_onnx_int(node, "select_last_index", 0);
-    x = node->variant == CVD_FOLD_MIN ? apply(b, CVD_FN_NEG, x) : x;
+    if (node->variant == CVD_FOLD_MIN && cvd_type_is_integer(x->type)) /* -1 - x cannot overflow */
+        x = cvd_build_binary(b, CVD_FN_SUB,
+                             cvd_build_retype(b, cvd_build_scalar(b, -1), CVD_TYPE_INT64), x);
+    else if (node->variant == CVD_FOLD_MIN)
+        x = apply(b, CVD_FN_NEG, x);
     x = last ? cvd_build_slice(b, x, axis, extent - 1, extent, -1) : x;
     x = cvd_build_reduce(b, CVD_FOLD_ARGMAX, x, 1U << axis);
     x = last ? with_number(b, CVD_FN_ADD, apply(b, CVD_FN_NEG, x), (double)extent - 1) : x;

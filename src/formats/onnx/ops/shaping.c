@@ -34,7 +34,7 @@ static cvd_array *lower_shape(const cvd_onnx_node *node)
     cvd_number *sizes = cvd_builder_alloc(node->b, length.dims[0], sizeof *sizes);
     for (int64_t axis = bounds[0]; sizes && axis < bounds[1]; axis++)
         sizes[axis - bounds[0]] =
-            (cvd_number){(double)x->shape.dims[axis], x->batched && axis == 0};
+            (cvd_number){(double)x->shape.dims[axis], x->batched && axis == 0, 0};
     return cvd_build_constant(node->b, &length, CVD_HOST_NUMBER, sizes);
 }
 
@@ -42,7 +42,7 @@ static cvd_array *lower_size(const cvd_onnx_node *node)
 {
     cvd_number *size = cvd_builder_alloc(node->b, 1, sizeof *size);
     if (size)
-        *size = (cvd_number){(double)cvd_array_count(node->inputs[0]), node->inputs[0]->batched};
+        *size = (cvd_number){(double)cvd_array_count(node->inputs[0]), node->inputs[0]->batched, 0};
     return cvd_build_constant(node->b, &(cvd_shape){0}, CVD_HOST_NUMBER, size);
 }
 
@@ -92,7 +92,7 @@ static cvd_array *lower_range(const cvd_onnx_node *node)
     if (!isfinite(count))
         return cvd_build_fail(node->b, "no range goes from %g to %g by %g", first, given[1], step);
     return cvd_build_range(node->b, first, step, cvd_max(cvd_onnx_clamp(count), 0),
-                           node->inputs[0]->integer);
+                           node->inputs[0]->type);
 }
 
 static cvd_array *lower_reshape(const cvd_onnx_node *node)

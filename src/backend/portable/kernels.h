@@ -1,0 +1,5 @@
+/* kernels.h: the code behind the rows of table.h. */
+#pragma once
+
+#include "backend/portable/nest.h"
+#include "backend/portable/table.h"

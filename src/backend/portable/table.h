@@ -1,0 +1,10 @@
+/* table.h: the portable kernels, as X(name, revision, operator, the steps that it takes). Each row
+ * becomes an algorithm of every backend. */
+#pragma once
+
+#define CVD_PORTABLE_KERNELS(X)                                                                    \
+    X(typed_map, 1, CVD_OP_MAP, CVD_TAKES_MIXED)                                                   \
+    X(typed_reduce, 1, CVD_OP_REDUCE, CVD_TAKES_MIXED)                                             \
+    X(typed_resample, 1, CVD_OP_RESAMPLE, CVD_TAKES_MIXED)                                         \
+    X(typed_concat, 1, CVD_OP_CONCAT, CVD_TAKES_MIXED)                                             \
+    X(gather, 2, CVD_OP_GATHER, CVD_TAKES_UNQUANTISED)
