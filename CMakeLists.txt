@@ -84,6 +84,8 @@ endfunction()
 add_room(base m Threads::Threads PkgConfig::CJSON)
 add_room(graph base)
 add_room(formats graph onnx_messages PkgConfig::IMAGES PkgConfig::ZLIB)
+# The rows of the ONNX operator tables leave out their last columns where those are 0.
+target_compile_options(formats PRIVATE -Wno-missing-field-initializers)
 add_room(backend graph ${CMAKE_DL_LIBS})
 add_room(cpu backend)
 add_room(planner backend)

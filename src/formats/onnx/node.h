@@ -29,6 +29,17 @@ struct cvd_onnx_operator {
      * of words is written "name=default|second|third". */
     const char *attributes;
     int variant; /* distinguishes operators that share a function */
+    /* A row may leave out the rest. */
+    unsigned constant_inputs; /* a bit for each input that must be known at load time */
+    unsigned traits;
+};
+
+#define CVD_INPUT(index) (1U << (index))
+#define CVD_INPUTS_FROM(index) (~0U << (index))
+
+enum {
+    CVD_EXTRA_OUTPUTS = 1,     /* it sets every output that the file names */
+    CVD_READS_ONLY_SHAPES = 2, /* so its outputs are constants, whatever its inputs are */
 };
 
 /* Each ends with a row without a name. */

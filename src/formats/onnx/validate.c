@@ -75,23 +75,24 @@ bool cvd_onnx_validate(const cvd_onnx_node *node, cvd_diagnostics *diagnostics)
 
 bool cvd_onnx_needs_constant(const cvd_onnx_operator *known, int input)
 {
-    if (is_one_of(known, "Dropout"))
-        return input == 2;
+    if (known->constant_inputs >> cvd_min(input, 31) & 1)
+        return true;
     if (is_one_of(known, "ConstantOfShape Range"))
         return true;
     return input > 0 &&
            (strncmp(known->name, "Reduce", strlen("Reduce")) == 0 ||
-            is_one_of(known, "Conv ConvTranspose CumSum Expand Gather Pad Reshape Resize "
-                             "Slice Split Squeeze Tile Unsqueeze Upsample "
-                             "QuantizeLinear DequantizeLinear"));
+            is_one_of(
+                known,
+                "CumSum Expand Pad Reshape Resize Slice Split Squeeze Tile Unsqueeze Upsample"));
 }
 
 bool cvd_onnx_makes_extra_outputs(const cvd_onnx_operator *known)
 {
-    return is_one_of(known, "Split LayerNormalization");
+    return known->traits & CVD_EXTRA_OUTPUTS || is_one_of(known, "Split LayerNormalization");
 }
 
 bool cvd_onnx_reads_only_shapes(const cvd_onnx_node *node)
 {
-    return node->known && is_one_of(node->known, "Shape Size");
+    return node->known &&
+           (node->known->traits & CVD_READS_ONLY_SHAPES || is_one_of(node->known, "Shape Size"));
 }

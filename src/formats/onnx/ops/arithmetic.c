@@ -218,6 +218,6 @@ const cvd_onnx_operator cvd_onnx_arithmetic[] = {
     {"Cast", lower_cast, 1, "to saturate round_mode", 0},
     {"CastLike", lower_cast_like, 2, "saturate round_mode", 0},
     {"Identity", lower_identity, 1, "", 0},
-    {"Dropout", lower_identity, 1, "ratio is_test seed", 0},
+    {"Dropout", lower_identity, 1, "ratio is_test seed", 0, CVD_INPUT(2)},
     {0},
 };

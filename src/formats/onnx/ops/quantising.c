@@ -45,7 +45,9 @@ static cvd_array *lower_dequantise(const cvd_onnx_node *node)
 }
 
 const cvd_onnx_operator cvd_onnx_quantising[] = {
-    {"QuantizeLinear", lower_quantise, 2, "axis block_size output_dtype precision saturate", 0},
-    {"DequantizeLinear", lower_dequantise, 2, "axis block_size output_dtype", 0},
+    {"QuantizeLinear", lower_quantise, 2, "axis block_size output_dtype precision saturate", 0,
+     CVD_INPUTS_FROM(1)},
+    {"DequantizeLinear", lower_dequantise, 2, "axis block_size output_dtype", 0,
+     CVD_INPUTS_FROM(1)},
     {0},
 };

@@ -174,8 +174,9 @@ static cvd_array *lower_gemm(const cvd_onnx_node *node)
 #define WINDOW AUTO_PAD " dilations kernel_shape pads strides "
 
 const cvd_onnx_operator cvd_onnx_windows[] = {
-    {"Conv", lower_conv, 2, WINDOW "group", 0},
-    {"ConvTranspose", lower_transposed_conv, 2, WINDOW "group output_padding output_shape", 0},
+    {"Conv", lower_conv, 2, WINDOW "group", 0, CVD_INPUTS_FROM(1)},
+    {"ConvTranspose", lower_transposed_conv, 2, WINDOW "group output_padding output_shape", 0,
+     CVD_INPUTS_FROM(1)},
     {"MaxPool", lower_pool, 1, WINDOW "ceil_mode storage_order", CVD_OP_MAX_POOL},
     {"AveragePool", lower_pool, 1, WINDOW "ceil_mode count_include_pad", CVD_OP_AVG_POOL},
     {"MatMul", lower_matmul, 2, "", 0},
