@@ -107,7 +107,7 @@ cvd_onnx_list cvd_onnx_get_list(const cvd_onnx_node *node, int input, const char
         numbers =
             cvd_build_fail(node->b, "its input \"%.100s\" must be a constant or follow from shapes",
                            node->message->input[input]);
-    else if (numbers && numbers->batched)
+    else if (numbers && cvd_array_is_batched(numbers))
         numbers = cvd_build_fail_batch(node->b);
     else if (!numbers && given)
         numbers = attribute_numbers(node->b, given);

@@ -11,8 +11,8 @@ cvd_array *cvd_build_map(cvd_builder *b, cvd_function function, cvd_array *x, cv
         return NULL;
     if (cvd_array_count(x) == 0 || (cvd_array_is_constant(x) && (!y || cvd_array_is_constant(y)))) {
         const bool integer = cvd_type_is_integer(x->type) || function.kind == CVD_FN_WRAP;
-        cvd_array *result = cvd_build_blank(
-            b, &(cvd_array){.shape = x->shape, .batched = x->batched, .type = type});
+        cvd_array *result =
+            cvd_build_blank(b, &(cvd_array){.shape = x->shape, .batch = x->batch, .type = type});
         for (int64_t i = 0, count = cvd_array_count(x); result && i < count; i++) {
             const cvd_number second = y ? cvd_array_at(y, i) : (cvd_number){0};
             cvd_array_put(b, result, i,
@@ -91,11 +91,6 @@ static cvd_array *try_scale(cvd_builder *b, cvd_array *x, const cvd_array *gain,
                : NULL;
 }
 
-static cvd_array *broadcast(cvd_builder *b, cvd_array *x, const cvd_array *like)
-{
-    return like ? cvd_build_expand(b, x, &like->shape, like->batched) : NULL;
-}
-
 /* Adds a scale layer if the producer of x could be fused with one; else returns NULL. */
 static cvd_array *try_fusable(cvd_builder *b, cvd_function_kind kind, cvd_array *x,
                               cvd_array *constant)
@@ -105,9 +100,10 @@ static cvd_array *try_fusable(cvd_builder *b, cvd_function_kind kind, cvd_array 
         (producer->operation.op != CVD_OP_CONV && producer->operation.op != CVD_OP_SCALE))
         return NULL;
     if (kind == CVD_FN_ADD)
-        return try_scale(b, x, broadcast(b, cvd_build_scalar(b, 1), x), constant);
-    return kind == CVD_FN_MUL ? try_scale(b, x, constant, broadcast(b, cvd_build_scalar(b, 0), x))
-                              : NULL;
+        return try_scale(b, x, cvd_build_broadcast(b, cvd_build_scalar(b, 1), x), constant);
+    return kind == CVD_FN_MUL
+               ? try_scale(b, x, constant, cvd_build_broadcast(b, cvd_build_scalar(b, 0), x))
+               : NULL;
 }
 
 static bool have_one_layout(const cvd_builder *b, const cvd_array *x, const cvd_array *y)
@@ -132,7 +128,7 @@ cvd_array *cvd_build_binary(cvd_builder *b, cvd_function_kind kind, cvd_array *x
 {
     if (x && !cvd_type_is_integer(x->type))
         y = cvd_build_cast(b, y, CVD_TYPE_FLOAT);
-    cvd_array *wide_x = broadcast(b, x, y), *wide_y = broadcast(b, y, x);
+    cvd_array *wide_x = cvd_build_broadcast(b, x, y), *wide_y = cvd_build_broadcast(b, y, x);
     if (!wide_x || !wide_y)
         return NULL;
     const cvd_function function = {.kind = kind};
@@ -145,7 +141,8 @@ cvd_array *cvd_build_binary(cvd_builder *b, cvd_function_kind kind, cvd_array *x
                              compares ? CVD_TYPE_BOOL : CVD_TYPE_FLOAT);
 
     cvd_formula formula = cvd_formula_of(function, x, y);
-    if (formula.x && !cvd_shape_equal(&formula.x->shape, &wide_x->shape))
+    if (formula.x &&
+        !(cvd_shape_equal(&formula.x->shape, &wide_x->shape) && cvd_same_batch(formula.x, wide_x)))
         formula.x = NULL;
     cvd_function activation;
     if (cvd_match_activation(&formula, &activation)) /* a pass drops its unused parts */
@@ -158,8 +155,8 @@ cvd_array *cvd_build_binary(cvd_builder *b, cvd_function_kind kind, cvd_array *x
 
 cvd_array *cvd_build_affine(cvd_builder *b, cvd_array *x, cvd_array *gain, cvd_array *offset)
 {
-    cvd_array *wide_offset = broadcast(b, offset ? offset : cvd_build_scalar(b, 0), x);
-    cvd_array *wide_gain = broadcast(b, gain, x);
+    cvd_array *wide_offset = cvd_build_broadcast(b, offset ? offset : cvd_build_scalar(b, 0), x);
+    cvd_array *wide_gain = cvd_build_broadcast(b, gain, x);
     if (!wide_gain || !wide_offset)
         return NULL;
     if (!cvd_shape_equal(&wide_gain->shape, &x->shape) ||

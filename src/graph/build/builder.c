@@ -71,6 +71,13 @@ bool cvd_builder_spend(cvd_builder *b, int64_t constants)
     return !b->failed;
 }
 
+bool cvd_builder_keeps_rows(cvd_builder *b, const cvd_array *x, unsigned axes)
+{
+    if (cvd_array_is_batched(x) && cvd_axis_in(axes, x->batch.axis))
+        (void)cvd_build_fail_batch(b);
+    return !b->failed;
+}
+
 cvd_array *cvd_build_clone(cvd_builder *b, const cvd_array *like)
 {
     cvd_array *array = like ? cvd_builder_alloc(b, 1, sizeof *array) : NULL;
@@ -224,9 +231,9 @@ static cvd_place port_place(const cvd_builder *b, const cvd_array *like)
 cvd_array *cvd_build_input(cvd_builder *b, const char *name, const cvd_shape *shape, bool uint8)
 {
     cvd_array like = {.shape = *shape,
-                      .batched = b->graph->batched,
+                      .batch.inner = b->graph->batched,
                       .type = uint8 ? CVD_TYPE_UINT8 : CVD_TYPE_FLOAT};
-    if (like.batched)
+    if (cvd_array_is_batched(&like))
         like.shape.dims[0] = 1;
     if (!cvd_builder_admits(b, &like.shape))
         return NULL;
@@ -252,7 +259,7 @@ cvd_array *cvd_build_output(cvd_builder *b, const char *name, cvd_array *x)
 {
     if (!x)
         return NULL;
-    if (b->graph->batched && !x->batched)
+    if (b->graph->batched && !(cvd_is_batch_axis(x, 0) && x->shape.dims[0] == 1))
         return cvd_build_fail_batch(b);
     const cvd_place flat = cvd_place_by_axis(b, x, CVD_FLAT), usual = port_place(b, x);
     const cvd_place planes = x->shape.rank > 1 ? cvd_place_by_axis(b, x, 1) : flat;
@@ -264,7 +271,7 @@ cvd_array *cvd_build_output(cvd_builder *b, const char *name, cvd_array *x)
     cvd_port *port = &b->graph->outputs[b->graph->output_count - 1];
     port->shape = x->shape;
     port->integer = cvd_type_is_integer(x->type);
-    if (x->batched)
+    if (cvd_array_is_batched(x))
         port->shape.dims[0] = CVD_BATCH;
     return x;
 }

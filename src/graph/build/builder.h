@@ -72,11 +72,21 @@ typedef struct {
     cvd_function function;
 } cvd_quantised;
 
+/* Where the open batch size N lies in an array. In the file, `axis` has outer x N x inner elements.
+ * The array describes one row, so that axis has outer x inner. A batched graph is the program for
+ * one row, and the factor is tracked only to prove that rows never meet. */
+typedef struct {
+    int axis;
+    int64_t inner; /* 0 if the array has no batch */
+} cvd_batch_factor;
+
+#define CVD_NO_BATCH ((cvd_batch_factor){0})
+
 enum { CVD_NO_TENSOR = -1 };
 
 struct cvd_array {
     cvd_shape shape;
-    bool batched;  /* axis 0 is the open batch; shape and steps describe one row, with dims[0] 1 */
+    cvd_batch_factor batch;
     cvd_type type; /* its tensor is stored as cvd_type_storage says */
     int tensor;    /* CVD_NO_TENSOR for a constant */
     const void *constants;
@@ -138,8 +148,36 @@ static inline int64_t cvd_array_count(const cvd_array *x)
     return cvd_shape_elements(&x->shape);
 }
 
-/* Views. Axes are in range, and `batched` is as in cvd_array. */
-cvd_array *cvd_build_reshape(cvd_builder *b, cvd_array *x, const cvd_shape *shape, bool batched);
+static inline bool cvd_array_is_batched(const cvd_array *x)
+{
+    return x->batch.inner > 0;
+}
+
+static inline bool cvd_is_batch_axis(const cvd_array *x, int axis)
+{
+    return cvd_array_is_batched(x) && x->batch.axis == axis;
+}
+
+static inline bool cvd_same_batch(const cvd_array *x, const cvd_array *y)
+{
+    return x->batch.inner == y->batch.inner && x->batch.axis == y->batch.axis;
+}
+
+/* The batch factor of x, if it has one, moved to another axis. */
+static inline cvd_batch_factor cvd_batch_at(const cvd_array *x, int axis)
+{
+    return cvd_array_is_batched(x) ? (cvd_batch_factor){axis, x->batch.inner} : CVD_NO_BATCH;
+}
+
+/* For an operation that combines or picks elements along the axes, which have a bit each. If the
+ * batch lies on one of them, this fails the builder and returns false. */
+bool cvd_builder_keeps_rows(cvd_builder *b, const cvd_array *x, unsigned axes);
+
+/* Views. Axes are in range, and shapes describe one row. */
+
+/* `batch` says which axis of the shape has the factor. Its inner size is worked out here. */
+cvd_array *cvd_build_reshape(cvd_builder *b, cvd_array *x, const cvd_shape *shape,
+                             cvd_batch_factor batch);
 cvd_array *cvd_build_unsqueeze(cvd_builder *b, cvd_array *x, int axis);
 cvd_array *cvd_build_squeeze(cvd_builder *b, cvd_array *x, unsigned axes);
 /* Axis i of the result is axis order[i] of x. */
@@ -148,7 +186,10 @@ cvd_array *cvd_build_move_axis(cvd_builder *b, cvd_array *x, int from, int to);
 cvd_array *cvd_build_slice(cvd_builder *b, cvd_array *x, int axis, int64_t first, int64_t count,
                            int64_t step);
 /* Broadcasts x and the shape against each other, as NumPy does. */
-cvd_array *cvd_build_expand(cvd_builder *b, cvd_array *x, const cvd_shape *shape, bool batched);
+cvd_array *cvd_build_expand(cvd_builder *b, cvd_array *x, const cvd_shape *shape,
+                            cvd_batch_factor batch);
+/* Expands x against the shape and batch factor of `like`. */
+cvd_array *cvd_build_broadcast(cvd_builder *b, cvd_array *x, const cvd_array *like);
 /* Reshapes a vector so that it broadcasts along one axis of `like`. */
 cvd_array *cvd_build_along(cvd_builder *b, cvd_array *vector, const cvd_array *like, int axis);
 

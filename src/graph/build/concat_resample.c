@@ -97,7 +97,7 @@ cvd_array *cvd_build_resample(cvd_builder *b, cvd_array *x, int axis, const cvd_
 {
     if (!x || !table)
         return NULL;
-    if (x->batched && axis == 0)
+    if (cvd_is_batch_axis(x, axis))
         return cvd_build_fail_batch(b);
     const int64_t extent = x->shape.dims[axis];
     if (extent == 0 || extent > MOST_TABLE_INDEX)
@@ -134,7 +134,9 @@ cvd_array *cvd_build_gather(cvd_builder *b, cvd_array *x, cvd_array *indices, in
     x = cvd_build_on_device(b, x);
     if (!x || !indices)
         return NULL;
-    if (x->batched != indices->batched || (x->batched && axis == 0))
+    if (!cvd_same_batch(x, indices) || cvd_is_batch_axis(x, axis) ||
+        (cvd_array_is_batched(x) &&
+         x->shape.dims[x->batch.axis] != indices->shape.dims[x->batch.axis]))
         return cvd_build_fail_batch(b);
     bool fits = indices->shape.rank == x->shape.rank && x->shape.dims[axis] <= MOST_TABLE_INDEX;
     for (int i = 0; i < x->shape.rank; i++)
@@ -198,7 +200,7 @@ static cvd_array *concat_tensors(cvd_builder *b, cvd_array *const *parts, int co
     return cvd_build_layer_at(b, &concat, inputs, count, &place);
 }
 
-/* Sets *like to the joined shape. */
+/* Sets *like to the joined shape. Along the batch axis, that adds up the outer sizes. */
 static bool parts_agree(cvd_builder *b, cvd_array *const *parts, int count, int axis,
                         cvd_array *like)
 {
@@ -206,7 +208,7 @@ static bool parts_agree(cvd_builder *b, cvd_array *const *parts, int count, int 
     for (int p = 1; p < count; p++) {
         cvd_shape shape = parts[p]->shape;
         shape.dims[axis] = like->shape.dims[axis];
-        if (parts[p]->batched != like->batched || (like->batched && axis == 0))
+        if (!cvd_same_batch(parts[p], like))
             (void)cvd_build_fail_batch(b);
         else if (!cvd_shape_equal(&shape, &like->shape))
             (void)cvd_build_fail(b, "cannot join %s and %s along axis %d",

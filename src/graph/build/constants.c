@@ -128,7 +128,7 @@ cvd_array *cvd_build_blank(cvd_builder *b, const cvd_array *like)
     const void *elements = cvd_builder_alloc(b, count, cvd_host_type_bytes(type));
     cvd_array *blank = cvd_build_constant(b, &like->shape, type, elements);
     if (blank) {
-        blank->batched = like->batched;
+        blank->batch = like->batch;
         blank->type = like->type;
     }
     return blank;

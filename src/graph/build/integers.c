@@ -94,5 +94,5 @@ cvd_array *cvd_build_exact(cvd_builder *b, cvd_array *x)
                                          cvd_build_binary(b, CVD_FN_MUL, whole, base), limb)
                       : cvd_build_on_device(b, limb);
     }
-    return cvd_build_retype(b, cvd_build_expand(b, whole, &x->shape, x->batched), x->type);
+    return cvd_build_retype(b, cvd_build_expand(b, whole, &x->shape, x->batch), x->type);
 }

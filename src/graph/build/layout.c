@@ -7,10 +7,9 @@
 cvd_place cvd_place_by_axis(const cvd_builder *b, const cvd_array *like, int channel_axis)
 {
     const cvd_shape *shape = &like->shape;
-    cvd_place place = {.array = {.shape = *shape,
-                                 .batched = like->batched,
-                                 .type = like->type,
-                                 .tensor = CVD_NO_TENSOR}};
+    cvd_place place = {
+        .array = {
+            .shape = *shape, .batch = like->batch, .type = like->type, .tensor = CVD_NO_TENSOR}};
     int64_t images = 1, channels = 1, pixels = 1, width = 0;
     for (int axis = shape->rank - 1; axis >= 0; axis--) {
         const int64_t size = shape->dims[axis];

@@ -23,7 +23,7 @@ static bool suits(cvd_builder *b, const cvd_array *x, const cvd_scaling *scaling
         (void)cvd_build_fail(b, "its scale has shape %s, but its zero point %s",
                              cvd_shape_format(&scaling->scale->shape).text,
                              cvd_shape_format(&scaling->zero->shape).text);
-    else if (count != 1 && x->batched && scaling->axis == 0)
+    else if (count != 1 && cvd_is_batch_axis(x, scaling->axis))
         (void)cvd_build_fail_batch(b);
     else if (count != 1 &&
              (scaling->scale->shape.rank != 1 || count != x->shape.dims[scaling->axis]))
@@ -62,7 +62,7 @@ static cvd_array *convert_constant(cvd_builder *b, cvd_function_kind kind, const
     }
     cvd_array *result = cvd_build_constant(b, &x->shape, CVD_HOST_F32, values);
     if (result)
-        result->batched = x->batched;
+        result->batch = x->batch;
     return result;
 }
 

@@ -79,8 +79,8 @@ cvd_array *cvd_build_reduce(cvd_builder *b, cvd_fold fold, cvd_array *x, unsigne
 {
     if (!x)
         return NULL;
-    if (x->batched && cvd_axis_in(axes, 0))
-        return cvd_build_fail_batch(b);
+    if (!cvd_builder_keeps_rows(b, x, axes))
+        return NULL;
     if (cvd_array_is_constant(x) && fold != CVD_FOLD_ARGMAX && cvd_array_count(x) > 0)
         return cvd_build_cast(b, reduce_constant(b, fold, x, axes), x->type);
     return reduce_product(b, fold, x, NULL, axes, cvd_array_channel_axis(x));
@@ -104,8 +104,8 @@ cvd_array *cvd_build_normalise(cvd_builder *b, cvd_array *x, unsigned axes, floa
     x = cvd_build_on_device(b, x);
     if (!x)
         return NULL;
-    if (x->batched && cvd_axis_in(axes, 0))
-        return cvd_build_fail_batch(b);
+    if (!cvd_builder_keeps_rows(b, x, axes))
+        return NULL;
     if (!(epsilon >= 0))
         return cvd_build_fail(b, "epsilon is %g; it cannot be negative", epsilon);
     const cvd_place place = cvd_place_like(b, x);
@@ -117,7 +117,7 @@ cvd_array *cvd_build_normalise(cvd_builder *b, cvd_array *x, unsigned axes, floa
 
 cvd_array *cvd_build_softmax(cvd_builder *b, cvd_array *x, int axis)
 {
-    if (x && x->batched && axis == 0)
+    if (x && cvd_is_batch_axis(x, axis))
         return cvd_build_fail_batch(b);
     x = cvd_build_store(b, x, axis);
     return cvd_build_layer(b, &(cvd_operation){.op = CVD_OP_SOFTMAX}, x, NULL, x);
@@ -148,18 +148,21 @@ static cvd_array *multiply_by_weights(cvd_builder *b, cvd_array *x, cvd_array *w
 static cvd_array *multiply_matrices(cvd_builder *b, cvd_array *x, cvd_array *y)
 {
     const int x_last = x->shape.rank - 1, y_last = y->shape.rank - 1;
+    if (!cvd_builder_keeps_rows(b, x, 1U << x_last) ||
+        !cvd_builder_keeps_rows(b, y, 1U << (y_last - 1)))
+        return NULL;
     if (x->shape.dims[x_last] != y->shape.dims[y_last - 1])
         return cvd_build_fail(b, "cannot multiply matrices %s and %s",
                               cvd_shape_format(&x->shape).text, cvd_shape_format(&y->shape).text);
-    if (cvd_array_is_constant(y) && y_last == 1 && !y->batched && !cvd_array_is_constant(x) &&
-        !cvd_type_is_integer(x->type))
+    if (cvd_array_is_constant(y) && y_last == 1 && !cvd_array_is_batched(y) &&
+        !cvd_array_is_constant(x) && !cvd_type_is_integer(x->type))
         return multiply_by_weights(b, x, y);
     x = cvd_build_unsqueeze(b, x, x_last);
     y = cvd_build_unsqueeze(b, cvd_build_move_axis(b, y, y_last, y_last - 1), y_last - 1);
     if (!x || !y)
         return NULL;
-    cvd_array *rows = cvd_build_expand(b, x, &y->shape, y->batched);
-    cvd_array *columns = cvd_build_expand(b, y, &x->shape, x->batched);
+    cvd_array *rows = cvd_build_broadcast(b, x, y);
+    cvd_array *columns = cvd_build_broadcast(b, y, x);
     if (!rows || !columns)
         return NULL;
     const int last = rows->shape.rank - 1;

@@ -67,11 +67,37 @@ static cvd_array *copy_for_reshape(cvd_builder *b, cvd_array *x, const cvd_shape
     return cvd_build_store(b, x, CVD_FLAT);
 }
 
-cvd_array *cvd_build_reshape(cvd_builder *b, cvd_array *x, const cvd_shape *shape, bool batched)
+static int64_t elements_after(const cvd_shape *shape, int axis)
+{
+    int64_t count = 1;
+    while (++axis < shape->rank)
+        count *= shape->dims[axis];
+    return count;
+}
+
+/* Sets the factor's inner size. Rows stay apart if as many elements lie inside it as in x. */
+static bool place_batch(const cvd_array *x, const cvd_shape *shape, cvd_batch_factor *batch)
+{
+    if (!cvd_array_is_batched(x) || batch->inner == 0)
+        return !cvd_array_is_batched(x) && batch->inner == 0;
+    if (batch->axis >= shape->rank)
+        return false;
+    const int64_t size = shape->dims[batch->axis], after = elements_after(shape, batch->axis);
+    if (cvd_array_count(x) == 0 || cvd_shape_elements(shape) == 0) {
+        batch->inner = cvd_max(size, 1);
+        return true;
+    }
+    const int64_t inside = x->batch.inner * elements_after(&x->shape, x->batch.axis);
+    batch->inner = inside / after;
+    return inside % after == 0 && size % batch->inner == 0;
+}
+
+cvd_array *cvd_build_reshape(cvd_builder *b, cvd_array *x, const cvd_shape *shape,
+                             cvd_batch_factor batch)
 {
     if (!x || !cvd_builder_admits(b, shape))
         return NULL;
-    if (batched != x->batched || (batched && (shape->rank == 0 || shape->dims[0] != 1)))
+    if (!place_batch(x, shape, &batch))
         return cvd_build_fail_batch(b);
     if (cvd_shape_elements(shape) != cvd_array_count(x))
         return cvd_build_fail(b, "cannot reshape %s to %s", cvd_shape_format(&x->shape).text,
@@ -84,6 +110,7 @@ cvd_array *cvd_build_reshape(cvd_builder *b, cvd_array *x, const cvd_shape *shap
         view = *copy;
         cvd_array_view_as(&view, shape);
     }
+    view.batch = batch;
     return cvd_build_clone(b, &view);
 }
 
@@ -96,30 +123,35 @@ cvd_array *cvd_build_unsqueeze(cvd_builder *b, cvd_array *x, int axis)
     cvd_shape shape = {.rank = x->shape.rank + 1};
     for (int i = 0; i < shape.rank; i++)
         shape.dims[i] = i == axis ? 1 : x->shape.dims[i - (i > axis)];
-    return cvd_build_reshape(b, x, &shape, x->batched && axis > 0);
+    return cvd_build_reshape(b, x, &shape,
+                             cvd_batch_at(x, x->batch.axis + (axis <= x->batch.axis)));
 }
 
 cvd_array *cvd_build_squeeze(cvd_builder *b, cvd_array *x, unsigned axes)
 {
-    if (!x)
+    if (!x || !cvd_builder_keeps_rows(b, x, axes))
         return NULL;
     cvd_shape shape = {0};
-    for (int axis = 0; axis < x->shape.rank; axis++)
+    cvd_batch_factor batch = CVD_NO_BATCH;
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        if (cvd_is_batch_axis(x, axis))
+            batch = cvd_batch_at(x, shape.rank);
         if (!cvd_axis_in(axes, axis))
             shape.dims[shape.rank++] = x->shape.dims[axis];
-    return cvd_build_reshape(b, x, &shape, x->batched && !cvd_axis_in(axes, 0));
+    }
+    return cvd_build_reshape(b, x, &shape, batch);
 }
 
 cvd_array *cvd_build_transpose(cvd_builder *b, cvd_array *x, const int order[CVD_MAX_RANK])
 {
     if (!x)
         return NULL;
-    if (x->batched && order[0] != 0)
-        return cvd_build_fail_batch(b);
     cvd_array *view = cvd_build_clone(b, x);
     for (int axis = 0; view && axis < x->shape.rank; axis++) {
         view->shape.dims[axis] = x->shape.dims[order[axis]];
         view->steps[axis] = x->steps[order[axis]];
+        if (cvd_is_batch_axis(x, order[axis]))
+            view->batch.axis = axis;
     }
     return view;
 }
@@ -139,7 +171,7 @@ cvd_array *cvd_build_slice(cvd_builder *b, cvd_array *x, int axis, int64_t first
 {
     if (!x)
         return NULL;
-    if (x->batched && axis == 0)
+    if (cvd_is_batch_axis(x, axis))
         return cvd_build_fail_batch(b);
     cvd_array view = *x;
     const cvd_stride skipped = times(x->steps[axis], count > 0 ? first : 0);
@@ -150,27 +182,38 @@ cvd_array *cvd_build_slice(cvd_builder *b, cvd_array *x, int axis, int64_t first
     return cvd_build_clone(b, &view);
 }
 
-cvd_array *cvd_build_expand(cvd_builder *b, cvd_array *x, const cvd_shape *shape, bool batched)
+cvd_array *cvd_build_expand(cvd_builder *b, cvd_array *x, const cvd_shape *shape,
+                            cvd_batch_factor batch)
 {
     if (!x)
         return NULL;
     cvd_array view = *x;
     const int rank = view.shape.rank = (int)cvd_max(x->shape.rank, shape->rank);
-    view.batched |= batched;
+    const cvd_batch_factor own_batch = cvd_batch_at(x, x->batch.axis + rank - x->shape.rank);
+    batch.axis += rank - shape->rank;
+    view.batch = own_batch.inner || !batch.inner ? own_batch : batch;
     for (int axis = 0; axis < rank; axis++) {
         const int own = axis - (rank - x->shape.rank), other = axis - (rank - shape->rank);
         const int64_t size = own < 0 ? 1 : x->shape.dims[own];
         const int64_t wanted = other < 0 ? 1 : shape->dims[other];
+        const int64_t own_inner = axis == own_batch.axis ? own_batch.inner : 0;
+        const int64_t inner = axis == batch.axis ? batch.inner : 0;
+        if (inner && own_inner ? size != wanted || inner != own_inner
+            : inner            ? size != 1 || own_batch.inner
+                               : own_inner && wanted != 1)
+            return cvd_build_fail_batch(b);
         if (size != wanted && size != 1 && wanted != 1)
             return cvd_build_fail(b, "shapes %s and %s do not broadcast",
                                   cvd_shape_format(&x->shape).text, cvd_shape_format(shape).text);
         view.shape.dims[axis] = size == 1 ? wanted : size;
         view.steps[axis] = size == 1 ? (cvd_stride){0} : x->steps[own];
     }
-    if ((x->batched && x->shape.rank < rank) || (batched && shape->rank < rank) ||
-        (view.batched && view.shape.dims[0] != 1))
-        return cvd_build_fail_batch(b);
     return cvd_builder_admits(b, &view.shape) ? cvd_build_clone(b, &view) : NULL;
+}
+
+cvd_array *cvd_build_broadcast(cvd_builder *b, cvd_array *x, const cvd_array *like)
+{
+    return like ? cvd_build_expand(b, x, &like->shape, like->batch) : NULL;
 }
 
 cvd_array *cvd_build_along(cvd_builder *b, cvd_array *vector, const cvd_array *like, int axis)
@@ -183,5 +226,5 @@ cvd_array *cvd_build_along(cvd_builder *b, cvd_array *vector, const cvd_array *l
     cvd_shape shape = {.rank = like->shape.rank - axis};
     for (int i = 0; i < shape.rank; i++)
         shape.dims[i] = i ? 1 : like->shape.dims[axis];
-    return cvd_build_reshape(b, vector, &shape, false);
+    return cvd_build_reshape(b, vector, &shape, CVD_NO_BATCH);
 }

@@ -71,8 +71,8 @@ static cvd_array *unfold(cvd_builder *b, cvd_array *x, int axis, const cvd_slidi
     split.dims[axis] = window->size;
     split.dims[axis + 1] = shape.dims[axis] = outputs;
     shape.dims[1] *= window->size;
-    taps = cvd_build_move_axis(b, cvd_build_reshape(b, taps, &split, x->batched), axis, 2);
-    return cvd_build_reshape(b, taps, &shape, x->batched);
+    taps = cvd_build_move_axis(b, cvd_build_reshape(b, taps, &split, x->batch), axis, 2);
+    return cvd_build_reshape(b, taps, &shape, x->batch);
 }
 
 static bool weights_are_usable(cvd_builder *b, const cvd_array *x, const cvd_array *weights,
@@ -81,7 +81,7 @@ static bool weights_are_usable(cvd_builder *b, const cvd_array *x, const cvd_arr
     const int64_t *dims = weights->shape.dims, channels = x->shape.dims[1];
     if (!cvd_array_is_constant(weights) || !cvd_array_is_constant(bias))
         (void)cvd_build_fail(b, "its weights and bias must be constants, not computed or sent");
-    else if (weights->batched || bias->batched)
+    else if (cvd_array_is_batched(weights) || cvd_array_is_batched(bias) || x->batch.axis > 0)
         (void)cvd_build_fail_batch(b);
     else if (groups < 1 || cvd_array_count(weights) == 0 || dims[0] % groups != 0 ||
              channels != (transposed ? dims[0] : dims[1] * groups))
@@ -146,8 +146,9 @@ static cvd_array *phase_filters(cvd_builder *b, cvd_array *weights, int64_t grou
         4, {groups, channels, dims[1], cvd_array_count(weights) / dims[0] / dims[1]}};
     shape.dims[0] = filters;
     shape.dims[1] = channels;
-    cvd_array *w = cvd_build_move_axis(b, cvd_build_reshape(b, weights, &grouped, false), 2, 1);
-    w = cvd_build_reshape(b, w, &shape, false);
+    cvd_array *w =
+        cvd_build_move_axis(b, cvd_build_reshape(b, weights, &grouped, CVD_NO_BATCH), 2, 1);
+    w = cvd_build_reshape(b, w, &shape, CVD_NO_BATCH);
 
     cvd_shape split = {2 + 2 * axes, {filters, channels}};
     int order[CVD_MAX_RANK] = {0};
@@ -169,8 +170,8 @@ static cvd_array *phase_filters(cvd_builder *b, cvd_array *weights, int64_t grou
         order[1 + i] = 2 + 2 * i;
         order[2 + axes + i] = 3 + 2 * i;
     }
-    w = cvd_build_transpose(b, cvd_build_reshape(b, w, &split, false), order);
-    return cvd_build_reshape(b, w, &shape, false);
+    w = cvd_build_transpose(b, cvd_build_reshape(b, w, &split, CVD_NO_BATCH), order);
+    return cvd_build_reshape(b, w, &shape, CVD_NO_BATCH);
 }
 
 /* [N, K * phases, size...] to [N, K, size * stride...]. */
@@ -190,8 +191,8 @@ static cvd_array *interleave_phases(cvd_builder *b, cvd_array *y, int64_t filter
         order[2 + 2 * i] = 2 + axes + i;
         order[3 + 2 * i] = 2 + i;
     }
-    cvd_array *phases = cvd_build_transpose(b, cvd_build_reshape(b, y, &split, y->batched), order);
-    return cvd_build_reshape(b, phases, &shape, y->batched);
+    cvd_array *phases = cvd_build_transpose(b, cvd_build_reshape(b, y, &split, y->batch), order);
+    return cvd_build_reshape(b, phases, &shape, y->batch);
 }
 
 cvd_array *cvd_build_transposed_conv(cvd_builder *b, cvd_array *x, cvd_array *weights,
@@ -221,8 +222,8 @@ cvd_array *cvd_build_transposed_conv(cvd_builder *b, cvd_array *x, cvd_array *we
         phases *= stride;
     }
     const int64_t filters = cvd_array_count(bias);
-    cvd_array *biases = cvd_build_reshape(b, bias, &(cvd_shape){2, {filters, 1}}, false);
-    biases = cvd_build_expand(b, biases, &(cvd_shape){2, {filters, phases}}, false);
+    cvd_array *biases = cvd_build_reshape(b, bias, &(cvd_shape){2, {filters, 1}}, CVD_NO_BATCH);
+    biases = cvd_build_expand(b, biases, &(cvd_shape){2, {filters, phases}}, CVD_NO_BATCH);
     cvd_array *y = cvd_build_conv(b, x, phase_filters(b, weights, groups, windows, plain), biases,
                                   groups, plain);
     y = interleave_phases(b, y, filters, windows);
@@ -263,7 +264,7 @@ static cvd_array *pool_axis(cvd_builder *b, cvd_array *x, int axis, cvd_pooling 
 cvd_array *cvd_build_pool(cvd_builder *b, cvd_array *x, cvd_pooling pooling,
                           const cvd_sliding_window *windows)
 {
-    if (!x)
+    if (!x || !cvd_builder_keeps_rows(b, x, ~1U))
         return NULL;
     const int axes = x->shape.rank - 2;
     cvd_sliding_window padded[CVD_MAX_RANK] = {{0}};

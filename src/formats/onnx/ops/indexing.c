@@ -16,7 +16,7 @@ static cvd_array *lower_split(const cvd_onnx_node *node)
     cvd_array *x = node->inputs[0];
     const int axis = cvd_onnx_axis(node, cvd_onnx_int(node, "axis", 0), x->shape.rank);
     const cvd_onnx_list sizes = cvd_onnx_get_list(node, 1, "split");
-    if (x->batched && axis == 0)
+    if (cvd_is_batch_axis(x, axis))
         return cvd_build_fail_batch(node->b);
     const int64_t extent = x->shape.dims[axis], even = cvd_ceil_div(extent, node->output_count);
     int64_t first = 0;
@@ -53,9 +53,10 @@ static cvd_array *lower_slice(const cvd_onnx_node *node)
         const int64_t start = cvd_onnx_integer(node, starts, i, 0);
         if (step == 0)
             return cvd_build_fail(node->b, "a step is 0");
-        if (x->batched && axes[i] == 0 && start == 0 && step == 1) {
+        if (cvd_is_batch_axis(x, axes[i]) && start == 0 && step == 1) {
             const cvd_number end = cvd_array_at(ends.numbers, i);
-            if (end.value >= (end.times_batch ? 1 : INT32_MAX)) /* all rows, however many */
+            if (end.value >=
+                (end.times_batch ? (double)extent : INT32_MAX)) /* all rows, however many */
                 continue;
         }
         const int64_t back = step < 0, first = slice_bound(start, extent, 0, extent - back);
@@ -73,7 +74,7 @@ static cvd_array *lower_gather(const cvd_onnx_node *node)
     cvd_array *x = node->inputs[0];
     const int axis = cvd_onnx_axis(node, cvd_onnx_int(node, "axis", 0), x->shape.rank);
     const cvd_onnx_list indices = cvd_onnx_get_list(node, 1, NULL);
-    if (x->batched && axis == 0)
+    if (cvd_is_batch_axis(x, axis))
         return cvd_build_fail_batch(node->b);
     cvd_table *table = cvd_builder_table(node->b, indices.count, 1);
     const int64_t extent = x->shape.dims[axis];
@@ -92,8 +93,9 @@ static cvd_array *lower_gather(const cvd_onnx_node *node)
         shape.dims[i] = i < axis                 ? x->shape.dims[i]
                         : i < axis + picks->rank ? picks->dims[i - axis]
                                                  : x->shape.dims[i - picks->rank + 1];
-    return cvd_build_reshape(node->b, cvd_build_resample(node->b, x, axis, table), &shape,
-                             x->batched);
+    return cvd_build_reshape(
+        node->b, cvd_build_resample(node->b, x, axis, table), &shape,
+        cvd_batch_at(x, x->batch.axis + (x->batch.axis > axis ? picks->rank - 1 : 0)));
 }
 
 static cvd_array *lower_gather_elements(const cvd_onnx_node *node)
@@ -130,7 +132,7 @@ static int64_t padded_index(padding mode, int64_t at, int64_t extent)
 static cvd_array *pad_axis(cvd_builder *b, cvd_array *x, int axis, padding mode, int64_t before,
                            int64_t after, float fill)
 {
-    if (x->batched && axis == 0)
+    if (cvd_is_batch_axis(x, axis))
         return cvd_build_fail_batch(b);
     const int64_t cropped = cvd_max(-before, 0),
                   kept = x->shape.dims[axis] - cropped - cvd_max(-after, 0);
@@ -166,6 +168,22 @@ static cvd_array *lower_pad(const cvd_onnx_node *node)
     return x;
 }
 
+/* Repeats the batch axis, or makes one by repeating an axis `count` times for each row. */
+static cvd_array *tile_batch(cvd_builder *b, cvd_array *x, int axis, int64_t count, bool per_row)
+{
+    cvd_shape joined = x->shape;
+    joined.dims[axis] *= count;
+    x = cvd_build_unsqueeze(b, x, axis);
+    if (!x)
+        return NULL;
+    cvd_shape repeats = x->shape;
+    for (int i = 0; i < repeats.rank; i++)
+        repeats.dims[i] = i == axis ? count : 1;
+    x = cvd_build_expand(b, x, &repeats,
+                         per_row ? (cvd_batch_factor){axis, cvd_max(count, 1)} : CVD_NO_BATCH);
+    return x ? cvd_build_reshape(b, x, &joined, cvd_batch_at(x, axis)) : NULL;
+}
+
 static cvd_array *lower_tile(const cvd_onnx_node *node)
 {
     cvd_array *x = node->inputs[0];
@@ -175,13 +193,10 @@ static cvd_array *lower_tile(const cvd_onnx_node *node)
                               x->shape.rank);
     for (int axis = 0; x && axis < repeats.count; axis++) {
         const cvd_number times = cvd_array_at(repeats.numbers, axis);
-        if (axis == 0 && times.times_batch && times.value == 1 && !x->batched) {
-            x = cvd_build_expand(node->b, x, &x->shape, true);
-            continue;
-        }
-        const int64_t count =
-            cvd_min(cvd_max(cvd_onnx_integer(node, repeats, axis, 1), 0), INT32_MAX);
-        if (count != 1)
+        const int64_t count = cvd_min(cvd_max(cvd_onnx_clamp(times.value), 0), INT32_MAX);
+        if (times.times_batch || (count != 1 && cvd_is_batch_axis(x, axis)))
+            x = tile_batch(node->b, x, axis, count, times.times_batch);
+        else if (count != 1)
             x = pad_axis(node->b, x, axis, WRAP, 0, (count - 1) * x->shape.dims[axis], 0);
     }
     return x;
@@ -193,7 +208,7 @@ static cvd_array *lower_cumulative_sum(const cvd_onnx_node *node)
     cvd_array *x = node->inputs[0];
     const int64_t given = cvd_onnx_integer(node, cvd_onnx_get_list(node, 1, NULL), 0, 0);
     const int axis = cvd_onnx_axis(node, given, x->shape.rank);
-    if (x->batched && axis == 0)
+    if (cvd_is_batch_axis(x, axis))
         return cvd_build_fail_batch(node->b);
     const int64_t extent = x->shape.dims[axis], least = cvd_onnx_int(node, "exclusive", 0) != 0;
     const int64_t direction = cvd_onnx_int(node, "reverse", 0) ? -1 : 1;

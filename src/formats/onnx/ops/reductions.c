@@ -85,12 +85,12 @@ static cvd_array *lower_softmax(const cvd_onnx_node *node)
     cvd_shape shape = x->shape;
     while (flattens && shape.rank > axis + 1)
         shape.dims[axis] *= shape.dims[--shape.rank];
-    if (x->batched && axis == 0)
-        return cvd_build_fail_batch(node->b);
-    cvd_array *y = cvd_build_reshape(node->b, x, &shape, x->batched);
+    if (!cvd_builder_keeps_rows(node->b, x, flattens ? axes_from(x, axis) : 1U << axis))
+        return NULL;
+    cvd_array *y = cvd_build_reshape(node->b, x, &shape, x->batch);
     y = node->variant == LOGARITHM ? log_softmax(node->b, y, axis)
                                    : cvd_build_softmax(node->b, y, axis);
-    return cvd_build_reshape(node->b, y, &x->shape, x->batched);
+    return cvd_build_reshape(node->b, y, &x->shape, x->batch);
 }
 
 static float epsilon_of(const cvd_onnx_node *node)
@@ -139,19 +139,19 @@ static cvd_array *lower_group_norm(const cvd_onnx_node *node)
         return cvd_build_fail(b, "%" PRId64 " groups do not suit shape %s", groups,
                               cvd_shape_format(&x->shape).text);
     cvd_array *y = cvd_build_unsqueeze(b, x, 1);
-    if (!y)
+    if (!y || !cvd_builder_keeps_rows(b, x, axes_from(x, 1)))
         return NULL;
     cvd_shape split = y->shape;
     split.dims[1] = groups;
     split.dims[2] /= groups;
-    y = cvd_build_normalise(b, cvd_build_reshape(b, y, &split, x->batched), axes_from(y, 2),
+    y = cvd_build_normalise(b, cvd_build_reshape(b, y, &split, x->batch), axes_from(y, 2),
                             epsilon_of(node));
     if (cvd_array_count(node->inputs[1]) !=
         x->shape.dims[1]) { /* opset 18 has one for each group */
         y = cvd_build_affine(b, y, per_channel(node, 1, y), per_channel(node, 2, y));
-        return cvd_build_reshape(b, y, &x->shape, x->batched);
+        return cvd_build_reshape(b, y, &x->shape, x->batch);
     }
-    y = cvd_build_reshape(b, y, &x->shape, x->batched);
+    y = cvd_build_reshape(b, y, &x->shape, x->batch);
     return cvd_build_affine(b, y, per_channel(node, 1, y), per_channel(node, 2, y));
 }
 

@@ -190,7 +190,7 @@ static void read_stretches(const cvd_onnx_node *node, const settings *s, const i
         float length = axis->scale * (float)axis->extent;
         if (sizes.count > 0) {
             const cvd_number size = cvd_array_at(sizes.numbers, i);
-            if (size.times_batch != (x->batched && axes[i] == 0))
+            if (size.times_batch != cvd_is_batch_axis(x, axes[i]))
                 (void)cvd_build_fail_batch(node->b);
             length = (float)size.value;
             axis->scale = length / (float)axis->extent;
@@ -219,9 +219,9 @@ static cvd_array *repeat_pixels(cvd_builder *b, cvd_array *x, int64_t down, int6
 {
     const int64_t *dims = x->shape.dims;
     cvd_array *y = cvd_build_unsqueeze(b, cvd_build_unsqueeze(b, x, 4), 3);
-    y = cvd_build_expand(b, y, &(cvd_shape){3, {down, 1, across}}, false);
+    y = cvd_build_expand(b, y, &(cvd_shape){3, {down, 1, across}}, CVD_NO_BATCH);
     return cvd_build_reshape(
-        b, y, &(cvd_shape){4, {dims[0], dims[1], dims[2] * down, dims[3] * across}}, x->batched);
+        b, y, &(cvd_shape){4, {dims[0], dims[1], dims[2] * down, dims[3] * across}}, x->batch);
 }
 
 static cvd_array *lower_resize(const cvd_onnx_node *node)
@@ -239,8 +239,11 @@ static cvd_array *lower_resize(const cvd_onnx_node *node)
     /* PyTorch and ONNX Runtime leave a tensor alone whose scales are too near 1 to change a size.
      */
     bool changes = s.transform == TF_CROP;
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
+        if (cvd_is_batch_axis(x, axes[i]) && stretches[i].scale != 1)
+            return cvd_build_fail_batch(b);
         changes |= stretches[i].size != stretches[i].extent;
+    }
     if (!changes)
         return x;
 
@@ -251,7 +254,7 @@ static cvd_array *lower_resize(const cvd_onnx_node *node)
         const bool stays = s.antialias ? axis->size == axis->extent : axis->scale == 1;
         if (stays && axis->roi_start == 0 && axis->roi_end == 1)
             continue;
-        if (x->batched && axes[i] == 0)
+        if (cvd_is_batch_axis(x, axes[i]))
             return cvd_build_fail_batch(b);
         if (axis->size < 1 || axis->extent < 1)
             return cvd_build_fail(b, "it makes axis %d empty", axes[i]);

@@ -34,7 +34,7 @@ static cvd_array *lower_shape(const cvd_onnx_node *node)
     cvd_number *sizes = cvd_builder_alloc(node->b, length.dims[0], sizeof *sizes);
     for (int64_t axis = bounds[0]; sizes && axis < bounds[1]; axis++)
         sizes[axis - bounds[0]] =
-            (cvd_number){(double)x->shape.dims[axis], x->batched && axis == 0, 0};
+            (cvd_number){(double)x->shape.dims[axis], cvd_is_batch_axis(x, (int)axis), 0};
     return cvd_build_constant(node->b, &length, CVD_HOST_NUMBER, sizes);
 }
 
@@ -42,22 +42,29 @@ static cvd_array *lower_size(const cvd_onnx_node *node)
 {
     cvd_number *size = cvd_builder_alloc(node->b, 1, sizeof *size);
     if (size)
-        *size = (cvd_number){(double)cvd_array_count(node->inputs[0]), node->inputs[0]->batched, 0};
+        *size = (cvd_number){(double)cvd_array_count(node->inputs[0]),
+                             cvd_array_is_batched(node->inputs[0]), 0};
     return cvd_build_constant(node->b, &(cvd_shape){0}, CVD_HOST_NUMBER, size);
 }
 
-/* A shape that an input gives, and whether it starts with the batch size. False after a failure. */
-static bool read_shape(const cvd_onnx_node *node, int input, cvd_shape *shape, bool *batched)
+/* A shape that an input gives, and which axis is a multiple of the batch size. False after a
+ * failure. */
+static bool read_shape(const cvd_onnx_node *node, int input, cvd_shape *shape,
+                       cvd_batch_factor *batch)
 {
     const cvd_onnx_list sizes = cvd_onnx_get_list(node, input, NULL);
     if (sizes.count > CVD_MAX_RANK)
         (void)cvd_build_fail(node->b, "it makes a tensor of more than %d axes", CVD_MAX_RANK);
     *shape = (cvd_shape){.rank = (int)cvd_min(sizes.count, CVD_MAX_RANK)};
-    *batched = false;
+    *batch = CVD_NO_BATCH;
     for (int axis = 0; axis < shape->rank; axis++) {
         const cvd_number size = cvd_array_at(sizes.numbers, axis);
-        *batched |= axis == 0 && size.times_batch && size.value == 1;
-        shape->dims[axis] = axis == 0 && *batched ? 1 : cvd_onnx_integer(node, sizes, axis, 0);
+        if (size.times_batch && size.value >= 1 && !batch->inner) {
+            shape->dims[axis] = cvd_onnx_clamp(size.value);
+            *batch = (cvd_batch_factor){axis, shape->dims[axis]};
+        } else {
+            shape->dims[axis] = cvd_onnx_integer(node, sizes, axis, 0);
+        }
     }
     return !node->b->failed;
 }
@@ -65,9 +72,9 @@ static bool read_shape(const cvd_onnx_node *node, int input, cvd_shape *shape, b
 static cvd_array *expand_to_input(const cvd_onnx_node *node, cvd_array *x, int input)
 {
     cvd_shape shape;
-    bool batched;
-    return read_shape(node, input, &shape, &batched) ? cvd_build_expand(node->b, x, &shape, batched)
-                                                     : NULL;
+    cvd_batch_factor batch;
+    return read_shape(node, input, &shape, &batch) ? cvd_build_expand(node->b, x, &shape, batch)
+                                                   : NULL;
 }
 
 static cvd_array *lower_expand(const cvd_onnx_node *node)
@@ -80,7 +87,8 @@ static cvd_array *lower_constant_of_shape(const cvd_onnx_node *node)
     const Onnx__Attribute *value = cvd_onnx_attribute(node, "value");
     cvd_array *fill = value && value->t ? cvd_onnx_constant(node->b, node->file, value->t)
                                         : cvd_build_scalar(node->b, 0);
-    return expand_to_input(node, cvd_build_reshape(node->b, fill, &(cvd_shape){0}, false), 0);
+    return expand_to_input(node, cvd_build_reshape(node->b, fill, &(cvd_shape){0}, CVD_NO_BATCH),
+                           0);
 }
 
 static cvd_array *lower_range(const cvd_onnx_node *node)
@@ -99,14 +107,16 @@ static cvd_array *lower_reshape(const cvd_onnx_node *node)
 {
     cvd_array *x = node->inputs[0];
     cvd_shape shape;
-    bool batched;
-    if (!read_shape(node, 1, &shape, &batched))
+    cvd_batch_factor batch;
+    if (!read_shape(node, 1, &shape, &batch))
         return NULL;
     int open = -1;
     for (int axis = 0; axis < shape.rank; axis++) {
         if (shape.dims[axis] == 0 && axis < x->shape.rank && !cvd_onnx_int(node, "allowzero", 0)) {
             shape.dims[axis] = x->shape.dims[axis];
-            batched |= axis == 0 && x->batched;
+            if (cvd_is_batch_axis(x, axis) && batch.inner)
+                return cvd_build_fail_batch(node->b);
+            batch = cvd_is_batch_axis(x, axis) ? x->batch : batch;
         } else if (shape.dims[axis] == -1 && open < 0) {
             shape.dims[open = axis] = 1;
         }
@@ -114,7 +124,8 @@ static cvd_array *lower_reshape(const cvd_onnx_node *node)
     const int64_t others = cvd_shape_elements(&shape);
     if (open >= 0 && others > 0)
         shape.dims[open] = cvd_array_count(x) / others;
-    return cvd_build_reshape(node->b, x, &shape, batched || (open == 0 && x->batched));
+    return cvd_build_reshape(node->b, x, &shape,
+                             batch.inner || open < 0 ? batch : cvd_batch_at(x, open));
 }
 
 static cvd_array *lower_flatten(const cvd_onnx_node *node)
@@ -126,7 +137,7 @@ static cvd_array *lower_flatten(const cvd_onnx_node *node)
     cvd_shape shape = {2, {1, 1}};
     for (int axis = 0; axis < x->shape.rank; axis++)
         shape.dims[axis >= split] *= x->shape.dims[axis];
-    return cvd_build_reshape(node->b, x, &shape, x->batched && split > 0);
+    return cvd_build_reshape(node->b, x, &shape, cvd_batch_at(x, x->batch.axis >= split));
 }
 
 static cvd_array *lower_squeeze(const cvd_onnx_node *node)
@@ -134,9 +145,9 @@ static cvd_array *lower_squeeze(const cvd_onnx_node *node)
     cvd_array *x = node->inputs[0];
     const cvd_onnx_list given = cvd_onnx_get_list(node, 1, "axes");
     unsigned axes = given.count > 0 ? cvd_onnx_axis_set(node, given, x->shape.rank) : 0;
-    const int first = x->batched && node->keeps_batch ? 1 : 0;
-    for (int axis = first; given.count == 0 && axis < x->shape.rank; axis++)
-        axes |= x->shape.dims[axis] == 1 ? 1U << axis : 0;
+    for (int axis = 0; given.count == 0 && axis < x->shape.rank; axis++)
+        if (x->shape.dims[axis] == 1 && !(node->keeps_batch && cvd_is_batch_axis(x, axis)))
+            axes |= 1U << axis;
     return cvd_build_squeeze(node->b, x, axes);
 }
 
@@ -177,6 +188,8 @@ static cvd_array *lower_blocks(const cvd_onnx_node *node)
     if (x->shape.rank != 4 || block < 1 || block > INT16_MAX)
         return cvd_build_fail(node->b, "blocks of %" PRId64 " do not suit shape %s", block,
                               cvd_shape_format(&x->shape).text);
+    if (!cvd_builder_keeps_rows(node->b, x, ~1U))
+        return NULL;
     const int64_t n = dims[0], c = dims[1], h = dims[2], w = dims[3], area = block * block;
     const int channels_first = cvd_onnx_choice(node, "mode");
     cvd_shape split = {6, {n, c, h / block, block, w / block, block}};
@@ -186,9 +199,9 @@ static cvd_array *lower_blocks(const cvd_onnx_node *node)
                                : (cvd_shape){6, {n, block, block, c / area, h, w}};
         joined = (cvd_shape){4, {n, c / area, h * block, w * block}};
     }
-    cvd_array *blocks = cvd_build_reshape(node->b, x, &split, x->batched);
+    cvd_array *blocks = cvd_build_reshape(node->b, x, &split, x->batch);
     blocks = cvd_build_transpose(node->b, blocks, orders[node->variant][channels_first]);
-    return cvd_build_reshape(node->b, blocks, &joined, x->batched);
+    return cvd_build_reshape(node->b, blocks, &joined, x->batch);
 }
 
 const cvd_onnx_operator cvd_onnx_shaping[] = {

@@ -86,7 +86,7 @@ static cvd_array *bias_of(const cvd_onnx_node *node, int64_t filters)
     cvd_array *given = cvd_onnx_input(node, 2);
     return given ? given
                  : cvd_build_expand(node->b, cvd_build_scalar(node->b, 0),
-                                    &(cvd_shape){1, {filters}}, false);
+                                    &(cvd_shape){1, {filters}}, CVD_NO_BATCH);
 }
 
 static int64_t groups_of(const cvd_onnx_node *node)
