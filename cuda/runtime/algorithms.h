@@ -4,6 +4,7 @@
 #include "runtime/runtime.h"
 
 extern "C" {
+#include "backend/cooperative/table.h"
 #include "backend/portable/table.h"
 #include "runtime/table.h"
 }
@@ -11,6 +12,7 @@ extern "C" {
 #define CVD_DECLARE_ALGORITHM(name, ...) extern const cvd_algorithm cvd_cuda_##name;
 CVD_CUDA_ALGORITHMS(CVD_DECLARE_ALGORITHM, CVD_DECLARE_ALGORITHM)
 CVD_PORTABLE_KERNELS(CVD_DECLARE_ALGORITHM)
+CVD_COOPERATIVE_KERNELS(CVD_DECLARE_ALGORITHM)
 
 /* Tilings are plain C and take a cvd_gpu. These two adapt their functions to cvd_algorithm. */
 template <auto REFUSAL>

@@ -18,8 +18,8 @@ static const cvd_algorithm *completed(cvd_pattern *pattern)
 #define HOPPER_ROW(name, pattern)
 #endif
 #define PORTABLE_ROW(name, ...) ROW(name, cvd_offer_nothing)
-static const cvd_algorithm *const algorithms[] = {CVD_CUDA_ALGORITHMS(ROW, HOPPER_ROW)
-                                                      CVD_PORTABLE_KERNELS(PORTABLE_ROW)};
+static const cvd_algorithm *const algorithms[] = {CVD_CUDA_ALGORITHMS(
+    ROW, HOPPER_ROW) CVD_PORTABLE_KERNELS(PORTABLE_ROW) CVD_COOPERATIVE_KERNELS(PORTABLE_ROW)};
 
 const cvd_backend cvd_cuda_backend = {
     .abi = CVD_BACKEND_ABI,

@@ -22,6 +22,9 @@
     X(NORMALISE, normalise)                                                                        \
     X(RESAMPLE, resample)                                                                          \
     X(GATHER, gather)                                                                              \
+    X(TOP_K, top_k)                                                                                \
+    X(NONZERO, nonzero)                                                                            \
+    X(NMS, nms)                                                                                    \
     X(CONCAT, concat)
 
 #define CVD_OP_ENUMERATOR(NAME, name) CVD_OP_##NAME,
@@ -49,6 +52,9 @@ typedef struct {
         struct { cvd_loop_nest nest; float epsilon; } normalise;
         struct { cvd_loop_nest nest; cvd_fold fold; int taps; } resample;
         struct { cvd_loop_nest nest; } gather;
+        struct { int k; bool smallest; } top_k;
+        struct { int capacity; } nonzero;
+        struct { int capacity; bool centres; } nms;
         struct { int run; } concat;
     };
     /* clang-format on */

@@ -1,5 +1,6 @@
 #include "cpu/cpu.h"
 
+#include "backend/cooperative/table.h"
 #include "backend/portable/table.h"
 #include "base/arith.h"
 #include "base/clock.h"
@@ -40,8 +41,9 @@ enum { MAX_THREADS = 1024, FLOATS_PER_RUN = 16384, HUGE_PAGE_BYTES = 2 << 20 };
 #define PORTABLE(name, ...) ADDRESS(name)
 ALGORITHMS(DECLARE)
 CVD_PORTABLE_KERNELS(DECLARE_PORTABLE)
-static const cvd_algorithm *const algorithms[] = {ALGORITHMS(ADDRESS)
-                                                      CVD_PORTABLE_KERNELS(PORTABLE)};
+CVD_COOPERATIVE_KERNELS(DECLARE_PORTABLE)
+static const cvd_algorithm *const algorithms[] = {ALGORITHMS(ADDRESS) CVD_PORTABLE_KERNELS(PORTABLE)
+                                                      CVD_COOPERATIVE_KERNELS(PORTABLE)};
 
 static const cvd_kernels *const kernel_sets[] = {
     [CVD_ISA_PORTABLE] = &cvd_kernels_portable,

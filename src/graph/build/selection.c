@@ -1,0 +1,112 @@
+#include "graph/build/selection.h"
+
+#include "graph/build/internal.h"
+#include "graph/ops/selection/lines.h"
+
+#include <inttypes.h>
+
+/* x in a tensor whose channels are its last axis. */
+static cvd_array *as_lines(cvd_builder *b, cvd_array *x)
+{
+    if (!x || !cvd_builder_keeps_rows(b, x, 1U << (x->shape.rank - 1)))
+        return NULL;
+    return cvd_build_store(b, x, x->shape.rank - 1);
+}
+
+/* A constant threshold keeps its digits in every precision. */
+static int setting_tensor(cvd_builder *b, cvd_array *setting)
+{
+    cvd_array *stored =
+        setting ? as_lines(b, cvd_build_unsqueeze(b, setting, setting->shape.rank)) : NULL;
+    if (!stored)
+        return CVD_NO_TENSOR;
+    if (cvd_array_is_constant(setting) && !cvd_type_is_integer(setting->type))
+        b->graph->tensors[stored->tensor].storage = CVD_STORED_FP32;
+    return stored->tensor;
+}
+
+static cvd_place place_of_lines(const cvd_builder *b, const cvd_array *x, int64_t length,
+                                cvd_type type)
+{
+    cvd_array like = *x;
+    like.shape.dims[x->shape.rank - 1] = length;
+    like.type = type;
+    return cvd_place_by_axis(b, &like, x->shape.rank - 1);
+}
+
+/* The second output of the layer that made `first`, whose lines are of integers. */
+static cvd_array *second_output(cvd_builder *b, const cvd_array *first, int64_t length)
+{
+    if (!first)
+        return NULL;
+    cvd_place place = place_of_lines(b, first, length, CVD_TYPE_INT64);
+    place.array.tensor = first->tensor + 1;
+    b->graph->tensors[place.array.tensor].storage = CVD_STORED_INT64;
+    return cvd_build_clone(b, &place.array);
+}
+
+static cvd_picked with_count(cvd_builder *b, cvd_array *indices)
+{
+    cvd_array *count = second_output(b, indices, 1);
+    count = count ? cvd_build_squeeze(b, count, 1U << (count->shape.rank - 1)) : NULL;
+    return (cvd_picked){count ? indices : NULL, count};
+}
+
+static cvd_array *whole(cvd_builder *b, int64_t value)
+{
+    cvd_number *number = cvd_builder_alloc(b, 1, sizeof *number);
+    if (number)
+        *number = cvd_whole_number(value);
+    return cvd_build_retype(b, cvd_build_constant(b, &(cvd_shape){0}, CVD_HOST_NUMBER, number),
+                            CVD_TYPE_INT64);
+}
+
+cvd_best cvd_build_top_k(cvd_builder *b, cvd_array *x, int64_t k, bool smallest, cvd_array *count)
+{
+    const int last = x ? x->shape.rank - 1 : 0;
+    if (x && (k < 0 || k > x->shape.dims[last]))
+        x = cvd_build_fail(b, "it cannot take %" PRId64 " of %" PRId64 " elements", k,
+                           x->shape.dims[last]);
+    if (x && (k == 0 || cvd_array_count(x) == 0)) {
+        cvd_array *none = cvd_build_slice(b, x, last, 0, k, 1);
+        return (cvd_best){none, cvd_build_cast(b, none, CVD_TYPE_INT64)};
+    }
+    x = as_lines(b, x);
+    const int counts = setting_tensor(b, count);
+    if (!x || b->failed)
+        return (cvd_best){0};
+    const cvd_operation top_k = {.op = CVD_OP_TOP_K, .top_k = {(int)k, smallest}};
+    const cvd_place place = place_of_lines(b, x, k, x->type);
+    cvd_array *values =
+        cvd_build_layer_at(b, &top_k, (int[]){x->tensor, counts}, count ? 2 : 1, &place);
+    cvd_array *indices = second_output(b, values, k);
+    return (cvd_best){indices ? values : NULL, indices};
+}
+
+cvd_picked cvd_build_nonzero(cvd_builder *b, cvd_array *x, int64_t capacity)
+{
+    x = as_lines(b, x);
+    if (!x)
+        return (cvd_picked){0};
+    const cvd_operation nonzero = {.op = CVD_OP_NONZERO, .nonzero.capacity = (int)capacity};
+    const cvd_place place = place_of_lines(b, x, capacity, CVD_TYPE_INT64);
+    return with_count(b, cvd_build_layer_at(b, &nonzero, &x->tensor, 1, &place));
+}
+
+cvd_picked cvd_build_nms(cvd_builder *b, const cvd_suppression *nms)
+{
+    const cvd_array *scores = as_lines(b, nms->scores), *boxes = as_lines(b, nms->boxes);
+    if (!scores || !boxes || !nms->iou ||
+        !cvd_builder_keeps_rows(b, boxes, 1U << (boxes->shape.rank - 2)))
+        return (cvd_picked){0};
+    const int64_t length = scores->shape.dims[scores->shape.rank - 1];
+    int inputs[CVD_MAX_LAYER_INPUTS] = {scores->tensor, boxes->tensor};
+    inputs[CVD_NMS_COUNT] = setting_tensor(b, nms->count ? nms->count : whole(b, length));
+    inputs[CVD_NMS_LIMIT] = setting_tensor(b, nms->limit ? nms->limit : whole(b, nms->capacity));
+    inputs[CVD_NMS_IOU] = setting_tensor(b, nms->iou);
+    inputs[CVD_NMS_LEAST_SCORE] = setting_tensor(b, nms->least_score);
+    const cvd_operation operation = {.op = CVD_OP_NMS, .nms = {(int)nms->capacity, nms->centres}};
+    const cvd_place place = place_of_lines(b, scores, nms->capacity, CVD_TYPE_INT64);
+    const int input_count = CVD_NMS_LEAST_SCORE + (nms->least_score != NULL);
+    return with_count(b, cvd_build_layer_at(b, &operation, inputs, input_count, &place));
+}
