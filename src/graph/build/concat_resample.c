@@ -200,6 +200,40 @@ static cvd_array *concat_tensors(cvd_builder *b, cvd_array *const *parts, int co
     return cvd_build_layer_at(b, &concat, inputs, count, &place);
 }
 
+/* If the parts are slices of one array along pixels, as in a roll, then one pass can pick them all.
+ * NULL without a failure means that they are not. */
+static cvd_array *try_roll(cvd_builder *b, cvd_array *const *parts, int count, int axis,
+                           const cvd_array *like)
+{
+    cvd_array whole = *parts[0];
+    for (int p = 1; p < count; p++) {
+        whole.start.pixels = (int)cvd_min(whole.start.pixels, parts[p]->start.pixels);
+        if (parts[p]->shape.dims[axis] > 1)
+            whole.steps[axis] = parts[p]->steps[axis];
+    }
+    const int step = whole.steps[axis].pixels;
+    if (step <= 0 || like->shape.dims[axis] > MOST_TABLE_INDEX || cvd_type_is_integer(whole.type))
+        return NULL;
+    for (int p = 0; p < count; p++) {
+        cvd_array part = *parts[p];
+        const int offset = part.start.pixels - whole.start.pixels;
+        const int64_t end = offset / step + part.shape.dims[axis];
+        if (part.shape.dims[axis] == 1)
+            part.steps[axis] = whole.steps[axis];
+        if (part.tensor != whole.tensor || part.start.channels != whole.start.channels ||
+            !cvd_array_same_steps(&part, &whole) || offset % step != 0 || end > MOST_TABLE_INDEX)
+            return NULL;
+        whole.shape.dims[axis] = cvd_max(whole.shape.dims[axis], end);
+    }
+    cvd_table *table = cvd_builder_table(b, like->shape.dims[axis], 1);
+    for (int p = 0, row = 0; table && p < count; p++) {
+        const int first = (parts[p]->start.pixels - whole.start.pixels) / step;
+        for (int i = 0; i < parts[p]->shape.dims[axis]; i++)
+            table->taps[row++] = (cvd_tap){(float)(first + i), 1};
+    }
+    return cvd_build_resample(b, cvd_build_clone(b, &whole), axis, table);
+}
+
 /* Sets *like to the joined shape. Along the batch axis, that adds up the outer sizes. */
 static bool parts_agree(cvd_builder *b, cvd_array *const *parts, int count, int axis,
                         cvd_array *like)
@@ -236,6 +270,10 @@ cvd_array *cvd_build_concat(cvd_builder *b, cvd_array *const *parts, int count, 
         return kept[0];
     if (all_constant)
         return concat_constants(b, kept, kept_count, axis, &like);
+    cvd_array *rolled =
+        cvd_is_batch_axis(&like, axis) ? NULL : try_roll(b, kept, kept_count, axis, &like);
+    if (rolled)
+        return rolled;
     if (kept_count <= CVD_MAX_LAYER_INPUTS)
         return concat_tensors(b, kept, kept_count, axis, &like);
     int groups = 0;

@@ -4,6 +4,22 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Tokens have no height and width of their own. They take those of a recent convolution with as
+ * many pixels, so that a later one can add its input as a residual, or see them as a map again. */
+static void copy_recent_lines(const cvd_graph *graph, cvd_shape *tensor)
+{
+    enum { RECENT_LAYERS = 64 };
+    for (int l = graph->layer_count - 1; l >= cvd_max(graph->layer_count - RECENT_LAYERS, 0); l--) {
+        const int64_t *dims = graph->tensors[graph->layers[l].outputs[0]].shape.dims;
+        if (graph->layers[l].operation.op == CVD_OP_CONV && dims[0] == tensor->dims[0] &&
+            dims[2] * dims[3] == tensor->dims[2] * tensor->dims[3]) {
+            tensor->dims[2] = dims[2];
+            tensor->dims[3] = dims[3];
+            return;
+        }
+    }
+}
+
 cvd_place cvd_place_by_axis(const cvd_builder *b, const cvd_array *like, int channel_axis)
 {
     const cvd_shape *shape = &like->shape;
@@ -29,6 +45,8 @@ cvd_place cvd_place_by_axis(const cvd_builder *b, const cvd_array *like, int cha
     width = cvd_max(width, 1);
     place.tensor =
         (cvd_shape){4, {b->graph->batched ? CVD_BATCH : images, channels, pixels / width, width}};
+    if (channel_axis == shape->rank - 1)
+        copy_recent_lines(b->graph, &place.tensor);
     return place;
 }
 
@@ -103,8 +121,6 @@ cvd_array *cvd_build_store(cvd_builder *b, cvd_array *x, int channel_axis)
 
 cvd_array *cvd_build_store_image(cvd_builder *b, cvd_array *x)
 {
-    if (x && b->graph->batched && x->shape.dims[0] != 1)
-        return cvd_build_fail_batch(b);
     return store(b, x, 1, true);
 }
 

@@ -138,8 +138,13 @@ static cvd_array *multiply_by_weights(cvd_builder *b, cvd_array *x, cvd_array *w
         .conv = {.window = {.size = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}},
                  .filters = (int)filters->shape.dims[0],
                  .groups = 1}};
-    const cvd_place place = cvd_place_by_axis(b, &like, last);
-    cvd_array *result = cvd_build_layer(b, &conv, cvd_build_store(b, x, last), NULL, &place.array);
+    /* The order of the pixels does not matter to it, so they may stay as they are. */
+    if (!cvd_array_fills_tensor(b, x) || x->steps[last].channels != 1 ||
+        x->shape.dims[last] != b->graph->tensors[x->tensor].shape.dims[1]) {
+        x = cvd_build_store(b, x, last);
+        like = cvd_place_by_axis(b, &like, last).array;
+    }
+    cvd_array *result = cvd_build_layer(b, &conv, x, NULL, &like);
     return result && cvd_array_read(b, filters, cvd_builder_producer(b, result)->weights) ? result
                                                                                           : NULL;
 }

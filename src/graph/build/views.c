@@ -52,19 +52,63 @@ static cvd_array *copy_constant(cvd_builder *b, const cvd_array *x)
     return dense;
 }
 
-/* A copy of x that strides can give the shape: laid out as an image if that can be written. */
+/* Whether x ends with channels that the shape's last axis takes whole. These are a token's
+ * features, as opposed to the few channels that a pixel shuffle moves into an image's width. */
+static bool keeps_features_last(const cvd_builder *b, const cvd_array *x, const cvd_shape *shape)
+{
+    const int last = x->shape.rank - 1;
+    const int64_t features = x->shape.dims[last], wanted = shape->dims[shape->rank - 1];
+    return x->steps[last].channels == 1 && wanted % features == 0 &&
+           (shape->rank <= 3 || wanted == features ||
+            features == b->graph->tensors[x->tensor].shape.dims[1]);
+}
+
+/* Splits the axes of x wherever one of the shape ends. False if the two do not nest. */
+static bool split_to_suit(cvd_array *x, const cvd_shape *shape)
+{
+    cvd_shape split = {0};
+    int own = 0, other = 0;
+    for (int64_t own_left = 1, other_left = 1, done = 1; done < cvd_array_count(x);) {
+        while (own_left == 1)
+            own_left = x->shape.dims[own++];
+        while (other_left == 1)
+            other_left = shape->dims[other++];
+        const int64_t size = cvd_min(own_left, other_left);
+        if (own_left % size != 0 || other_left % size != 0 || split.rank == CVD_MAX_RANK)
+            return false;
+        split.dims[split.rank++] = size;
+        own_left /= size;
+        other_left /= size;
+        done *= size;
+    }
+    return cvd_array_view_as(x, &split);
+}
+
+/* NULL without a failure means that one copy cannot give the shape this channel axis. */
+static cvd_array *try_copy(cvd_builder *b, cvd_array *x, const cvd_shape *shape, int channel_axis)
+{
+    cvd_array like = *x;
+    like.shape = *shape;
+    cvd_place place = cvd_place_by_axis(b, &like, channel_axis);
+    return cvd_array_view_as(&place.array, &x->shape) ? cvd_build_copy(b, x, &place) : NULL;
+}
+
+/* A copy of x that strides can give the shape: laid out as tokens or an image if it can be. */
 static cvd_array *copy_for_reshape(cvd_builder *b, cvd_array *x, const cvd_shape *shape)
 {
     if (cvd_array_is_constant(x))
         return copy_constant(b, x);
-    if (shape->rank > 2) {
-        cvd_array like = *x;
-        like.shape = *shape;
-        cvd_place place = cvd_place_by_axis(b, &like, 1);
-        if (cvd_array_view_as(&place.array, &x->shape))
-            return cvd_build_copy(b, x, &place);
-    }
-    return cvd_build_store(b, x, CVD_FLAT);
+    cvd_array *copy = NULL;
+    if (shape->rank > 1 && keeps_features_last(b, x, shape))
+        copy = try_copy(b, x, shape, shape->rank - 1);
+    if (!copy && shape->rank > 2)
+        copy = try_copy(b, x, shape, 1);
+    /* What an earlier reshape had to put in one pixel gets its channels back. */
+    const int64_t *tensor = b->graph->tensors[x->tensor].shape.dims;
+    cvd_array split = *x;
+    if (!copy && shape->rank > 2 && tensor[2] * tensor[3] == 1 && split_to_suit(&split, shape))
+        copy = try_copy(b, &split, shape, 1);
+    return copy ? copy : cvd_build_store(b, x, CVD_FLAT);
 }
 
 static int64_t elements_after(const cvd_shape *shape, int axis)

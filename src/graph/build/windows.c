@@ -25,6 +25,26 @@ static bool windows_fit(cvd_builder *b, const cvd_array *x, const cvd_sliding_wi
     return !b->failed;
 }
 
+/* A batched tensor holds one image for each row, so a row's frames or windows are stacked in it. */
+static bool stacks_images(const cvd_builder *b, const cvd_array *x)
+{
+    return b->graph->batched && x->shape.rank == 4 && x->shape.dims[0] > 1;
+}
+
+/* Puts enough zeros below each image that no window reaches the next, and makes its height a
+ * multiple of the stride. */
+static cvd_array *separate_images(cvd_builder *b, cvd_array *x, const cvd_sliding_window *window)
+{
+    const int64_t height = x->shape.dims[2];
+    const int64_t strides =
+        cvd_ceil_div(height + cvd_max(window->before, window->after), window->stride);
+    cvd_table *table =
+        cvd_builder_table(b, cvd_max(strides, window_outputs(window, height)) * window->stride, 1);
+    for (int64_t i = 0; table && i < table->size; i++)
+        table->taps[i] = (cvd_tap){i < height ? (float)i : -1, 1};
+    return cvd_build_resample(b, x, 2, table);
+}
+
 /* Adds a convolution or a pool over the last two axes of an image. For any other rank it works on
  * the last axis alone, and the other spatial axes are folded into the height. */
 static cvd_array *add_window_layer(cvd_builder *b, cvd_operation operation, cvd_array *x,
@@ -48,7 +68,13 @@ static cvd_array *add_window_layer(cvd_builder *b, cvd_operation operation, cvd_
         like.shape.dims[2] = window_outputs(pair[0], x->shape.dims[2]);
     if (!cvd_builder_admits(b, &like.shape))
         return NULL;
-    const cvd_place place = cvd_place_by_axis(b, &like, 1);
+    cvd_place place = cvd_place_by_axis(b, &like, 1);
+    if (stacks_images(b, x)) {
+        if (!(x = separate_images(b, x, pair[0])))
+            return NULL;
+        place.array.steps[0].pixels =
+            (int)(x->shape.dims[2] / pair[0]->stride * like.shape.dims[3]);
+    }
     return cvd_build_layer(b, &operation, cvd_build_store_image(b, x), NULL, &place.array);
 }
 
@@ -282,7 +308,7 @@ cvd_array *cvd_build_pool(cvd_builder *b, cvd_array *x, cvd_pooling pooling,
     }
     if (!windows_fit(b, x, padded))
         return NULL;
-    if (axes <= 2 && !(overhangs && pooling.count_padding))
+    if (axes <= 2 && !stacks_images(b, x) && !(overhangs && pooling.count_padding))
         return add_window_layer(
             b,
             (cvd_operation){.op = pooling.op,
