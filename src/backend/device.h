@@ -79,7 +79,7 @@ typedef struct {
 } cvd_device_reading;
 
 /* Raised whenever a struct in backend/ changes, so that a stale module is refused. */
-enum { CVD_BACKEND_ABI = 10 };
+enum { CVD_BACKEND_ABI = 11 };
 
 struct cvd_backend {
     int abi;
@@ -133,6 +133,12 @@ struct cvd_backend {
     /* Optional. False if there is nothing to read. It may take milliseconds, and makes no context.
      */
     bool (*read_gauges)(cvd_device *device, cvd_device_reading *out);
+
+    /* Optional. Maps the device memory that another process exported under that handle, for upload
+     * and download. CVD_EINVAL if the handle is unsound, or the memory has fewer bytes. */
+    cvd_status (*open_shared)(cvd_device *device, const void *handle, size_t handle_bytes,
+                              size_t bytes, void **d_out, cvd_error *err);
+    void (*close_shared)(cvd_device *device, void *d_memory);
 };
 
 /* Has each algorithm offer its groups that end at this layer. */

@@ -65,7 +65,6 @@ CASES = [
     Case('no model "\ufffd"\n"', BODY, HEADERS, 404, infer_path("%ff%22%0a"), model=""),
     Case("with version 2", BODY, HEADERS, 404, infer_path("digits/versions/2"), model=""),
     Case("no route /v1/models", path="/v1/models", method="GET", status=404, model=""),
-    Case("shared memory is not offered", path="/v2/cudasharedmemory/region/r/register", model=""),
 ]
 
 

@@ -213,6 +213,8 @@ def test_every_described_route_answers_as_described(server, memory, digits):
         "register": json.dumps({"key": f"/{memory.name}", "byte_size": 8}),
     }
     for template, item in OPENAPI["paths"].items():
+        if template.startswith("/v2/cudasharedmemory/region"):
+            continue  # test_cuda_shared_memory.py has a GPU for these
         ((method, operation),) = ((m, item[m]) for m in ("get", "post") if m in item)
         path = template.format(model="digits", version=1, region="s")
         body = bodies.get(path.split("/")[-1])

@@ -6,7 +6,7 @@
 #include "cli/models/model_manager.h"
 #include "cli/notify.h"
 #include "cli/output.h"
-#include "server/http/listener.h"
+#include "server/core/listener.h"
 
 #include <inttypes.h>
 #include <malloc.h>

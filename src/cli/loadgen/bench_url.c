@@ -6,7 +6,7 @@
 #include "cli/models/model_manager.h"
 #include "cli/output.h"
 #include "formats/input_shape.h"
-#include "server/http/listener.h"
+#include "server/core/listener.h"
 #include "server/kserve/request_parser.h"
 
 #include <ctype.h>

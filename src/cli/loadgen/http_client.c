@@ -1,6 +1,6 @@
 #include "cli/loadgen/http_client.h"
 
-#include "server/http/listener.h"
+#include "server/core/listener.h"
 
 #include <errno.h>
 #include <netinet/in.h>

@@ -22,6 +22,46 @@ void cvd_call_choose_id(cvd_call *call, const char *given)
                  ++call->service->next_id);
 }
 
+/* Whether the text starts with that many hexadecimal digits in lower case. */
+static bool has_digits(const char *text, size_t count)
+{
+    return strspn(text, "0123456789abcdef") == count;
+}
+
+/* VERSION-TRACE-PARENT-FLAGS. Versions after 00 may add fields, and an id of zeros is invalid. */
+void cvd_call_note_trace(cvd_call *call, const char *traceparent)
+{
+    enum { TRACE = 3, PARENT = 36, FLAGS = 53, END = 55 };
+    const char *text = traceparent ? traceparent : "";
+    if (!has_digits(text, 2) || text[TRACE - 1] != '-' || !has_digits(text + TRACE, 32) ||
+        text[PARENT - 1] != '-' || !has_digits(text + PARENT, 16) || text[FLAGS - 1] != '-' ||
+        !has_digits(text + FLAGS, 2))
+        return;
+    if (strncmp(text, "ff", 2) == 0 || strspn(text + TRACE, "0") == 32 ||
+        strspn(text + PARENT, "0") == 16 ||
+        (text[END] && (text[END] != '-' || strncmp(text, "00", 2) == 0)))
+        return;
+    memcpy(call->trace_id, text + TRACE, 32);
+    memcpy(call->parent_id, text + PARENT, 16);
+}
+
+bool cvd_call_find_model(cvd_call *call, const char *name, int64_t version)
+{
+    cvd_budget_hold(call, 0, false); /* what it held was counted under no model */
+    call->entry = cvd_registry_find(&call->service->registry, name, version, &call->error);
+    call->wanted_version = version;
+    call->version = call->entry ? call->entry->version : 0;
+    return call->entry != NULL;
+}
+
+bool cvd_call_check_token(cvd_call *call, const char *authorization)
+{
+    return cvd_keyring_admits(&call->service->keyring, authorization) ||
+           cvd_call_refuse(
+               call, CVD_UNAUTHORIZED,
+               "expected the header \"Authorization: Bearer TOKEN\" with a valid token");
+}
+
 static void release(cvd_call *call)
 {
     cvd_request_destroy(call->request);
@@ -77,8 +117,10 @@ bool cvd_call_check_health(cvd_call *call)
     return !call->asks_readiness || !call->service->draining || refuse_as_stopping(call);
 }
 
-static bool admit(cvd_call *call)
+bool cvd_call_admit(cvd_call *call)
 {
+    if (call->accepted)
+        return true;
     call->accepted = cvd_call_check_health(call) &&
                      (cvd_admission_accept(call->service->admission) || refuse_as_stopping(call));
     return call->accepted;
@@ -95,14 +137,15 @@ void cvd_call_resume(cvd_call *call)
     cvd_admission_leave(call->service->admission, CVD_PHASE_RUNNING);
 }
 
-bool cvd_call_defer(cvd_call *call, cvd_thread_pool *pool, void (*run)(void *call))
+bool cvd_call_defer(cvd_call *call, cvd_thread_pool *pool, void (*run)(void *context),
+                    void *context)
 {
     if (cvd_thread_pool_waiting(pool) >= CVD_MAX_DEFERRED)
         return cvd_call_refuse(call, CVD_QUEUE_FULL, "%d such requests are already waiting",
                                CVD_MAX_DEFERRED);
-    if (!admit(call) || !cvd_call_start_run(call))
+    if (!cvd_call_admit(call) || !cvd_call_start_run(call))
         return false;
-    call->work = (cvd_work){.run = run, .context = call};
+    call->work = (cvd_work){.run = run, .context = context};
     cvd_thread_pool_post(pool, &call->work);
     return true;
 }
@@ -142,7 +185,7 @@ cvd_instance *cvd_call_acquire(cvd_call *call, cvd_registered_model *entry)
 
 bool cvd_call_open(cvd_call *call)
 {
-    call->instance = admit(call) ? cvd_call_acquire(call, call->entry) : NULL;
+    call->instance = cvd_call_admit(call) ? cvd_call_acquire(call, call->entry) : NULL;
     if (!call->instance)
         return false;
     /* Under overload, copying a message that would be refused takes time from the others. */
@@ -154,6 +197,12 @@ bool cvd_call_open(cvd_call *call)
     call->claims = cvd_claims_begin(call->service->regions);
     call->header = &call->tensors;
     return true;
+}
+
+cvd_status cvd_call_amend(cvd_call *call, const cvd_call_descriptor *descriptor, cvd_error *err)
+{
+    cvd_call_header_free(&call->tensors);
+    return cvd_call_begin(call, descriptor, err);
 }
 
 void cvd_call_cancel(cvd_call *call)
@@ -227,8 +276,10 @@ static void log_slow(const cvd_call *call, int64_t now_ns)
         {"queue_ms", .number = (double)stages_ns[CVD_STAGE_QUEUE] / 1e6},
         {"compute_ms", .number = (double)stages_ns[CVD_STAGE_COMPUTE] / 1e6},
         {"send_ms", .number = (double)stages_ns[CVD_STAGE_SEND] / 1e6},
+        {"trace_id", .text = call->trace_id},
+        {"parent_id", .text = call->parent_id},
     };
-    cvd_log_fields("slow request", fields, CVD_COUNT(fields));
+    cvd_log_fields("slow request", fields, CVD_COUNT(fields) - (call->trace_id[0] ? 0 : 2));
 }
 
 static void record_times(cvd_call *call)

@@ -48,6 +48,7 @@ struct cvd_call {
     int64_t wanted_version;      /* or CVD_LATEST_VERSION */
     int64_t version;             /* under which the request is counted */
     char id[CVD_MAX_REQUEST_ID_BYTES + 1];
+    char trace_id[33], parent_id[17]; /* empty without a traceparent */
     bool is_inference, asks_readiness;
     cvd_content_coding reply_coding;
     bool replied; /* a reply or a refusal has been handed to the network */
@@ -80,6 +81,13 @@ struct cvd_call {
 
 /* Keeps the caller's own id, which may be NULL, if it is safe in a header and a log. */
 void cvd_call_choose_id(cvd_call *call, const char *given);
+/* Keeps the ids of a W3C traceparent header for the log. One that is NULL or malformed is ignored.
+ */
+void cvd_call_note_trace(cvd_call *call, const char *traceparent);
+/* Sets the entry and the versions. It only writes call->error if there is no such model. */
+bool cvd_call_find_model(cvd_call *call, const char *name, int64_t version);
+/* authorization is the header's value, or NULL. */
+bool cvd_call_check_token(cvd_call *call, const char *authorization);
 /* Ends the call with an error, and frees at once what it held. Gives false. */
 bool cvd_call_refuse(cvd_call *call, cvd_outcome outcome, const char *format, ...) CVD_PRINTF(3);
 /* The same for an error that is already in call->error. The second goes by its status. */
@@ -90,8 +98,9 @@ bool cvd_call_check_health(cvd_call *call);
 cvd_instance *cvd_call_acquire(cvd_call *call, cvd_registered_model *entry);
 /* Sets the call's share of the transfer memory. Shrinking always succeeds. */
 bool cvd_call_hold(cvd_call *call, int64_t bytes);
-/* Has the pool call run(call), which ends by calling the codec's `done`. */
-bool cvd_call_defer(cvd_call *call, cvd_thread_pool *pool, void (*run)(void *call));
+/* Has the pool call run(context), which ends by calling the codec's `done`. */
+bool cvd_call_defer(cvd_call *call, cvd_thread_pool *pool, void (*run)(void *context),
+                    void *context);
 /* Drops the call's work at the next chance; `done` is still called. Safe from any thread. A call
  * whose peer has closed the connection cancels itself. */
 void cvd_call_cancel(cvd_call *call);
@@ -110,11 +119,17 @@ static inline bool cvd_call_is_inferring(const cvd_call *call)
     return call->is_inference && call->outcome == CVD_ANSWERED;
 }
 
-/* Admits the call, before any of its message has been read. */
+/* From then on a stop waits for the call. It is for a transport that does not know the model yet.
+ */
+bool cvd_call_admit(cvd_call *call);
+/* Admits the call and takes its model, before any of its tensors have been read. */
 bool cvd_call_open(cvd_call *call);
 /* Checks the tensors against the model and reserves their memory. After a failure, the codec
  * passes the status on or calls cvd_call_fail. */
 cvd_status cvd_call_begin(cvd_call *call, const cvd_call_descriptor *descriptor, cvd_error *err);
+/* For a message that goes on after its raw inputs. It takes the place of a descriptor that had the
+ * same inputs, none of them files, and asked for all outputs. */
+cvd_status cvd_call_amend(cvd_call *call, const cvd_call_descriptor *descriptor, cvd_error *err);
 /* Takes the raw inputs' bytes, in the order described and in pieces of any size. */
 void cvd_call_write(cvd_call *call, const void *bytes, size_t count);
 /* Accounts for a piece of the message that the codec began to parse at since_ns, and for the

@@ -9,7 +9,6 @@
 #include <netinet/in.h>
 #include <poll.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -21,6 +20,9 @@ struct cvd_connection {
     const void *port;
     int socket;
     cvd_socket_refuser *refuse;
+    bool is_call;
+    void (*notify)(void *context); /* NULL unless it is multiplexed */
+    void *context;
     int64_t transfer_ns;
     const void *_Atomic held;
     _Atomic int64_t memory_bytes;
@@ -40,20 +42,35 @@ void cvd_connections_init(cvd_connections *connections, int64_t transfer_ns)
     *connections = (cvd_connections){.transfer_ns = transfer_ns, .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
-cvd_connection *cvd_connections_add(cvd_connections *connections, const void *port, int socket,
-                                    cvd_socket_refuser *refuse)
+static cvd_connection *add(cvd_connections *connections, const cvd_connection *fields)
 {
     cvd_connection *connection = malloc(sizeof *connection);
     if (!connection)
         return NULL;
-    *connection = (cvd_connection){
-        .port = port, .socket = socket, .refuse = refuse, .transfer_ns = connections->transfer_ns};
+    *connection = *fields;
+    connection->transfer_ns = connections->transfer_ns;
     cvd_connection_enter(connection, CVD_CONNECTION_IDLE);
     pthread_mutex_lock(&connections->lock);
     LIST_INSERT_HEAD(&connections->all, connection, entry);
-    connections->count++;
+    connections->count += !connection->is_call;
     pthread_mutex_unlock(&connections->lock);
     return connection;
+}
+
+cvd_connection *cvd_connections_add(cvd_connections *connections, const void *port, int socket,
+                                    cvd_socket_refuser *refuse)
+{
+    return add(connections, &(cvd_connection){.port = port, .socket = socket, .refuse = refuse});
+}
+
+cvd_connection *cvd_connections_add_multiplexed(cvd_connections *connections,
+                                                const cvd_multiplexed *what)
+{
+    return add(connections, &(cvd_connection){.port = what->port,
+                                              .socket = what->socket,
+                                              .is_call = what->is_call,
+                                              .notify = what->notify,
+                                              .context = what->context});
 }
 
 void cvd_connections_remove(cvd_connections *connections, cvd_connection *connection)
@@ -62,24 +79,24 @@ void cvd_connections_remove(cvd_connections *connections, cvd_connection *connec
         return;
     pthread_mutex_lock(&connections->lock);
     LIST_REMOVE(connection, entry);
-    connections->count--;
+    connections->count -= !connection->is_call;
     pthread_mutex_unlock(&connections->lock);
     free(connection);
 }
 
-static void send_refusal(const cvd_connection *connection, cvd_connection_fate fate)
+cvd_outcome cvd_connection_explain(const cvd_connection *connection, cvd_error *out)
 {
-    char overdue[64];
-    snprintf(overdue, sizeof overdue, "the body took over %g s (--transfer-timeout)",
-             (double)connection->transfer_ns * 1e-9);
-    const char *const messages[] = {
-        [CVD_CONNECTION_OVERDUE] = overdue,
-        [CVD_CONNECTION_EVICTED] = "the model was replaced or unloaded while the body was arriving",
-        [CVD_CONNECTION_STALLED] =
-            "the body had stalled, and its memory or its connection was needed"};
-    connection->refuse(connection->socket,
-                       fate == CVD_CONNECTION_EVICTED ? CVD_NOT_READY : CVD_SLOW_UPLOAD,
-                       messages[fate]);
+    const cvd_connection_fate fate = cvd_connection_read_fate(connection);
+    if (fate == CVD_CONNECTION_OVERDUE)
+        cvd_error_set(out, CVD_EBUSY, "the body took over %g s (--transfer-timeout)",
+                      (double)connection->transfer_ns * 1e-9);
+    else if (fate == CVD_CONNECTION_EVICTED)
+        cvd_error_set(out, CVD_EBUSY,
+                      "the model was replaced or unloaded while the body was arriving");
+    else
+        cvd_error_set(out, CVD_EBUSY,
+                      "the body had stalled, and its memory or its connection was needed");
+    return fate == CVD_CONNECTION_EVICTED ? CVD_NOT_READY : CVD_SLOW_UPLOAD;
 }
 
 /* Does nothing if the connection has moved on from that state. */
@@ -87,8 +104,15 @@ static void cut(cvd_connection *connection, int64_t state, cvd_connection_fate f
 {
     if (state < 0 || !atomic_compare_exchange_strong(&connection->state, &state, -(int64_t)fate))
         return;
-    if ((state & PHASE_MASK) == CVD_CONNECTION_RECEIVING && connection->refuse)
-        send_refusal(connection, fate);
+    if (connection->notify) {
+        connection->notify(connection->context);
+        return;
+    }
+    if ((state & PHASE_MASK) == CVD_CONNECTION_RECEIVING && connection->refuse) {
+        cvd_error why;
+        const cvd_outcome outcome = cvd_connection_explain(connection, &why);
+        connection->refuse(connection->socket, outcome, why.text);
+    }
     shutdown(connection->socket, SHUT_RDWR);
 }
 
@@ -106,9 +130,12 @@ static bool has_advanced(const cvd_connection *connection)
     return connection->progress - connection->marked_progress >= CVD_STALL_BYTES;
 }
 
-/* libmicrohttpd does not tell how much of a reply it has sent, so the kernel is asked. */
+/* libmicrohttpd does not tell how much of a reply it has sent, so the kernel is asked. That says
+ * nothing of one call among several. */
 static bool reader_has_advanced(cvd_connection *connection)
 {
+    if (connection->is_call)
+        return false;
     struct tcp_info info = {0};
     getsockopt(connection->socket, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
     if ((int64_t)info.tcpi_bytes_acked - connection->marked_acknowledged < CVD_STALL_BYTES)
@@ -166,6 +193,8 @@ static bool has_stalled(const cvd_connections *connections, const cvd_connection
 static bool waits_for_server(const cvd_connection *connection, int64_t state)
 {
     const bool sending = (state & PHASE_MASK) == CVD_CONNECTION_SENDING;
+    if (sending && connection->is_call) /* flow control keeps a reply out of the socket */
+        return false;
     int queued_bytes = 0;
     ioctl(connection->socket, sending ? SIOCOUTQ : SIOCINQ, &queued_bytes);
     return sending ? queued_bytes == 0 : queued_bytes > 0;
@@ -263,18 +292,27 @@ void cvd_connection_hold(cvd_connection *connection, const void *held)
     connection->held = held;
 }
 
-bool cvd_connection_enter(cvd_connection *connection, cvd_connection_phase phase)
+static bool enter_until(cvd_connection *connection, cvd_connection_phase phase, int64_t deadline_ns)
 {
-    const int64_t pause_ns =
-        phase == CVD_CONNECTION_IDLE ? CVD_IDLE_TIMEOUT_S * INT64_C(1000000000) : 0;
-    const int64_t deadline_ns = phase == CVD_CONNECTION_WAITING || connection->transfer_ns == 0
-                                    ? CVD_NEVER
-                                    : cvd_awake_ns() + pause_ns + connection->transfer_ns;
     advance(connection, CVD_STALL_BYTES);
     int64_t state = connection->state;
     return state >= 0 &&
            atomic_compare_exchange_strong(&connection->state, &state,
                                           (deadline_ns & ~(int64_t)PHASE_MASK) | phase);
+}
+
+bool cvd_connection_enter(cvd_connection *connection, cvd_connection_phase phase)
+{
+    const int64_t pause_ns =
+        phase == CVD_CONNECTION_IDLE ? CVD_IDLE_TIMEOUT_S * INT64_C(1000000000) : 0;
+    const bool endless = phase == CVD_CONNECTION_WAITING || connection->transfer_ns == 0;
+    return enter_until(connection, phase,
+                       endless ? CVD_NEVER : cvd_awake_ns() + pause_ns + connection->transfer_ns);
+}
+
+bool cvd_connection_rest(cvd_connection *connection)
+{
+    return enter_until(connection, CVD_CONNECTION_IDLE, CVD_NEVER);
 }
 
 cvd_connection_fate cvd_connection_read_fate(const cvd_connection *connection)
@@ -283,7 +321,9 @@ cvd_connection_fate cvd_connection_read_fate(const cvd_connection *connection)
     return state < 0 ? (cvd_connection_fate)-state : CVD_CONNECTION_OPEN;
 }
 
+/* A transport that multiplexes never stops reading, and so sees a hang-up itself. */
 bool cvd_connection_has_hung_up(const cvd_connection *connection)
 {
-    return poll(&(struct pollfd){.fd = connection->socket, .events = POLLRDHUP}, 1, 0) > 0;
+    return !connection->notify &&
+           poll(&(struct pollfd){.fd = connection->socket, .events = POLLRDHUP}, 1, 0) > 0;
 }

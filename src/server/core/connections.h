@@ -44,6 +44,17 @@ typedef void cvd_socket_refuser(int socket, cvd_outcome outcome, const char *mes
  * compared. `refuse` tells an upload why it is cut, and is NULL where that cannot be done. */
 cvd_connection *cvd_connections_add(cvd_connections *connections, const void *port, int socket,
                                     cvd_socket_refuser *refuse);
+/* A transport that multiplexes calls has a record for each, and one for their connection. Cutting
+ * such a record leaves the socket alone, and the transport ends what has been cut. */
+typedef struct {
+    const void *port; /* calls have another than connections, since each has its own limit */
+    int socket;
+    bool is_call;
+    void (*notify)(void *context); /* after a cut, on any thread and under the lock */
+    void *context;
+} cvd_multiplexed;
+cvd_connection *cvd_connections_add_multiplexed(cvd_connections *connections,
+                                                const cvd_multiplexed *what);
 void cvd_connections_remove(cvd_connections *connections,
                             cvd_connection *connection); /* accepts NULL */
 
@@ -68,5 +79,9 @@ void cvd_connection_hold(cvd_connection *connection, const void *held);
 
 /* Starts the phase's clock. False if the connection has been cut, and then nothing may be sent. */
 bool cvd_connection_enter(cvd_connection *connection, cvd_connection_phase phase);
+/* Enters the idle phase without a deadline, so that only a shortage ends it. */
+bool cvd_connection_rest(cvd_connection *connection);
 cvd_connection_fate cvd_connection_read_fate(const cvd_connection *connection);
+/* What to tell an upload that has been cut. */
+cvd_outcome cvd_connection_explain(const cvd_connection *connection, cvd_error *out);
 bool cvd_connection_has_hung_up(const cvd_connection *connection); /* takes a system call */

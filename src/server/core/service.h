@@ -19,7 +19,7 @@ typedef struct {
     cvd_thread_pool *helpers;  /* for large bodies and replies, and the watchdog's slow work */
     cvd_thread_pool *decoders; /* for images and gzip, so that a flood delays nothing else */
     cvd_thread_pool *loader;   /* one thread, for the repository's routes */
-    cvd_thread_pool *reporter; /* one thread, for the races, which may wait seconds for the cache */
+    cvd_thread_pool *reporter; /* one thread, for what may wait seconds for the cache or a driver */
     atomic_bool draining, faulted;
     cvd_error fault; /* written once, before faulted is set */
     uint32_t id_prefix;

@@ -18,6 +18,9 @@ struct cvd_region {
     char *name, *key;
     int file;
     int64_t offset_bytes, bytes;
+    cvd_device *device; /* NULL for the system's kind, which has the key and the file instead */
+    int64_t device_id;
+    void *d_memory;
     uint64_t serial; /* 1 for the first that was registered */
 };
 
@@ -25,7 +28,8 @@ struct cvd_regions {
     pthread_mutex_t lock; /* guards the rest */
     cvd_region *items[CVD_MAX_REGIONS];
     int count;
-    _Atomic uint64_t registrations; /* also read without the lock */
+    _Atomic uint64_t registrations; /* also read without the lock, like the next */
+    atomic_int on_devices;
 };
 
 static void release(cvd_region *r)
@@ -34,6 +38,8 @@ static void release(cvd_region *r)
         return;
     if (r->file >= 0)
         close(r->file);
+    if (r->d_memory)
+        r->device->backend->close_shared(r->device, r->d_memory);
     free(r->name);
     free(r->key);
     free(r);
@@ -52,7 +58,8 @@ void cvd_regions_destroy(cvd_regions *regions)
 {
     if (!regions)
         return;
-    cvd_regions_unregister(regions, "");
+    while (regions->count > 0)
+        release(regions->items[--regions->count]);
     pthread_mutex_destroy(&regions->lock);
     free(regions);
 }
@@ -65,11 +72,14 @@ static cvd_region *find(cvd_region *const *items, int count, const char *name)
     return NULL;
 }
 
-static cvd_status open_region(cvd_region *r, cvd_error *err)
+static cvd_status open_region(cvd_region *r, const cvd_region_spec *spec, cvd_error *err)
 {
     struct stat facts;
-    if (!r->name || !r->key)
+    if (!r->name || (spec->key && !r->key))
         return cvd_fail(err, CVD_ENOMEM, "out of host memory");
+    if (r->device)
+        return r->device->backend->open_shared(r->device, spec->handle, spec->handle_bytes,
+                                               (size_t)r->bytes, &r->d_memory, err);
     r->file = shm_open(r->key, O_RDWR | O_NONBLOCK, 0);
     if (r->file < 0 || fstat(r->file, &facts) != 0)
         return cvd_fail(err, CVD_EINVAL, "cannot open shared memory \"%.200s\": %s", r->key,
@@ -90,17 +100,24 @@ static cvd_status insert(cvd_regions *regions, cvd_region *r, cvd_error *err)
                         CVD_MAX_REGIONS);
     r->serial = ++regions->registrations;
     regions->items[regions->count++] = r;
+    regions->on_devices += r->device != NULL;
     return CVD_OK;
 }
 
-cvd_status cvd_regions_register(cvd_regions *regions, const char *name, const char *key,
-                                int64_t offset_bytes, int64_t bytes, cvd_error *err)
+cvd_status cvd_regions_register(cvd_regions *regions, const cvd_region_spec *spec, cvd_error *err)
 {
     cvd_region *r = malloc(sizeof *r);
     if (!r)
         return cvd_fail(err, CVD_ENOMEM, "out of host memory");
-    *r = (cvd_region){1, strdup(name), strdup(key), -1, offset_bytes, bytes, 0};
-    cvd_status status = open_region(r, err);
+    *r = (cvd_region){.references = 1,
+                      .name = strdup(spec->name),
+                      .key = spec->key ? strdup(spec->key) : NULL,
+                      .file = -1,
+                      .offset_bytes = spec->offset_bytes,
+                      .bytes = spec->bytes,
+                      .device = spec->device,
+                      .device_id = spec->device_id};
+    cvd_status status = open_region(r, spec, err);
     if (status == CVD_OK) {
         pthread_mutex_lock(&regions->lock);
         status = insert(regions, r, err);
@@ -111,30 +128,58 @@ cvd_status cvd_regions_register(cvd_regions *regions, const char *name, const ch
     return status;
 }
 
-void cvd_regions_unregister(cvd_regions *regions, const char *name)
+bool cvd_regions_have(cvd_regions *regions, const char *name)
 {
     pthread_mutex_lock(&regions->lock);
-    int kept = 0;
-    for (int i = 0; i < regions->count; i++) {
-        if (*name && strcmp(regions->items[i]->name, name) != 0)
-            regions->items[kept++] = regions->items[i];
-        else
-            release(regions->items[i]);
-    }
-    regions->count = kept;
+    const bool found = find(regions->items, regions->count, name) != NULL;
     pthread_mutex_unlock(&regions->lock);
+    return found;
 }
 
-cvd_status cvd_regions_list(cvd_regions *regions, const char *name, cvd_region_visitor *visit,
-                            void *context, cvd_error *err)
+bool cvd_regions_use_device(const cvd_regions *regions)
+{
+    return regions && regions->on_devices > 0;
+}
+
+static bool matches(const cvd_region *r, bool on_device, const char *name)
+{
+    return (r->device != NULL) == on_device && (!*name || strcmp(r->name, name) == 0);
+}
+
+/* They are closed outside the lock, since that may wait for a device. */
+void cvd_regions_unregister(cvd_regions *regions, bool on_device, const char *name)
+{
+    cvd_region *gone[CVD_MAX_REGIONS];
+    int kept = 0, gone_count = 0;
+    pthread_mutex_lock(&regions->lock);
+    for (int i = 0; i < regions->count; i++) {
+        if (matches(regions->items[i], on_device, name))
+            gone[gone_count++] = regions->items[i];
+        else
+            regions->items[kept++] = regions->items[i];
+    }
+    regions->count = kept;
+    regions->on_devices -= on_device ? gone_count : 0;
+    pthread_mutex_unlock(&regions->lock);
+    while (gone_count > 0)
+        release(gone[--gone_count]);
+}
+
+cvd_status cvd_regions_list(cvd_regions *regions, bool on_device, const char *name,
+                            cvd_region_visitor *visit, void *context, cvd_error *err)
 {
     bool found = !*name;
     pthread_mutex_lock(&regions->lock);
     for (int i = 0; i < regions->count; i++) {
         const cvd_region *r = regions->items[i];
-        if (*name && strcmp(r->name, name) != 0)
+        if (!matches(r, on_device, name))
             continue;
-        visit(context, r->key, &(cvd_shared_place){r->name, r->offset_bytes, r->bytes});
+        visit(context, &(cvd_region_spec){.name = r->name,
+                                          .bytes = r->bytes,
+                                          .key = r->key,
+                                          .offset_bytes = r->offset_bytes,
+                                          .device = r->device,
+                                          .device_id = r->device_id});
         found = true;
     }
     pthread_mutex_unlock(&regions->lock);
@@ -204,6 +249,12 @@ static cvd_status fail_as_shrunk(const cvd_region *r, cvd_error *err)
 static cvd_status transfer(const cvd_region *r, off_t offset, char *to, const char *from,
                            size_t count, cvd_error *err)
 {
+    if (r->device) {
+        const cvd_backend *backend = r->device->backend;
+        char *d_place = (char *)r->d_memory + offset;
+        return to ? backend->download(r->device, to, d_place, count, err)
+                  : backend->upload(r->device, d_place, from, count, err);
+    }
     for (size_t done = 0; done < count;) {
         const ssize_t moved = to ? pread(r->file, to + done, count - done, offset + (off_t)done)
                                  : pwrite(r->file, from + done, count - done, offset + (off_t)done);
@@ -230,7 +281,7 @@ cvd_status cvd_claims_write(const cvd_region_claims *claims, const cvd_shared_pl
     const off_t offset = r->offset_bytes + place->offset_bytes;
     /* A write past the end would succeed, and make the object grow again. */
     struct stat facts;
-    if (fstat(r->file, &facts) == 0 && offset + (off_t)count > facts.st_size)
+    if (!r->device && fstat(r->file, &facts) == 0 && offset + (off_t)count > facts.st_size)
         return fail_as_shrunk(r, err);
     return transfer(r, offset, NULL, from, count, err);
 }

@@ -38,21 +38,6 @@ static const cvd_codec codec = {.decode = cvd_infer_decode,
                                 .discard = discard,
                                 .done = post_resumption};
 
-static bool is_probe(cvd_route_kind kind)
-{
-    return kind == CVD_ROUTE_LIVE || kind == CVD_ROUTE_READY || kind == CVD_ROUTE_MODEL_READY;
-}
-
-/* Why a route that exists is off; NULL if it is not. */
-static const char *prohibition(const cvd_service *service, cvd_route_kind kind)
-{
-    if ((kind == CVD_ROUTE_LOAD || kind == CVD_ROUTE_UNLOAD) && !service->options.control)
-        return "loading and unloading are off; --allow-model-control turns them on";
-    if (kind >= CVD_ROUTE_REGION_STATUS && !service->regions)
-        return CVD_SHARED_MEMORY_IS_OFF;
-    return NULL;
-}
-
 /* A browser sends its preflight without a token, so the reply reveals nothing of the routes. */
 static cvd_outcome check_origin(cvd_http_request *request, const char *method)
 {
@@ -73,42 +58,31 @@ static cvd_outcome check_origin(cvd_http_request *request, const char *method)
 static cvd_outcome choose_route(cvd_http_request *request, const cvd_endpoint_options *endpoint,
                                 const char *path, const char *method, cvd_error *err)
 {
-    cvd_service *service = request->call.service;
+    cvd_call *call = &request->call;
     const cvd_route *route = &request->route;
-    const cvd_status parsed = cvd_route_parse(&request->route, path, err);
-    if (parsed == CVD_OK && route->model[0])
-        request->call.entry =
-            cvd_registry_find(&service->registry, route->model, route->version, err);
-    request->call.version = request->call.entry ? request->call.entry->version : 0;
-    const bool found = parsed == CVD_OK && (!route->model[0] || request->call.entry);
-    if (endpoint->probes_only &&
-        !(found && (is_probe(route->kind) || route->kind == CVD_ROUTE_METRICS))) {
+    call->wanted_version = CVD_LATEST_VERSION;
+    const bool found =
+        cvd_route_parse(&request->route, path, err) == CVD_OK &&
+        (!route->model[0] || cvd_call_find_model(call, route->model, route->version));
+    const bool is_probe = found && cvd_control_is_probe(route->control);
+    if (endpoint->probes_only && !is_probe && !(found && route->kind == CVD_ROUTE_METRICS)) {
         cvd_error_set(err, CVD_ENOENT, "this port has only /metrics and the health checks");
         return CVD_NOT_FOUND;
     }
-    if (!endpoint->probes_only &&
-        !(found && (is_probe(route->kind) || cvd_page_file_of(route->kind))) &&
-        !cvd_keyring_admits(&service->keyring, cvd_http_header(request, "Authorization"))) {
-        cvd_error_set(err, CVD_EINVAL,
-                      "expected the header \"Authorization: Bearer TOKEN\" with a valid token");
-        return CVD_UNAUTHORIZED;
-    }
+    if (!endpoint->probes_only && !is_probe && !(found && cvd_page_file_of(route->kind)) &&
+        !cvd_call_check_token(call, cvd_http_header(request, "Authorization")))
+        return call->outcome;
     if (!found)
-        return parsed == CVD_EINVAL ? CVD_BAD_REQUEST : CVD_NOT_FOUND;
-    request->call.wanted_version = route->version;
-    request->call.asks_readiness =
-        route->kind == CVD_ROUTE_READY || route->kind == CVD_ROUTE_MODEL_READY;
-    request->call.is_inference = route->kind == CVD_ROUTE_INFER || route->kind == CVD_ROUTE_PREDICT;
+        return CVD_NOT_FOUND;
+    call->is_inference = route->kind == CVD_ROUTE_INFER || route->kind == CVD_ROUTE_PREDICT;
     if (route->posted ? strcmp(method, "POST") != 0
                       : strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0) {
         cvd_error_set(err, CVD_EINVAL, "the method is %.20s, but %.200s takes %s", method, path,
                       cvd_route_methods(route));
         return CVD_WRONG_METHOD;
     }
-    const char *why_off = prohibition(service, route->kind);
-    if (why_off)
-        cvd_error_set(err, CVD_EINVAL, "%s", why_off);
-    return why_off ? CVD_FORBIDDEN : CVD_ANSWERED;
+    cvd_control_check_allowed(call, route->control);
+    return call->outcome;
 }
 
 /* A reply before the end of the body closes the connection, and a client that writes everything
@@ -122,6 +96,7 @@ static enum MHD_Result take_headers(cvd_http_request *request, const cvd_endpoin
     if (!length || !cvd_count_parse(length, &request->declared_bytes))
         request->declared_bytes = -1;
     cvd_call_choose_id(&request->call, cvd_http_header(request, CVD_REQUEST_ID_HEADER));
+    cvd_call_note_trace(&request->call, cvd_http_header(request, "traceparent"));
     request->call.outcome = check_origin(request, method);
     if (request->call.outcome == CVD_ANSWERED && !request->is_preflight)
         request->call.outcome = choose_route(request, endpoint, path, method, &request->call.error);
@@ -159,7 +134,7 @@ static enum MHD_Result end_body(cvd_http_request *request)
     if (!cvd_connection_enter(request->call.connection, CVD_CONNECTION_WAITING))
         return MHD_NO;
     if (request->call.outcome == CVD_ANSWERED && !request->is_preflight)
-        (request->call.is_inference ? cvd_infer_submit : cvd_control_answer)(request);
+        (request->call.is_inference ? cvd_infer_submit : cvd_http_answer)(request);
     if (!request->call.received)
         return cvd_http_send(request);
     MHD_suspend_connection(request->connection);

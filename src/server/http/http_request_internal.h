@@ -17,6 +17,7 @@ typedef struct {
     const char *allowed_origin; /* for a page of another origin that may read the reply */
     int64_t declared_bytes;     /* -1 without a Content-Length */
     int64_t body_bytes, discarded_bytes;
+    cvd_control_request control;
     cvd_text body; /* on all routes but infer, which streams */
 
     /* For inferences. */
@@ -50,4 +51,4 @@ cvd_status cvd_infer_decode(cvd_call *call);
 void cvd_infer_encode(cvd_call *call, const cvd_model *model, const float *const *outputs);
 
 /* control_routes.c: all other routes. It fills the call's reply, refuses it, or defers it. */
-void cvd_control_answer(cvd_http_request *request);
+void cvd_http_answer(cvd_http_request *request);

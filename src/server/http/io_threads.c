@@ -5,6 +5,7 @@
 #include "server/core/limits.h"
 #include "server/http/http_request.h"
 #include "server/http/origin.h"
+#include "server/kserve/metadata.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -128,6 +129,23 @@ static void adopt(void *context)
     free(a);
 }
 
+/* Writes a 408 or a 503 straight to the socket, as libmicrohttpd cannot reply during a body. */
+static void refuse_on_socket(int socket, cvd_outcome outcome, const char *message)
+{
+    cvd_text body = {0}, reply = {0};
+    cvd_encode_error(&body, message);
+    cvd_text_printf(&reply,
+                    "HTTP/1.1 %s\r\nConnection: close\r\nContent-Type: application/json\r\n"
+                    "Content-Length: %zu\r\n\r\n",
+                    outcome == CVD_SLOW_UPLOAD ? "408 Request Timeout"
+                                               : "503 Service Unavailable\r\nRetry-After: 1",
+                    body.length);
+    cvd_text_append(&reply, body.data, body.length);
+    send(socket, reply.data, reply.length, MSG_DONTWAIT | MSG_NOSIGNAL);
+    cvd_text_free(&body);
+    cvd_text_free(&reply);
+}
+
 static void on_connection(void *context, struct MHD_Connection *connection, void **record,
                           enum MHD_ConnectionNotificationCode event)
 {
@@ -137,7 +155,7 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
         const int socket =
             MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
         *record = cvd_connections_add(&options->service->connections, io->endpoint, socket,
-                                      options->encrypted ? NULL : cvd_socket_refuse);
+                                      options->encrypted ? NULL : refuse_on_socket);
         io->connections++;
     } else {
         cvd_connections_remove(&options->service->connections, *record);
@@ -152,7 +170,7 @@ static void turn_away(cvd_endpoint *endpoint, int socket)
     snprintf(message, sizeof message, "the server has its limit of %d connections",
              endpoint->options.most_connections);
     if (!endpoint->options.encrypted)
-        cvd_socket_refuse(socket, CVD_NO_CONNECTION, message);
+        refuse_on_socket(socket, CVD_NO_CONNECTION, message);
     shutdown(socket, SHUT_WR);
     cvd_counters_count(endpoint->options.service->registry.unmatched, 0, CVD_NO_CONNECTION);
     int *place = &endpoint->refused[endpoint->refusals % LINGERING];
@@ -289,7 +307,7 @@ static cvd_status create_daemon(cvd_io_thread *io, cvd_error *err)
     struct MHD_OptionItem tls[] = {
         {MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)options->service->options.tls_certificate},
         {MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)options->service->options.tls_key},
-        {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2"},
+        {MHD_OPTION_HTTPS_PRIORITIES, 0, CVD_TLS_PRIORITIES},
         {MHD_OPTION_END, 0, NULL}};
     /* clang-format off */
     io->daemon = MHD_start_daemon(
@@ -306,9 +324,7 @@ static cvd_status create_daemon(cvd_io_thread *io, cvd_error *err)
         MHD_OPTION_END);
     /* clang-format on */
     if (!io->daemon && options->encrypted)
-        return cvd_fail(err, CVD_EINVAL,
-                        "--tls-key must be the key of the first certificate in --tls-cert, without "
-                        "a passphrase, and both must be whole");
+        return cvd_fail(err, CVD_EINVAL, CVD_TLS_KEY_MISMATCH);
     io->wakeup = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     if (!io->daemon || io->wakeup < 0)
         return cvd_fail(err, CVD_EIO, "set up an I/O thread: %s", strerror(errno));

@@ -5,8 +5,8 @@
  * limits the whole server. Here each goes to the thread that has the fewest. */
 #pragma once
 
+#include "server/core/listener.h"
 #include "server/core/service.h"
-#include "server/http/listener.h"
 
 typedef struct cvd_endpoint cvd_endpoint;
 typedef struct cvd_io_thread cvd_io_thread;

@@ -2,8 +2,8 @@
  * any page that it shows, so listening on loopback keeps no site out. Safe from any thread. */
 #pragma once
 
+#include "server/core/listener.h"
 #include "server/core/options.h"
-#include "server/http/listener.h"
 
 /* The status page sends it. Another site cannot without a preflight, which is refused. */
 #define CVD_PAGE_HEADER "X-Convd-Page"

@@ -13,35 +13,41 @@
 static const struct {
     const char *pattern;
     cvd_route_kind kind;
+    cvd_control control;
     bool posted;
 } routes[] = {
-    {"/v2/models/stats", CVD_ROUTE_STATISTICS, false},
-    {"/v2/models/MV/infer", CVD_ROUTE_INFER, true},
-    {"/v2/models/MV/predict", CVD_ROUTE_PREDICT, true},
-    {"/v2/models/MV", CVD_ROUTE_MODEL, false},
-    {"/v2/models/MV/ready", CVD_ROUTE_MODEL_READY, false},
-    {"/v2/models/MV/config", CVD_ROUTE_MODEL_CONFIG, false},
-    {"/v2/models/MV/stats", CVD_ROUTE_STATISTICS, false},
-    {"/v2", CVD_ROUTE_SERVER, false},
-    {"/v2/health/live", CVD_ROUTE_LIVE, false},
-    {"/v2/health/ready", CVD_ROUTE_READY, false},
-    {"/metrics", CVD_ROUTE_METRICS, false},
-    {"/", CVD_ROUTE_PAGE, false},
-    {"/page.js", CVD_ROUTE_PAGE_SCRIPT, false},
-    {"/page.css", CVD_ROUTE_PAGE_STYLE, false},
-    {"/status", CVD_ROUTE_STATUS, false},
-    {"/v2/models/MV/races", CVD_ROUTE_RACES, false},
-    {"/v2/repository/index", CVD_ROUTE_INDEX, true},
-    {"/v2/repository/models/M/load", CVD_ROUTE_LOAD, true},
-    {"/v2/repository/models/M/unload", CVD_ROUTE_UNLOAD, true},
-    {"/v2/systemsharedmemory/status", CVD_ROUTE_REGION_STATUS, false},
-    {"/v2/systemsharedmemory/unregister", CVD_ROUTE_REGION_UNREGISTER, true},
-    {"/v2/systemsharedmemory/region/R/status", CVD_ROUTE_REGION_STATUS, false},
-    {"/v2/systemsharedmemory/region/R/register", CVD_ROUTE_REGION_REGISTER, true},
-    {"/v2/systemsharedmemory/region/R/unregister", CVD_ROUTE_REGION_UNREGISTER, true},
-    /* perf_analyzer clears both kinds, whichever it uses. */
-    {"/v2/cudasharedmemory/status", CVD_ROUTE_CUDA_STATUS, false},
-    {"/v2/cudasharedmemory/unregister", CVD_ROUTE_CUDA_UNREGISTER, true},
+    {"/v2/models/stats", CVD_ROUTE_CONTROL, CVD_CONTROL_STATISTICS, false},
+    {"/v2/models/MV/infer", CVD_ROUTE_INFER, CVD_CONTROL_NONE, true},
+    {"/v2/models/MV/predict", CVD_ROUTE_PREDICT, CVD_CONTROL_NONE, true},
+    {"/v2/models/MV", CVD_ROUTE_CONTROL, CVD_CONTROL_MODEL, false},
+    {"/v2/models/MV/ready", CVD_ROUTE_CONTROL, CVD_CONTROL_MODEL_READY, false},
+    {"/v2/models/MV/config", CVD_ROUTE_CONTROL, CVD_CONTROL_MODEL_CONFIG, false},
+    {"/v2/models/MV/stats", CVD_ROUTE_CONTROL, CVD_CONTROL_STATISTICS, false},
+    {"/v2", CVD_ROUTE_CONTROL, CVD_CONTROL_SERVER, false},
+    {"/v2/health/live", CVD_ROUTE_CONTROL, CVD_CONTROL_LIVE, false},
+    {"/v2/health/ready", CVD_ROUTE_CONTROL, CVD_CONTROL_READY, false},
+    {"/metrics", CVD_ROUTE_METRICS, CVD_CONTROL_NONE, false},
+    {"/", CVD_ROUTE_PAGE, CVD_CONTROL_NONE, false},
+    {"/page.js", CVD_ROUTE_PAGE_SCRIPT, CVD_CONTROL_NONE, false},
+    {"/page.css", CVD_ROUTE_PAGE_STYLE, CVD_CONTROL_NONE, false},
+    {"/status", CVD_ROUTE_STATUS, CVD_CONTROL_NONE, false},
+    {"/v2/models/MV/races", CVD_ROUTE_RACES, CVD_CONTROL_NONE, false},
+    {"/v2/repository/index", CVD_ROUTE_CONTROL, CVD_CONTROL_INDEX, true},
+    {"/v2/repository/models/M/load", CVD_ROUTE_CONTROL, CVD_CONTROL_LOAD, true},
+    {"/v2/repository/models/M/unload", CVD_ROUTE_CONTROL, CVD_CONTROL_UNLOAD, true},
+    {"/v2/systemsharedmemory/status", CVD_ROUTE_CONTROL, CVD_CONTROL_REGION_STATUS, false},
+    {"/v2/systemsharedmemory/unregister", CVD_ROUTE_CONTROL, CVD_CONTROL_REGION_UNREGISTER, true},
+    {"/v2/systemsharedmemory/region/R/status", CVD_ROUTE_CONTROL, CVD_CONTROL_REGION_STATUS, false},
+    {"/v2/systemsharedmemory/region/R/register", CVD_ROUTE_CONTROL, CVD_CONTROL_REGION_REGISTER,
+     true},
+    {"/v2/systemsharedmemory/region/R/unregister", CVD_ROUTE_CONTROL, CVD_CONTROL_REGION_UNREGISTER,
+     true},
+    {"/v2/cudasharedmemory/status", CVD_ROUTE_CONTROL, CVD_CONTROL_CUDA_STATUS, false},
+    {"/v2/cudasharedmemory/unregister", CVD_ROUTE_CONTROL, CVD_CONTROL_CUDA_UNREGISTER, true},
+    {"/v2/cudasharedmemory/region/R/status", CVD_ROUTE_CONTROL, CVD_CONTROL_CUDA_STATUS, false},
+    {"/v2/cudasharedmemory/region/R/register", CVD_ROUTE_CONTROL, CVD_CONTROL_CUDA_REGISTER, true},
+    {"/v2/cudasharedmemory/region/R/unregister", CVD_ROUTE_CONTROL, CVD_CONTROL_CUDA_UNREGISTER,
+     true},
 };
 
 static bool skip_prefix(const char **path, const char *prefix)
@@ -102,12 +108,11 @@ cvd_status cvd_route_parse(cvd_route *out, const char *path, cvd_error *err)
     for (size_t i = 0; i < CVD_COUNT(routes); i++) {
         if (matches(out, routes[i].pattern, path)) {
             out->kind = routes[i].kind;
+            out->control = routes[i].control;
             out->posted = routes[i].posted;
             return CVD_OK;
         }
     }
-    if (skip_prefix(&path, "/v2/cudasharedmemory"))
-        return cvd_fail(err, CVD_EINVAL, "CUDA shared memory is not offered; the system's is");
     return cvd_fail(err, CVD_ENOENT,
                     "there is no route %.200s; expected /v2, /v2/health/{live,ready}, /metrics, "
                     "/v2/repository/index or "

@@ -1,8 +1,8 @@
 #include "runner.h"
 
 #include "base/arith.h"
+#include "server/core/listener.h"
 #include "server/core/model_registry.h"
-#include "server/http/listener.h"
 #include "server/http/route.h"
 #include "server/server.h"
 
@@ -12,16 +12,19 @@
 static const struct {
     const char *path, *model;
     cvd_route_kind kind;
+    cvd_control control;
     int version;
 } routes[] = {
-    {"/v2/health/live", "", CVD_ROUTE_LIVE, CVD_LATEST_VERSION},
-    {"/v2/models/m", "m", CVD_ROUTE_MODEL, CVD_LATEST_VERSION},
-    {"/v2/models/m/versions/12", "m", CVD_ROUTE_MODEL, 12},
-    {"/v2/models/m/versions/0/infer", "m", CVD_ROUTE_INFER, 0},
-    {"/v2/models/infer", "infer", CVD_ROUTE_MODEL, CVD_LATEST_VERSION},
-    {"/v2/models/versions/config", "versions", CVD_ROUTE_MODEL_CONFIG, CVD_LATEST_VERSION},
-    {"/v2/models/a%20b+%C3%a9%/ready", "a b+é%", CVD_ROUTE_MODEL_READY, CVD_LATEST_VERSION},
-    {"/v2/models/m%2Finfer", "m/infer", CVD_ROUTE_MODEL, CVD_LATEST_VERSION},
+    {"/v2/health/live", "", CVD_ROUTE_CONTROL, CVD_CONTROL_LIVE, CVD_LATEST_VERSION},
+    {"/v2/models/m", "m", CVD_ROUTE_CONTROL, CVD_CONTROL_MODEL, CVD_LATEST_VERSION},
+    {"/v2/models/m/versions/12", "m", CVD_ROUTE_CONTROL, CVD_CONTROL_MODEL, 12},
+    {"/v2/models/m/versions/0/infer", "m", CVD_ROUTE_INFER, CVD_CONTROL_NONE, 0},
+    {"/v2/models/infer", "infer", CVD_ROUTE_CONTROL, CVD_CONTROL_MODEL, CVD_LATEST_VERSION},
+    {"/v2/models/versions/config", "versions", CVD_ROUTE_CONTROL, CVD_CONTROL_MODEL_CONFIG,
+     CVD_LATEST_VERSION},
+    {"/v2/models/a%20b+%C3%a9%/ready", "a b+é%", CVD_ROUTE_CONTROL, CVD_CONTROL_MODEL_READY,
+     CVD_LATEST_VERSION},
+    {"/v2/models/m%2Finfer", "m/infer", CVD_ROUTE_CONTROL, CVD_CONTROL_MODEL, CVD_LATEST_VERSION},
 };
 
 START_TEST(path_gives_its_route)
@@ -30,6 +33,7 @@ START_TEST(path_gives_its_route)
     cvd_error err;
     assert_ok(cvd_route_parse(&route, routes[_i].path, &err), &err);
     ck_assert_int_eq(route.kind, routes[_i].kind);
+    ck_assert_int_eq(route.control, routes[_i].control);
     ck_assert_str_eq(route.model, routes[_i].model);
     ck_assert_int_eq(route.version, routes[_i].version);
 }

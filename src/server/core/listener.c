@@ -1,14 +1,14 @@
-#include "server/http/listener.h"
+#include "server/core/listener.h"
 
 #include "server/core/limits.h"
-#include "server/kserve/metadata.h"
-#include "server/kserve/number.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -22,9 +22,9 @@ cvd_status cvd_address_resolve(const char *address, struct sockaddr_storage *out
     const bool bracketed = length > 2 && address[0] == '[' && address[length - 1] == ']';
     char host[NI_MAXHOST];
     snprintf(host, sizeof host, "%.*s", length - 2 * bracketed, address + bracketed);
-    int64_t port;
-    if (length == 0 || !cvd_count_parse(colon + 1, &port) || port > UINT16_MAX ||
-        (!bracketed && strchr(host, ':')))
+    char *end;
+    if (length == 0 || !isdigit((unsigned char)colon[1]) ||
+        strtoul(colon + 1, &end, 10) > UINT16_MAX || *end || (!bracketed && strchr(host, ':')))
         return cvd_fail(err, CVD_EINVAL,
                         "expected HOST:PORT or [IPV6]:PORT, with a port from 0 to 65535");
     const struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
@@ -122,20 +122,4 @@ int cvd_core_count(void)
 {
     cpu_set_t allowed;
     return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-}
-
-void cvd_socket_refuse(int socket, cvd_outcome outcome, const char *message)
-{
-    cvd_text body = {0}, reply = {0};
-    cvd_encode_error(&body, message);
-    cvd_text_printf(&reply,
-                    "HTTP/1.1 %s\r\nConnection: close\r\nContent-Type: application/json\r\n"
-                    "Content-Length: %zu\r\n\r\n",
-                    outcome == CVD_SLOW_UPLOAD ? "408 Request Timeout"
-                                               : "503 Service Unavailable\r\nRetry-After: 1",
-                    body.length);
-    cvd_text_append(&reply, body.data, body.length);
-    send(socket, reply.data, reply.length, MSG_DONTWAIT | MSG_NOSIGNAL);
-    cvd_text_free(&body);
-    cvd_text_free(&reply);
 }

@@ -2,10 +2,14 @@
 #pragma once
 
 #include "base/error.h"
-#include "server/core/outcome.h"
 
 #include <stdbool.h>
 #include <sys/socket.h>
+
+#define CVD_TLS_PRIORITIES "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2" /* in GnuTLS's words */
+#define CVD_TLS_KEY_MISMATCH                                                                       \
+    "--tls-key must be the key of the first certificate in --tls-cert, without a passphrase, and " \
+    "both must be whole"
 
 typedef struct {
     int socket;          /* non-blocking, and closed in child processes; the caller's to close */
@@ -29,6 +33,3 @@ void cvd_socket_unpace_if_local(int socket, const struct sockaddr_storage *addre
 void cvd_raise_open_files_limit(void);
 
 int cvd_core_count(void); /* that this process may use */
-
-/* Writes a 408 or a 503 straight to the socket, as libmicrohttpd cannot reply during a body. */
-void cvd_socket_refuse(int socket, cvd_outcome outcome, const char *message);
