@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "graph/operation.h"
+#include "graph/numerics.h"
 
 /* Within these limits every size, padded extent and element count of one row fits an int. */
 enum {
@@ -66,6 +66,7 @@ typedef struct {
     bool has_bias;       /* of one number per output channel */
     bool takes_integers; /* it has an integer arithmetic, see cvd_node_is_integer */
     bool multiply_adds;  /* each term costs a multiplication and an addition */
+    cvd_numerics numerics;
 
     /* Checks the attributes against the inputs and sets the outputs' shapes, which start as the
      * given shape or else as the first input's. */

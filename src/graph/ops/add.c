@@ -18,6 +18,7 @@ const cvd_operator cvd_op_add = {
     .name = "add",
     .least_inputs = 2,
     .most_inputs = 2,
+    .numerics = {.effect = CVD_ADDS},
     .infer = infer,
     .is_never_negative = cvd_keeps_sign,
     .reference = reference,

@@ -47,6 +47,7 @@ const cvd_operator cvd_op_concat = {
     .least_inputs = 1,
     .most_inputs = CVD_MAX_LAYER_INPUTS,
     .shape_is_given = true,
+    .numerics = {.effect = CVD_MOVES, .mixes_types = true},
     .infer = infer,
     .is_never_negative = cvd_keeps_sign,
     .reference = reference,

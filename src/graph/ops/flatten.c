@@ -20,6 +20,7 @@ const cvd_operator cvd_op_flatten = {
     .name = "flatten",
     .least_inputs = 1,
     .most_inputs = 1,
+    .numerics = {.effect = CVD_MOVES},
     .infer = infer,
     .is_never_negative = cvd_keeps_sign,
     .reference = reference,

@@ -37,6 +37,7 @@ const cvd_operator cvd_op_gather = {
     .least_inputs = 1,
     .most_inputs = 2,
     .shape_is_given = true,
+    .numerics = {.effect = CVD_MOVES, .mixes_types = true},
     .infer = infer,
     .reference = reference,
     .test_data = test_data,

@@ -28,6 +28,7 @@ const cvd_operator cvd_op_global_avg_pool = {
     .name = "global_avg_pool",
     .least_inputs = 1,
     .most_inputs = 1,
+    .numerics = {.effect = CVD_AVERAGES},
     .infer = infer,
     .is_never_negative = cvd_keeps_sign,
     .terms = terms,

@@ -11,6 +11,7 @@ const cvd_operator cvd_op_identity = {
     .name = "identity",
     .least_inputs = 1,
     .most_inputs = 1,
+    .numerics = {.effect = CVD_MOVES},
     .is_never_negative = cvd_keeps_sign,
     .reference = reference,
 };

@@ -56,6 +56,74 @@ static bool is_never_negative(const cvd_operation *operation, const float *weigh
     }
 }
 
+static bool is_epsilon(float number)
+{
+    return number > 0 && number < CVD_FP16_LEAST_NORMAL;
+}
+
+static cvd_effect effect_of_power(const cvd_loop_nest *nest, const float *weights)
+{
+    if (!nest->operands[1].in_weights)
+        return CVD_EXPONENTIATES;
+    return weights[0] > 1 ? CVD_SQUARES : weights[0] < 1 ? CVD_TAKES_ROOT : CVD_ADDS;
+}
+
+static cvd_effect effect_of(const cvd_operation *operation, const float *weights)
+{
+    const cvd_function function = operation->map.function;
+    const bool has_epsilon = operation->map.nest.weight_count == 1 && is_epsilon(weights[0]);
+    switch (function.kind) {
+    case CVD_FN_COPY:
+    case CVD_FN_NEG:
+    case CVD_FN_ABS:
+    case CVD_FN_MASK:
+    case CVD_FN_MIN:
+        return CVD_MOVES;
+    case CVD_FN_MAX:
+        return has_epsilon ? CVD_ADDS_EPSILON : CVD_MOVES;
+    case CVD_FN_ADD:
+        return has_epsilon ? CVD_ADDS_EPSILON : CVD_ADDS;
+    case CVD_FN_CLIP:
+        return is_epsilon(function.alpha) ? CVD_ADDS_EPSILON : CVD_ADDS;
+    case CVD_FN_MUL:
+        return CVD_MULTIPLIES;
+    case CVD_FN_DIV:
+        return CVD_DIVIDES;
+    case CVD_FN_POW:
+        return effect_of_power(&operation->map.nest, weights);
+    case CVD_FN_EXP:
+        return CVD_EXPONENTIATES;
+    case CVD_FN_SQRT:
+        return CVD_TAKES_ROOT;
+    case CVD_FN_LOG:
+        return CVD_TAKES_LOGARITHM;
+    case CVD_FN_ERF:
+    case CVD_FN_TANH:
+    case CVD_FN_SIGMOID:
+    case CVD_FN_HARD_SIGMOID:
+    case CVD_FN_ATAN:
+        return CVD_SATURATES;
+    case CVD_FN_SIGN:
+    case CVD_FN_EQUAL:
+    case CVD_FN_LESS:
+        return CVD_COMPARES;
+    case CVD_FN_FLOOR:
+    case CVD_FN_CEIL:
+    case CVD_FN_ROUND:
+    case CVD_FN_TRUNC:
+    case CVD_FN_FMOD:
+    case CVD_FN_MOD:
+        return CVD_ROUNDS;
+    case CVD_FN_WRAP:
+        return CVD_NARROWS;
+    case CVD_FN_SIN:
+    case CVD_FN_COS:
+        return CVD_OSCILLATES;
+    default:
+        return CVD_ADDS;
+    }
+}
+
 static double reference(const cvd_operands *x, int output, cvd_point at)
 {
     (void)output;
@@ -85,6 +153,7 @@ const cvd_operator cvd_op_map = {
     .most_inputs = CVD_MAX_OPERANDS,
     .shape_is_given = true,
     .takes_integers = true,
+    .numerics = {.effect_of = effect_of, .mixes_types = true},
     .infer = infer,
     .is_never_negative = is_never_negative,
     .reference = reference,

@@ -36,6 +36,7 @@ const cvd_operator cvd_op_normalise = {
     .least_inputs = 1,
     .most_inputs = 1,
     .shape_is_given = true,
+    .numerics = {.effect = CVD_NORMALISES},
     .infer = infer,
     .key = key,
     .terms = cvd_nest_terms,

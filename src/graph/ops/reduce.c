@@ -13,6 +13,18 @@ static cvd_status infer(const cvd_operation *operation, const cvd_shape *inputs,
     return cvd_nest_check(operation, suits, true, inputs, input_count, output, err);
 }
 
+static cvd_effect effect_of(const cvd_operation *operation, const float *weights)
+{
+    (void)weights;
+    static const cvd_effect effects[CVD_FOLD_COUNT] = {
+        [CVD_FOLD_SUM] = CVD_SUMS,       [CVD_FOLD_MEAN] = CVD_AVERAGES,
+        [CVD_FOLD_L2] = CVD_TAKES_NORM,  [CVD_FOLD_PRODUCT] = CVD_SQUARES,
+        [CVD_FOLD_MAX] = CVD_MOVES,      [CVD_FOLD_MIN] = CVD_MOVES,
+        [CVD_FOLD_ARGMAX] = CVD_COMPARES};
+    return operation->reduce.nest.operand_count > 1 ? CVD_MULTIPLIES_MATRICES
+                                                    : effects[operation->reduce.fold];
+}
+
 static double reference(const cvd_operands *x, int output, cvd_point at)
 {
     (void)output;
@@ -42,6 +54,7 @@ const cvd_operator cvd_op_reduce = {
     .shape_is_given = true,
     .takes_integers = true,
     .multiply_adds = true,
+    .numerics = {.effect_of = effect_of, .mixes_types = true},
     .infer = infer,
     .is_never_negative = cvd_keeps_sign,
     .terms = cvd_nest_terms,

@@ -40,6 +40,14 @@ static bool is_never_negative(const cvd_operation *operation, const float *table
     return inputs && table[fill] >= 0;
 }
 
+static cvd_effect effect_of(const cvd_operation *operation, const float *table)
+{
+    bool selects = operation->resample.taps == 1 || operation->resample.fold == CVD_FOLD_MAX;
+    for (int i = 1; i + 1 < operation->resample.nest.weight_count; i += 2)
+        selects &= table[i] == 0 || table[i] == 1;
+    return selects ? CVD_MOVES : CVD_SUMS;
+}
+
 static double terms(const cvd_operands *x)
 {
     return x->operation->resample.taps;
@@ -86,6 +94,7 @@ const cvd_operator cvd_op_resample = {
     .most_inputs = 1,
     .shape_is_given = true,
     .takes_integers = true,
+    .numerics = {.effect_of = effect_of, .mixes_types = true},
     .infer = infer,
     .check_weights = check_weights,
     .is_never_negative = is_never_negative,

@@ -20,6 +20,7 @@ const cvd_operator cvd_op_scale = {
     .most_inputs = 1,
     .has_bias = true,
     .multiply_adds = true,
+    .numerics = {.effect = CVD_ADDS},
     .weights = weights,
     .reference = reference,
 };

@@ -37,6 +37,7 @@ const cvd_operator cvd_op_softmax = {
     .name = "softmax",
     .least_inputs = 1,
     .most_inputs = 1,
+    .numerics = {.effect = CVD_NORMALISES},
     .is_never_negative = is_never_negative,
     .terms = terms,
     .reference = reference,
