@@ -83,4 +83,4 @@ cvd_status cvd_cuda_program_time(cvd_program *program, double *seconds, int coun
 cvd_status cvd_cuda_ingest(cvd_stream *stream, const cvd_ingest_target *target, const cvd_row *rows,
                            int count, cvd_error *err);
 cvd_status cvd_cuda_egress(cvd_stream *stream, const cvd_view *view, const void *d_data, int count,
-                           float *to, cvd_error *err);
+                           cvd_type type, void *to, cvd_error *err);

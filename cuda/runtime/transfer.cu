@@ -1,4 +1,5 @@
-/* Converts requests' rows to the network's layout, and its outputs to dense fp32. */
+/* Converts requests' rows to the network's layout, and its outputs to dense tensors. */
+#include "backend/transfer.h"
 #include "common/element.cuh"
 #include "runtime/launch.cuh"
 
@@ -13,6 +14,7 @@ struct ingest_args {
     const float *d_gain, *d_bias;
     int64_t row_bytes, pixels;
     int channels, pitch;
+    cvd_dtype stored;
     uint8_t types[ROWS_PER_LAUNCH];
     bool channels_last[ROWS_PER_LAUNCH];
 };
@@ -31,14 +33,25 @@ __global__ void cvd_ingest(const __grid_constant__ ingest_args a)
         const int c = cvd_divmod(&pixel, a.channels);
         const int64_t at = a.channels_last[row] ? i : c * a.pixels + pixel;
         float value;
-        if (type == CVD_U8)
+        if (type == CVD_TYPE_UINT8)
             value = from[at] * a.d_gain[c] + a.d_bias[c];
-        else if (type == CVD_F16)
+        else if (type == CVD_TYPE_FLOAT16)
             value = reinterpret_cast<const half *>(from)[at];
         else
             value = reinterpret_cast<const float *>(from)[at];
         static_cast<T *>(a.d_images)[(row * a.pixels + pixel) * a.pitch + c] = T(value);
     }
+}
+
+/* cvd_ingest for rows and tensors of any type. */
+__global__ void cvd_ingest_typed(const __grid_constant__ ingest_args a)
+{
+    const int image = blockIdx.y;
+    const cvd_transfer_layout layout = {a.stored, a.channels, a.pixels, a.pitch};
+    const cvd_row row = {a.d_rows + image * a.row_bytes, cvd_type(a.types[image]),
+                         a.channels_last[image]};
+    CVD_FOR_EACH (i, a.pixels * a.channels)
+        cvd_ingest_element(&layout, a.d_images, image, &row, a.d_gain, a.d_bias, i);
 }
 
 /* A run's values, channel fastest, from three loads. */
@@ -67,12 +80,12 @@ __global__ void cvd_ingest_rgb(const __grid_constant__ ingest_args a)
     const int row = blockIdx.y, type = a.types[row];
     CVD_FOR_EACH (run, a.pixels / RUN_PIXELS) {
         float values[RGB * RUN_PIXELS];
-        if (type == CVD_U8) {
+        if (type == CVD_TYPE_UINT8) {
             load_run<uint8_t>(values, a, row, run);
 #pragma unroll
             for (int i = 0; i < RGB * RUN_PIXELS; i++)
                 values[i] = values[i] * a.d_gain[i % RGB] + a.d_bias[i % RGB];
-        } else if (type == CVD_F16) {
+        } else if (type == CVD_TYPE_FLOAT16) {
             load_run<half>(values, a, row, run);
         } else {
             load_run<float>(values, a, row, run);
@@ -107,6 +120,14 @@ __global__ void cvd_egress(const egress_args a)
     }
 }
 
+/* cvd_egress for tensors and results of any type. */
+__global__ void cvd_egress_typed(const cvd_transfer_layout layout, const void *d_images,
+                                 cvd_type type, void *results, int64_t elements)
+{
+    CVD_FOR_EACH (i, elements)
+        cvd_egress_element(&layout, d_images, type, results, i);
+}
+
 } // namespace
 
 cvd_status cvd_cuda_ingest(cvd_stream *stream, const cvd_ingest_target *target, const cvd_row *rows,
@@ -120,12 +141,16 @@ cvd_status cvd_cuda_ingest(cvd_stream *stream, const cvd_ingest_target *target, 
                         .row_bytes = int64_t(cvd_row_capacity_bytes(&view)),
                         .pixels = view.dims[CVD_H] * view.dims[CVD_W],
                         .channels = int(view.dims[CVD_C]),
-                        .pitch = int(view.strides[CVD_W])};
+                        .pitch = int(view.strides[CVD_W]),
+                        .stored = view.type};
     const int64_t elements = args.pixels * args.channels;
     const int64_t image_bytes = view.strides[CVD_N] * int64_t(cvd_dtype_bytes(view.type));
-    const bool in_runs = args.channels == RGB && args.pitch == RGB && args.pixels % RUN_PIXELS == 0;
-    const auto kernel =
-        in_runs ? CVD_KERNEL_FOR(cvd_ingest_rgb, view.type) : CVD_KERNEL_FOR(cvd_ingest, view.type);
+    const bool typed = !cvd_ingests_pixels(&view, rows, count);
+    const bool in_runs =
+        !typed && args.channels == RGB && args.pitch == RGB && args.pixels % RUN_PIXELS == 0;
+    const auto kernel = typed     ? cvd_ingest_typed
+                        : in_runs ? CVD_KERNEL_FOR(cvd_ingest_rgb, view.type)
+                                  : CVD_KERNEL_FOR(cvd_ingest, view.type);
     const unsigned blocks = cvd_blocks_for(cvd_ceil_div(elements, in_runs ? RGB * RUN_PIXELS : 4));
 
     for (int first = 0; first < count; first += ROWS_PER_LAUNCH) {
@@ -137,7 +162,7 @@ cvd_status cvd_cuda_ingest(cvd_stream *stream, const cvd_ingest_target *target, 
             args.channels_last[i] = row.channels_last;
             CVD_TRY(cvd_cuda(err,
                              cudaMemcpyAsync(d_rows + i * args.row_bytes, row.data,
-                                             elements * cvd_dtype_bytes(row.type),
+                                             elements * cvd_type_bytes(row.type),
                                              cudaMemcpyHostToDevice, handle),
                              "upload a row"));
         }
@@ -150,17 +175,24 @@ cvd_status cvd_cuda_ingest(cvd_stream *stream, const cvd_ingest_target *target, 
 }
 
 cvd_status cvd_cuda_egress(cvd_stream *stream, const cvd_view *view, const void *d_data, int count,
-                           float *to, cvd_error *err)
+                           cvd_type type, void *to, cvd_error *err)
 {
     CVD_TRY(cvd_cuda_select(stream->device, err));
     const int64_t pixels = view->dims[CVD_H] * view->dims[CVD_W];
     const egress_args args = {d_data,
-                              to,
+                              static_cast<float *>(to),
                               count * pixels * view->dims[CVD_C],
                               int(view->dims[CVD_C]),
                               int(pixels),
                               int(view->strides[CVD_W])};
-    const auto kernel = CVD_KERNEL_FOR(cvd_egress, view->type);
-    kernel<<<cvd_blocks_for(args.elements), CVD_BLOCK_THREADS, 0, cvd_cuda_handle(stream)>>>(args);
+    const unsigned blocks = cvd_blocks_for(args.elements);
+    const cudaStream_t handle = cvd_cuda_handle(stream);
+    if (type == CVD_TYPE_FLOAT && view->type != CVD_I64) {
+        const auto kernel = CVD_KERNEL_FOR(cvd_egress, view->type);
+        kernel<<<blocks, CVD_BLOCK_THREADS, 0, handle>>>(args);
+    } else {
+        cvd_egress_typed<<<blocks, CVD_BLOCK_THREADS, 0, handle>>>(cvd_transfer_layout_of(view),
+                                                                   d_data, type, to, args.elements);
+    }
     return cvd_cuda(err, cudaGetLastError(), "convert the output");
 }

@@ -49,7 +49,8 @@ void cvd_device_close(cvd_device *device)
 size_t cvd_row_capacity_bytes(const cvd_view *view)
 {
     const int64_t elements = view->dims[CVD_C] * view->dims[CVD_H] * view->dims[CVD_W];
-    return (size_t)cvd_round_up(elements * (int64_t)sizeof(float), CVD_ALIGNMENT);
+    const size_t bytes = view->type == CVD_I64 ? sizeof(int64_t) : sizeof(float);
+    return (size_t)cvd_round_up(elements * (int64_t)bytes, CVD_ALIGNMENT);
 }
 
 size_t cvd_ingest_staging_bytes(const cvd_device *device, const cvd_view *view)

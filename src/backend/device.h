@@ -41,7 +41,7 @@ typedef struct {
 /* One row (one image) of a request's input, dense, in pinned memory. */
 typedef struct {
     const void *data;
-    cvd_dtype type;
+    cvd_type type;
     bool channels_last; /* HWC, not CHW */
 } cvd_row;
 
@@ -49,7 +49,7 @@ typedef struct {
 typedef struct {
     cvd_view view;
     void *d_data;
-    const float *d_pixel_gain, *d_pixel_bias; /* per channel; applied to CVD_U8 rows alone */
+    const float *d_pixel_gain, *d_pixel_bias; /* per channel; applied to UINT8 rows alone */
     /* Device memory for the rows as they arrive: cvd_ingest_staging_bytes of the view. */
     void *d_staging;
 } cvd_ingest_target;
@@ -121,9 +121,9 @@ struct cvd_backend {
     cvd_status (*ingest)(cvd_stream *stream, const cvd_ingest_target *target, const cvd_row *rows,
                          int count, cvd_error *err);
     cvd_status (*program_run)(cvd_program *program, cvd_error *err);
-    /* Writes the view's first `count` images to pinned memory as dense fp32 [N][C][H][W]. */
+    /* Writes the view's first `count` images to pinned memory as dense [N][C][H][W] of the type. */
     cvd_status (*egress)(cvd_stream *stream, const cvd_view *view, const void *d_data, int count,
-                         float *to, cvd_error *err);
+                         cvd_type type, void *to, cvd_error *err);
     cvd_status (*wait)(cvd_stream *stream, cvd_error *err);
 
     /* Optional, and for any thread. A number that keeps changing while the stream's work, or work
@@ -152,7 +152,7 @@ void cvd_device_free(cvd_device *device, cvd_memory_kind kind, void *memory); /*
 uint64_t cvd_device_allocations(const cvd_device *device, cvd_memory_kind kind);
 void cvd_device_close(cvd_device *device); /* accepts NULL */
 
-/* The room for one row of any type: an fp32 image, rounded up to CVD_ALIGNMENT. */
+/* The room for one row of any type that the view takes, rounded up to CVD_ALIGNMENT. */
 size_t cvd_row_capacity_bytes(const cvd_view *view);
 /* That for each of the view's images, or 0 if the backend stages nothing. */
 size_t cvd_ingest_staging_bytes(const cvd_device *device, const cvd_view *view);

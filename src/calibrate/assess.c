@@ -55,9 +55,9 @@ static cvd_status find_spreads(assessor *a, cvd_error *err)
     const cvd_graph *graph = a->job->graph;
     bool has_floats = false;
     for (int i = 0; i < graph->output_count; i++)
-        has_floats |= !graph->outputs[i].integer;
+        has_floats |= !cvd_type_is_integer(graph->outputs[i].type);
     for (int i = 0; i < graph->output_count; i++) {
-        if (has_floats && graph->outputs[i].integer)
+        if (has_floats && cvd_type_is_integer(graph->outputs[i].type))
             continue;
         a->spreads[i] = spread_of(a->expected[i], a->held_out_count * elements_of(a, i));
         if (isnan(a->spreads[i]))

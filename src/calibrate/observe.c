@@ -10,6 +10,7 @@ static bool expose_every_layer(cvd_graph *watched, const cvd_graph *graph)
     watched->tensors = calloc((size_t)graph->tensor_count, sizeof(cvd_tensor));
     watched->outputs = calloc((size_t)graph->layer_count, sizeof(cvd_port));
     watched->output_count = graph->layer_count;
+    watched->hidden_output_count = 0;
     if (!watched->tensors || !watched->outputs)
         return false;
     memcpy(watched->tensors, graph->tensors, (size_t)graph->tensor_count * sizeof(cvd_tensor));
@@ -39,8 +40,9 @@ static cvd_status run_samples(const cvd_calibration *job, const cvd_graph *watch
             break;
         for (int i = 0; i < watched->input_count; i++) {
             const int tensor = watched->inputs[i].tensor;
-            observer(context, tensor, &watched->tensors[tensor].shape,
-                     cvd_sample_input(&job->samples, watched, sample, i));
+            if (!cvd_port_is_empty(&watched->inputs[i]))
+                observer(context, tensor, &watched->tensors[tensor].shape,
+                         cvd_sample_input(&job->samples, watched, sample, i));
         }
         for (int i = 0; i < watched->output_count; i++)
             observer(context, watched->outputs[i].tensor, &watched->outputs[i].shape,

@@ -15,9 +15,11 @@ cvd_status cvd_runner_open(cvd_runner *runner, const cvd_graph *graph, cvd_devic
                                 .batches = (const int[]){1},
                                 .batch_count = 1};
     for (int i = 0; i < graph->input_count; i++)
-        runner->forms[i] = (cvd_input_form){.type = CVD_F32};
+        runner->forms[i] = (cvd_input_form){.type = CVD_TYPE_FLOAT};
     CVD_TRY(cvd_tuner_plan(tuner, &job, &runner->plan, err));
     CVD_TRY(cvd_network_make(&runner->network, device, graph, CVD_FP32, &runner->plan, 1, err));
+    for (int i = 0; i < graph->output_count; i++)
+        runner->network.layout.outputs[i].type = CVD_TYPE_FLOAT;
     CVD_TRY(cvd_handle_create(&runner->handle, &runner->network, err));
     return cvd_device_alloc(device, CVD_MEMORY_PINNED, runner->network.layout.slot_bytes,
                             &runner->slot, err);

@@ -22,7 +22,7 @@ typedef struct {
     cvd_device *device;
     cvd_plan plan;
     cvd_network network;
-    cvd_handle *handle; /* holds the last run's outputs */
+    cvd_handle *handle; /* holds the last run's outputs, as floats whatever their types */
     void *slot;
     cvd_input_form forms[CVD_MAX_PORTS];
 } cvd_runner;

@@ -97,7 +97,7 @@ static cvd_status reserve_outputs(cvd_handle *handle, cvd_error *err)
     const cvd_network *network = handle->network;
     size_t bytes = network->layout.slot_bytes;
     for (int i = 0; i < network->layout.output_count; i++) {
-        const size_t row_bytes = cvd_row_part_elements(&network->layout.outputs[i]) * sizeof(float);
+        const size_t row_bytes = cvd_row_output_bytes(&network->layout.outputs[i]);
         handle->output_offsets[i] = bytes;
         bytes +=
             (size_t)cvd_round_up((int64_t)row_bytes * network->plans.largest_batch, CVD_ALIGNMENT);
@@ -231,9 +231,9 @@ cvd_program *cvd_handle_program(const cvd_handle *handle, int plan)
     return handle->bound[plan].program;
 }
 
-float *cvd_handle_output(const cvd_handle *handle, int output)
+void *cvd_handle_output(const cvd_handle *handle, int output)
 {
-    return (float *)((char *)handle->pinned + handle->output_offsets[output]);
+    return (char *)handle->pinned + handle->output_offsets[output];
 }
 
 static cvd_status enqueue_inputs(cvd_handle *handle, int plan, const cvd_staged_row *rows,
@@ -242,6 +242,8 @@ static cvd_status enqueue_inputs(cvd_handle *handle, int plan, const cvd_staged_
     const cvd_network *network = handle->network;
     for (int i = 0; i < network->layout.input_count; i++) {
         const cvd_row_part *part = &network->layout.inputs[i];
+        if (part->images == 0)
+            continue;
         cvd_row *image = handle->images;
         for (int r = 0; r < count; r++)
             for (size_t n = 0; n < (size_t)part->images; n++)
@@ -261,10 +263,13 @@ static cvd_status enqueue_outputs(cvd_handle *handle, const cvd_memory_plan *mem
     const cvd_network *network = handle->network;
     for (int i = 0; i < network->layout.output_count; i++) {
         const cvd_port *port = &network->plans.graph->outputs[i];
+        const cvd_row_part *part = &network->layout.outputs[i];
+        if (part->images == 0)
+            continue;
         const cvd_view view = port_view(handle, port, memory_plan->plan->batch);
         CVD_TRY(network->device->backend->egress(
             handle->stream, &view, tensor_memory(handle, memory_plan, port->tensor),
-            count * network->layout.outputs[i].images, cvd_handle_output(handle, i), err));
+            count * part->images, part->type, cvd_handle_output(handle, i), err));
     }
     return CVD_OK;
 }
@@ -313,8 +318,9 @@ static cvd_status run_first(cvd_handle *handle, int plan, const cvd_staged_row *
 static cvd_status warm_with(cvd_handle *handle, cvd_staged_row *rows, int64_t *costs_ns,
                             cvd_error *err)
 {
-    static const cvd_input_form all_forms[] = {{CVD_U8, false}, {CVD_U8, true},  {CVD_F16, false},
-                                               {CVD_F16, true}, {CVD_F32, true}, {CVD_F32, false}};
+    static const cvd_input_form pixel_forms[] = {
+        {CVD_TYPE_UINT8, false},  {CVD_TYPE_UINT8, true}, {CVD_TYPE_FLOAT16, false},
+        {CVD_TYPE_FLOAT16, true}, {CVD_TYPE_FLOAT, true}, {CVD_TYPE_FLOAT, false}};
     const cvd_plan_set *set = &handle->network->plans;
     const int last = set->count - 1, full = set->largest_batch;
     cvd_input_form forms[CVD_MAX_PORTS];
@@ -323,9 +329,11 @@ static cvd_status warm_with(cvd_handle *handle, cvd_staged_row *rows, int64_t *c
         rows[r] = (cvd_staged_row){.slot = handle->pinned, .forms = forms};
 
     /* A backend may treat a lone row and a full batch differently. */
-    for (size_t f = 0; f < CVD_COUNT(all_forms); f++) {
-        for (int i = 0; i < set->graph->input_count; i++)
-            forms[i] = all_forms[f];
+    for (size_t f = 0; f < CVD_COUNT(pixel_forms); f++) {
+        for (int i = 0; i < set->graph->input_count; i++) {
+            const cvd_type type = set->graph->inputs[i].type;
+            forms[i] = cvd_type_holds_pixels(type) ? pixel_forms[f] : (cvd_input_form){type, false};
+        }
         CVD_TRY(finish(handle, enqueue_inputs(handle, 0, rows, 1, err), err));
         CVD_TRY(finish(handle, enqueue_inputs(handle, last, rows, full, err), err));
     }

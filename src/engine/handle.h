@@ -37,8 +37,8 @@ cvd_status cvd_handle_run(cvd_handle *handle, int plan, const cvd_staged_row *ro
  * may ask. */
 uint64_t cvd_handle_progress(const cvd_handle *handle);
 
-/* The last run's rows of one output, dense. */
-float *cvd_handle_output(const cvd_handle *handle, int output);
+/* The last run's rows of one output, dense and of the type that the layout gives. */
+void *cvd_handle_output(const cvd_handle *handle, int output);
 
 /* What it holds beside its plans' arena and workspace. */
 typedef struct {

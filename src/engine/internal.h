@@ -54,11 +54,17 @@ struct cvd_request {
     char *spill; /* stands in for the slots, back to back, while the ticket holds none */
     cvd_input_form forms[CVD_MAX_PORTS];
     size_t written_bytes[CVD_MAX_PORTS]; /* by input */
-    float *outputs[CVD_MAX_PORTS];
+    void *output_memory[CVD_MAX_PORTS];  /* NULL for an output that is hidden or skipped */
     cvd_submission submission;
     cvd_result result;
     cvd_error error;
+    cvd_output outputs[]; /* by output */
 };
+
+/* Copies its rows, from first_row on, out of the handle's last run. CVD_EINVAL if they fail one of
+ * the model's checks, or have counts that do not fit. */
+cvd_status cvd_request_take_outputs(cvd_request *request, const cvd_handle *handle, int first_row,
+                                    cvd_error *err);
 
 /* These set the result. The caller then calls the request's done. */
 void cvd_request_fail(cvd_request *request, const cvd_error *err);

@@ -16,7 +16,7 @@ static const cvd_row_layout *layout_of(const cvd_request *request)
 static size_t image_bytes(const cvd_request *request, int input)
 {
     return layout_of(request)->inputs[input].image_elements *
-           cvd_dtype_bytes(request->forms[input].type);
+           cvd_type_bytes(request->forms[input].type);
 }
 
 static size_t image_count(const cvd_request *request, int input)
@@ -49,10 +49,10 @@ static bool allocate(cvd_request *request)
     request->ticket.slots = calloc(rows, sizeof(char *));
     if (!request->ticket.slots)
         return false;
-    for (int i = 0; i < layout->output_count; i++) {
-        const size_t elements = rows * cvd_row_part_elements(&layout->outputs[i]);
-        request->outputs[i] = malloc(elements * sizeof(float));
-        if (!request->outputs[i])
+    for (int i = 0; i < cvd_served_output_count(request->instance->model->graph); i++) {
+        request->output_memory[i] =
+            malloc(rows * cvd_row_output_bytes(&layout->outputs[i]) + 1); /* never 0 */
+        if (!request->output_memory[i])
             return false;
     }
     cvd_queue_begin_upload(request->instance->queue, &request->ticket);
@@ -66,7 +66,8 @@ cvd_status cvd_request_create(cvd_request **out, cvd_instance *instance, int row
     const int max_batch = instance->info.options.max_batch;
     if (rows < 1 || rows > max_batch)
         return cvd_fail(err, CVD_EINVAL, "a request has 1 to %d rows, not %d", max_batch, rows);
-    cvd_request *request = calloc(1, sizeof *request);
+    const size_t outputs = (size_t)instance->model->graph->output_count;
+    cvd_request *request = calloc(1, sizeof *request + outputs * sizeof(cvd_output));
     if (request) {
         request->instance = cvd_instance_retain(instance);
         request->ticket.rows = rows;
@@ -85,14 +86,14 @@ void cvd_request_destroy(cvd_request *request)
         return;
     cvd_queue_abandon_upload(request->instance->queue, &request->ticket);
     for (int i = 0; i < layout_of(request)->output_count; i++)
-        free(request->outputs[i]);
+        free(request->output_memory[i]);
     free(request->ticket.slots);
     free(request->spill);
     cvd_instance_release(request->instance);
     free(request);
 }
 
-void cvd_request_set_input(cvd_request *request, int input, cvd_dtype type, bool channels_last)
+void cvd_request_set_input(cvd_request *request, int input, cvd_type type, bool channels_last)
 {
     assert(input >= 0 && input < layout_of(request)->input_count);
     request->forms[input] = (cvd_input_form){type, channels_last};
@@ -101,8 +102,8 @@ void cvd_request_set_input(cvd_request *request, int input, cvd_dtype type, bool
 void cvd_request_skip_output(cvd_request *request, int output)
 {
     assert(output >= 0 && output < layout_of(request)->output_count);
-    free(request->outputs[output]);
-    request->outputs[output] = NULL;
+    free(request->output_memory[output]);
+    request->output_memory[output] = NULL;
 }
 
 void cvd_request_write(cvd_request *request, int input, size_t offset_bytes, const void *bytes,
@@ -125,7 +126,7 @@ void cvd_request_write(cvd_request *request, int input, size_t offset_bytes, con
 void cvd_request_reverse_colours(cvd_request *request, int input, size_t step)
 {
     const size_t bytes = image_bytes(request, input);
-    assert(request->forms[input].type == CVD_U8 && bytes % (CVD_COLOURS * step) == 0);
+    assert(request->forms[input].type == CVD_TYPE_UINT8 && bytes % (CVD_COLOURS * step) == 0);
     for (size_t image = 0; image < image_count(request, input); image++) {
         char *pixels = image_memory(request, input, image, !request->spill);
         for (char *first = pixels; first < pixels + bytes; first += CVD_COLOURS * step) {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "engine/instance.h"
+#include "engine/output.h"
 
 typedef struct cvd_request cvd_request;
 
@@ -14,9 +15,9 @@ cvd_status cvd_request_create(cvd_request **out, cvd_instance *instance, int row
 void cvd_request_destroy(cvd_request *request); /* accepts NULL; not from the done callback */
 
 /* Declares an input's type and layout: dense, CHW unless channels_last. */
-void cvd_request_set_input(cvd_request *request, int input, cvd_dtype type, bool channels_last);
+void cvd_request_set_input(cvd_request *request, int input, cvd_type type, bool channels_last);
 
-/* Says that an output will not be read, which spares its copy. It is NULL in the result. */
+/* Says that an output will not be read, which spares its copy. Its data is NULL in the result. */
 void cvd_request_skip_output(cvd_request *request, int output);
 
 /* Copies bytes to an offset in that input, counted over all its rows. They must lie inside it. */
@@ -44,11 +45,12 @@ cvd_status cvd_request_submit(cvd_request *request, const cvd_submission *submis
                               cvd_error *err);
 
 typedef struct {
-    /* NULL on success. CVD_EBUSY if the deadline passed, and CVD_ECANCELED if the caller left. */
+    /* NULL on success. CVD_EBUSY if the deadline passed, CVD_ECANCELED if the caller left, and
+     * CVD_EINVAL if the model refused the rows. */
     const cvd_error *error;
-    /* Per graph output, dense fp32 in the logical order. The request's own ordinary memory, so a
+    /* For each of the graph's served outputs. Their data is the request's own ordinary memory, so a
      * slow reader holds no slot and no handle. */
-    const float *const *outputs;
+    const cvd_output *outputs;
     int64_t queue_ns, compute_ns;
     int bucket;
     bool non_finite; /* an output holds NaN or an infinity */

@@ -6,8 +6,9 @@ static cvd_row_part part_of(const cvd_graph *graph, const cvd_port *port)
 {
     const cvd_view view = cvd_tensor_view(graph, port->tensor, 1, CVD_FP32);
     return (cvd_row_part){
-        .images = (int)view.dims[CVD_N],
+        .images = cvd_port_is_empty(port) ? 0 : (int)view.dims[CVD_N],
         .image_elements = (size_t)(view.dims[CVD_C] * view.dims[CVD_H] * view.dims[CVD_W]),
+        .type = port->type,
         .image_capacity_bytes = cvd_row_capacity_bytes(&view),
     };
 }
@@ -30,6 +31,8 @@ cvd_status cvd_row_layout_make(cvd_row_layout *out, const cvd_graph *graph, cvd_
         input->offset_bytes = out->slot_bytes;
         out->slot_bytes = cvd_row_image_offset(input, (size_t)input->images);
     }
+    if (out->slot_bytes == 0) /* slots are told apart by their addresses */
+        out->slot_bytes = CVD_ALIGNMENT;
     for (int i = 0; i < graph->output_count; i++)
         out->outputs[i] = part_of(graph, &graph->outputs[i]);
     return CVD_OK;

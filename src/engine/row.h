@@ -5,8 +5,10 @@
 
 /* One input's or output's part of a row. */
 typedef struct {
-    int images;            /* 1, unless the graph is not batched and has a first axis of its own */
+    /* 1, unless the graph is not batched and has a first axis of its own; 0 for an empty port. */
+    int images;
     size_t image_elements; /* C * H * W */
+    cvd_type type;         /* outputs only: what egress writes */
     /* Inputs only: the first image's place in a slot, and the distance to the next. */
     size_t offset_bytes, image_capacity_bytes;
 } cvd_row_part;
@@ -26,6 +28,11 @@ static inline size_t cvd_row_part_elements(const cvd_row_part *part)
     return (size_t)part->images * part->image_elements;
 }
 
+static inline size_t cvd_row_output_bytes(const cvd_row_part *output)
+{
+    return cvd_row_part_elements(output) * cvd_type_bytes(output->type);
+}
+
 static inline size_t cvd_row_image_offset(const cvd_row_part *input, size_t image)
 {
     return input->offset_bytes + image * input->image_capacity_bytes;
@@ -33,7 +40,7 @@ static inline size_t cvd_row_image_offset(const cvd_row_part *input, size_t imag
 
 /* How the elements of one input were sent. */
 typedef struct {
-    cvd_dtype type;
+    cvd_type type;
     bool channels_last;
 } cvd_input_form;
 

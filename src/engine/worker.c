@@ -3,7 +3,6 @@
 #include "engine/internal.h"
 
 #include "base/clock.h"
-#include "base/half.h"
 #include "base/log.h"
 
 #include <errno.h>
@@ -45,36 +44,6 @@ static int list_rows(cvd_worker *worker, const cvd_tickets *tickets, int64_t now
     return count;
 }
 
-/* Without a branch, and in blocks of a fixed length, so that -O2 vectorises it. */
-static bool any_non_finite(const float *values, size_t count)
-{
-    enum { BLOCK = 16, EXPONENT = 0x7f800000, EXPONENT_ONE = 0x00800000 };
-    uint32_t carries = 0;
-    size_t i = 0;
-    for (; i + BLOCK <= count; i += BLOCK)
-        for (size_t j = 0; j < BLOCK; j++)
-            carries |= (cvd_float_bits(values[i + j]) & EXPONENT) + EXPONENT_ONE;
-    for (; i < count; i++)
-        carries |= (cvd_float_bits(values[i]) & EXPONENT) + EXPONENT_ONE;
-    return carries >> 31;
-}
-
-static void copy_outputs(const cvd_worker *worker, cvd_request *request, int first_row)
-{
-    const cvd_row_layout *layout = &network_of(worker)->layout;
-    for (int i = 0; i < layout->output_count; i++) {
-        if (!request->outputs[i])
-            continue;
-        const size_t elements = cvd_row_part_elements(&layout->outputs[i]);
-        const size_t count = (size_t)request->ticket.rows * elements;
-        memcpy(request->outputs[i],
-               cvd_handle_output(worker->handle, i) + (size_t)first_row * elements,
-               count * sizeof(float));
-        request->result.non_finite |= any_non_finite(request->outputs[i], count);
-    }
-    request->result.outputs = (const float *const *)request->outputs;
-}
-
 /* Some device errors affect one launch, and others the whole context. A second run tells which. */
 static void examine_failure(cvd_worker *worker, int rows, const cvd_error *err)
 {
@@ -114,7 +83,7 @@ static void run_batch(cvd_worker *worker, cvd_batch *batch)
 {
     const int64_t start_ns = cvd_now_ns();
     const int rows = list_rows(worker, &batch->tickets, start_ns);
-    cvd_error err;
+    cvd_error err, refusal;
     const cvd_result common = rows > 0 ? run_rows(worker, rows, start_ns, &err) : (cvd_result){0};
     cvd_queue_finish(worker->instance->queue, worker->index, batch);
 
@@ -127,8 +96,8 @@ static void run_batch(cvd_worker *worker, cvd_batch *batch)
             request->result.queue_ns = start_ns - request->ticket.submitted_ns;
             if (common.error)
                 cvd_request_fail(request, common.error);
-            else
-                copy_outputs(worker, request, first_row);
+            else if (cvd_request_take_outputs(request, worker->handle, first_row, &refusal))
+                cvd_request_fail(request, &refusal);
             first_row += request->ticket.rows;
         }
         request->submission.done(request->submission.context);

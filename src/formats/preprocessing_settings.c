@@ -235,7 +235,8 @@ static cvd_status set_picture(const cvd_graph *graph, cvd_port *port, const cvd_
                               const cvd_preprocessing_texts *preset,
                               const cvd_preprocessing_texts *options, cvd_error *err)
 {
-    CVD_TRY(set_values(graph, port, frame, port->integer ? &no_texts : preset, options, err));
+    CVD_TRY(set_values(graph, port, frame, port->type == CVD_TYPE_UINT8 ? &no_texts : preset,
+                       options, err));
     CVD_TRY(parse_geometry(&port->preprocessing, preset, err));
     port->preprocessing.given = true;
     return parse_geometry(&port->preprocessing, options, err);
@@ -245,7 +246,7 @@ static bool takes_pictures(const cvd_graph *graph)
 {
     cvd_frame frame;
     for (const cvd_port *port = graph->inputs; port < graph->inputs + graph->input_count; port++)
-        if (cvd_frame_of(&port->shape, &port->preprocessing, &frame))
+        if (cvd_port_frame(port, &frame))
             return true;
     return false;
 }
@@ -266,7 +267,9 @@ cvd_status cvd_preprocessing_apply(cvd_graph *graph, const cvd_preprocessing_tex
     for (cvd_port *port = graph->inputs; port < graph->inputs + graph->input_count; port++) {
         cvd_frame frame;
         cvd_status status = CVD_OK;
-        if (cvd_frame_of(&port->shape, &port->preprocessing, &frame))
+        if (!cvd_type_holds_pixels(port->type))
+            continue;
+        if (cvd_port_frame(port, &frame))
             status = set_picture(graph, port, &frame, &preset, texts, err);
         else if (port->preprocessing.range == CVD_RANGE_UNKNOWN)
             status = set_values(graph, port, NULL, is_range ? &preset : &no_texts,

@@ -23,11 +23,18 @@ static void *duplicate(const void *from, size_t bytes, bool *failed)
     return copy ? memcpy(copy, from, bytes) : NULL;
 }
 
+static char *duplicate_text(const char *text, bool *failed)
+{
+    return text ? duplicate(text, strlen(text) + 1, failed) : NULL;
+}
+
 static void deepen_ports(const cvd_graph *graph, cvd_port *ports, int count, bool *failed)
 {
     for (cvd_port *port = ports; port < ports + count; port++) {
         const size_t bytes = (size_t)graph->tensors[port->tensor].shape.dims[1] * sizeof(float);
-        port->name = duplicate(port->name, strlen(port->name) + 1, failed);
+        port->name = duplicate_text(port->name, failed);
+        port->counted_by = duplicate_text(port->counted_by, failed);
+        port->checks = duplicate_text(port->checks, failed);
         port->pixel_gain = duplicate(port->pixel_gain, bytes, failed);
         port->pixel_bias = duplicate(port->pixel_bias, bytes, failed);
     }

@@ -12,8 +12,7 @@ typedef struct {
     bool reshaped;
     cvd_shape shape;
     bool one_row; /* metadata shows 1 for the batch axis, which the file leaves open */
-    bool half;    /* FP16 in place of FP32 */
     cvd_image_format format;
-    int file_position; /* among the file's outputs, from 0, if hiding some has reordered them */
+    int file_position; /* among the file's outputs, from 0, as hiding some reorders them */
     int position;      /* in the configuration's list, from 1; 0 if it is not listed */
 } cvd_declaration;

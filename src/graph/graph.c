@@ -23,13 +23,6 @@ static bool reserve_tensor(cvd_graph *graph)
     return tensors != NULL;
 }
 
-static void release_port(cvd_port *port)
-{
-    free(port->name);
-    free(port->pixel_gain);
-    free(port->pixel_bias);
-}
-
 /* Appends a named port; an input has pixel_channels > 0. */
 static cvd_status append_port(cvd_port **ports, int *count, const char *name, int tensor,
                               size_t pixel_channels, cvd_error *err)
@@ -51,7 +44,7 @@ static cvd_status append_port(cvd_port **ports, int *count, const char *name, in
         port.pixel_bias = calloc(pixel_channels, sizeof(float));
     }
     if (!port.name || (pixel_channels > 0 && (!port.pixel_gain || !port.pixel_bias))) {
-        release_port(&port);
+        cvd_port_release(&port);
         return cvd_graph_out_of_memory(err);
     }
     for (size_t c = 0; c < pixel_channels; c++)
@@ -59,24 +52,6 @@ static cvd_status append_port(cvd_port **ports, int *count, const char *name, in
     port.preprocessing = cvd_default_preprocessing;
     grown[(*count)++] = port;
     return CVD_OK;
-}
-
-cvd_status cvd_port_check_pixels(const cvd_port *input, cvd_error *err)
-{
-    if (input->preprocessing.range != CVD_RANGE_UNKNOWN)
-        return CVD_OK;
-    cvd_frame frame;
-    const bool is_picture = cvd_frame_of(&input->shape, &input->preprocessing, &frame);
-    cvd_error_set(err, CVD_EINVAL,
-                  "the model takes floats and does not say in what range, so photographs and "
-                  "UINT8 data are refused; run convd with what it was trained on: "
-                  "--preprocess unit (0 to 1), --preprocess signed (-1 to 1), "
-                  "--preprocess raw (0 to 255)%s",
-                  is_picture ? ", --preprocess imagenet (torchvision, timm), --preprocess caffe, "
-                               "--preprocess yolo, --preprocess yolox, or --scale, --mean and "
-                               "--std"
-                             : "");
-    return cvd_blame(err, CVD_CAUSE_PIXEL_RANGE);
 }
 
 cvd_status cvd_graph_create(cvd_graph **out, bool batched, cvd_error *err)
@@ -106,9 +81,9 @@ void cvd_graph_destroy(cvd_graph *graph)
     for (int i = 0; i < graph->layer_count; i++)
         cvd_layer_release(&graph->layers[i]);
     for (int i = 0; i < graph->input_count; i++)
-        release_port(&graph->inputs[i]);
+        cvd_port_release(&graph->inputs[i]);
     for (int i = 0; i < graph->output_count; i++)
-        release_port(&graph->outputs[i]);
+        cvd_port_release(&graph->outputs[i]);
     free(graph->tensors);
     free(graph->layers);
     free(graph->inputs);
@@ -190,6 +165,7 @@ cvd_status cvd_graph_add_output(cvd_graph *graph, const char *name, int tensor, 
     assert(tensor >= 0 && tensor < graph->tensor_count);
     CVD_TRY(append_port(&graph->outputs, &graph->output_count, name, tensor, 0, err));
     graph->outputs[graph->output_count - 1].shape = graph->tensors[tensor].shape;
+    graph->outputs[graph->output_count - 1].declared.file_position = graph->output_count - 1;
     graph->tensors[tensor].readers++;
     return CVD_OK;
 }

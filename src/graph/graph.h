@@ -3,9 +3,8 @@
 #pragma once
 
 #include "base/error.h"
-#include "graph/declaration.h"
 #include "graph/operator.h"
-#include "graph/preprocessing.h"
+#include "graph/port.h"
 #include "graph/quantisation/quantisation.h"
 #include "graph/shape.h"
 #include "graph/type.h"
@@ -18,6 +17,7 @@ typedef struct {
     int producer; /* index of the layer that writes it; CVD_NO_LAYER for a graph input */
     int readers;  /* the layer inputs and graph outputs that name it */
     cvd_storage storage;
+    const char *fp32_reason;       /* a constant sentence, if it is CVD_STORED_FP32 */
     cvd_quantisation quantisation; /* set only by cvd_graph_quantise */
 } cvd_tensor;
 
@@ -37,37 +37,12 @@ typedef struct {
 /* Frees what the layer owns and zeroes it. */
 void cvd_layer_release(cvd_layer *layer);
 
-/* A named input or output of the network. */
-typedef struct {
-    char *name;
-    int tensor;
-    /* As callers see it: the tensor's own shape, or another with the same elements in row-major
-     * order. Tensors have rank 2 or 4, while this may have any. */
-    cvd_shape shape;
-    bool integer; /* the model declares whole numbers: an input is UINT8, and an output INT64 */
-    /* For inputs, by channel: a UINT8 pixel p stands for p * pixel_gain[c] + pixel_bias[c]. */
-    float *pixel_gain, *pixel_bias;
-    cvd_preprocessing preprocessing; /* inputs only: for photographs */
-    cvd_declaration declared;        /* what a configuration tells callers instead */
-} cvd_port;
-
-/* Pixels arrive as RGB, so they are reversed for a network that takes BGR. But if the model itself
- * declares a UINT8 input, such a tensor is already in the network's order. */
-static inline bool cvd_port_reverses_bytes(const cvd_port *input)
-{
-    return input->preprocessing.order == CVD_ORDER_BGR && !input->integer;
-}
-
-/* Fails if the input must refuse photographs and UINT8 data, because nobody has said what numbers
- * the network expects for them. The error lists the options that say so. */
-cvd_status cvd_port_check_pixels(const cvd_port *input, cvd_error *err);
-
 typedef struct {
     cvd_tensor *tensors;
     cvd_layer *layers; /* each comes after the layers that it reads */
     cvd_port *inputs, *outputs;
     int tensor_count, layer_count, input_count, output_count;
-    int hidden_output_count; /* the last outputs, which a configuration keeps from callers */
+    int hidden_output_count; /* the last outputs, which callers never see */
     /* Every tensor's dims[0] is CVD_BATCH and rows are independent. Otherwise all shapes are fixed,
      * and one whole set of inputs is called a row. */
     bool batched;
@@ -112,6 +87,11 @@ cvd_status cvd_graph_add_layer(cvd_graph *graph, const char *name, const cvd_ope
                                int *tensor, cvd_error *err);
 
 cvd_status cvd_graph_add_output(cvd_graph *graph, const char *name, int tensor, cvd_error *err);
+/* Once all outputs are described, this verifies the counts and checks among them, and hides those.
+ * They must come last. */
+cvd_status cvd_graph_link_outputs(cvd_graph *graph, cvd_error *err);
+/* The index of the output that holds a counted output's size, or -1 if there is none. */
+int cvd_graph_find_count(const cvd_graph *graph, const cvd_port *output);
 
 /* Runs the passes. Afterwards no layer is unused or CVD_OP_LINEAR, and batch norms, residual sums
  * and activations are part of the layer before them wherever nothing else reads that layer.

@@ -24,6 +24,22 @@ void cvd_model_destroy(cvd_model *model)
     }
 }
 
+cvd_shape cvd_port_open_shape(const cvd_model *model, bool is_input, int index)
+{
+    const cvd_port *first = &(is_input ? model->graph->inputs : model->graph->outputs)[index];
+    cvd_shape shape = *cvd_port_shape(first);
+    if (first->declared.one_row)
+        shape.dims[0] = 1;
+    for (; model; model = model->next_shape) {
+        const cvd_port *port = &(is_input ? model->graph->inputs : model->graph->outputs)[index];
+        for (int axis = 0; axis < shape.rank; axis++)
+            if (cvd_port_shape(port)->dims[axis] != cvd_port_shape(first)->dims[axis] ||
+                (port->counted_by && port->counted_axis == axis))
+                shape.dims[axis] = -1;
+    }
+    return shape;
+}
+
 void cvd_ports_in_order(const cvd_port *ports, int count, int *order)
 {
     int next = 0;

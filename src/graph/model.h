@@ -45,6 +45,10 @@ static inline const cvd_shape *cvd_port_shape(const cvd_port *port)
     return port->declared.reshaped ? &port->declared.shape : &port->shape;
 }
 
+/* That shape as metadata gives it, with -1 wherever the size varies: the batch, an axis on which
+ * the model's shapes differ, and a counted axis. */
+cvd_shape cvd_port_open_shape(const cvd_model *model, bool is_input, int index);
+
 /* Fills order[0 .. count) with the ports' indices as callers see them listed: first those that the
  * configuration lists, in its order, and then the rest. */
 void cvd_ports_in_order(const cvd_port *ports, int count, int *order);

@@ -1,5 +1,7 @@
 #include "graph/type.h"
 
+#include <string.h>
+
 const cvd_type_facts *cvd_type_of(cvd_type type)
 {
     static const cvd_type_facts types[CVD_TYPE_COUNT] = {
@@ -15,4 +17,15 @@ const cvd_type_facts *cvd_type_of(cvd_type type)
         [CVD_TYPE_INT64] = {"INT64", 8, INT64_MIN, INT64_MAX},
     };
     return &types[type];
+}
+
+bool cvd_type_find(const char *name, cvd_type *out)
+{
+    for (cvd_type type = 0; type < CVD_TYPE_COUNT; type++) {
+        if (strcmp(name, cvd_type_of(type)->name) == 0) {
+            *out = type;
+            return true;
+        }
+    }
+    return false;
 }

@@ -27,6 +27,13 @@ typedef struct {
 } cvd_type_facts;
 
 const cvd_type_facts *cvd_type_of(cvd_type type);
+/* False if no type has that name. */
+bool cvd_type_find(const char *name, cvd_type *out);
+
+static inline size_t cvd_type_bytes(cvd_type type)
+{
+    return cvd_type_of(type)->bytes;
+}
 
 static inline bool cvd_type_is_integer(cvd_type type)
 {

@@ -12,8 +12,8 @@ int64_t cvd_class_count(const cvd_graph *graph)
     const cvd_shape *shape = &graph->outputs[0].shape;
     const int64_t images = cvd_max(graph->inputs[0].shape.dims[0], 1);
     const int64_t classes = cvd_shape_elements(shape) / images;
-    if (cvd_served_output_count(graph) != 1 || graph->outputs[0].integer || classes < 2 ||
-        (images > 1 && shape->dims[0] != images))
+    if (cvd_served_output_count(graph) != 1 || cvd_type_is_integer(graph->outputs[0].type) ||
+        graph->outputs[0].counted_by || classes < 2 || (images > 1 && shape->dims[0] != images))
         return 0;
     for (int axis = images > 1; axis < shape->rank; axis++)
         if (shape->dims[axis] == classes)

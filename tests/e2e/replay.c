@@ -10,6 +10,7 @@
 #include "cli/models/setup.h"
 #include "cli/options/parsers.h"
 #include "engine/handle.h"
+#include "engine/output.h"
 
 #include <math.h>
 #include <pthread.h>
@@ -48,8 +49,7 @@ static int batch_of(const experiment *e, int plan)
 
 static size_t output_bytes(const experiment *e, int plan, int output)
 {
-    return cvd_row_part_elements(&e->network.layout.outputs[output]) * sizeof(float) *
-           (size_t)batch_of(e, plan);
+    return cvd_row_output_bytes(&e->network.layout.outputs[output]) * (size_t)batch_of(e, plan);
 }
 
 static cvd_status make_inputs(experiment *e, cvd_error *err)
@@ -68,7 +68,7 @@ static cvd_status make_inputs(experiment *e, cvd_error *err)
     for (size_t i = 0; i < INPUTS * layout->slot_bytes; i++)
         ((uint8_t *)slots)[i] = (uint8_t)((cvd_random_float(&state) + 1) * 127);
     for (int i = 0; i < layout->input_count; i++)
-        e->forms[i].type = CVD_U8;
+        e->forms[i].type = CVD_TYPE_UINT8;
     for (size_t r = 0; r < row_count; r++)
         e->rows[r] = (cvd_staged_row){e->slots + r % INPUTS * layout->slot_bytes, e->forms};
     return CVD_OK;
@@ -96,14 +96,21 @@ static cvd_status record(player *p, int plan, int input, cvd_error *err)
     experiment *e = p->shared;
     CVD_TRY(run(p, plan, input, err));
     cvd_text outputs = {0};
-    for (int i = 0; i < e->network.layout.output_count; i++)
-        cvd_text_append(&outputs, cvd_handle_output(p->handle, i), output_bytes(e, plan, i));
+    bool finite = true;
+    for (int i = 0; i < e->network.layout.output_count; i++) {
+        const cvd_row_part *part = &e->network.layout.outputs[i];
+        const cvd_output output = {.type = part->type,
+                                   .data = cvd_handle_output(p->handle, i),
+                                   .count =
+                                       (int64_t)cvd_row_part_elements(part) * batch_of(e, plan)};
+        finite &= cvd_output_is_finite(&output);
+        cvd_text_append(&outputs, output.data, output_bytes(e, plan, i));
+    }
     e->expected[plan][input] = outputs.data;
     if (outputs.failed || !outputs.data)
         return out_of_memory(err);
-    for (size_t i = 0; i < outputs.length / sizeof(float); i++)
-        if (!isfinite(((const float *)outputs.data)[i]))
-            return cvd_fail(err, CVD_EINVAL, "an output is not finite");
+    if (!finite)
+        return cvd_fail(err, CVD_EINVAL, "an output is not finite");
     if (input > 0 && gave(p, plan, e->expected[plan][0]))
         return cvd_fail(err, CVD_EINVAL, "two inputs give the same outputs");
     return CVD_OK;

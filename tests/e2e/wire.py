@@ -5,7 +5,9 @@ import json
 import numpy as np
 
 LENGTH_HEADER = "Inference-Header-Content-Length"
-DATATYPES = {"float32": "FP32", "float16": "FP16", "uint8": "UINT8"}
+INTEGERS = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"]
+DATATYPES = {"float32": "FP32", "float16": "FP16"} | {name: name.upper() for name in INTEGERS}
+NUMPY_TYPES = {datatype: name for name, datatype in DATATYPES.items()}
 
 
 def infer_path(model):
@@ -14,26 +16,26 @@ def infer_path(model):
 
 def encode(inputs, as_json=(), **fields):
     """Body and headers. Inputs are binary unless named in as_json."""
-    tensors, blobs = [], b""
+    tensors, blobs = [], []
     for name, array in inputs.items():
         tensor = {"name": name, "datatype": DATATYPES[array.dtype.name], "shape": array.shape}
         if name in as_json:
-            tensor["data"] = array.tolist()
+            tensor["data"] = np.atleast_1d(array).tolist()
         else:
             tensor["parameters"] = {"binary_data_size": array.nbytes}
-            blobs += array.tobytes()
+            blobs.append(array.tobytes())
         tensors.append(tensor)
     text = json.dumps({"inputs": tensors, **fields}).encode()
-    return text + blobs, {LENGTH_HEADER: str(len(text))} if blobs else {}
+    return text + b"".join(blobs), {LENGTH_HEADER: str(len(text))} if blobs else {}
 
 
 def decode(reply):
-    """The FP32 and INT64 outputs of a successful reply, by name."""
+    """The outputs of a successful reply, by name."""
     assert reply.status == 200, reply.body
     offset = int(reply.headers.get(LENGTH_HEADER, len(reply.body)))
     outputs = {}
     for tensor in reply.json()["outputs"]:
-        kind = {"FP32": "<f4", "INT64": "<i8"}[tensor["datatype"]]
+        kind = NUMPY_TYPES[tensor["datatype"]]
         if "data" in tensor:
             values = np.array(tensor["data"], kind)
         else:

@@ -26,7 +26,7 @@ static void check_layer(const cvd_graph *graph, const cvd_layer *layer)
 static void check_ports(const cvd_graph *graph, const cvd_port *ports, int count)
 {
     for (int i = 0; i < count; i++)
-        assert(cvd_shape_elements(&ports[i].shape) ==
+        assert(cvd_shape_elements(&ports[i].shape) + cvd_port_is_empty(&ports[i]) ==
                cvd_shape_elements(&graph->tensors[ports[i].tensor].shape));
 }
 

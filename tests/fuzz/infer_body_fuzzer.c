@@ -59,7 +59,7 @@ static cvd_status begin(void *context, const cvd_call_descriptor *descriptor, cv
     assert(header->rows >= 1 && header->rows <= MAX_BATCH && header->input_count == PORTS);
     for (const cvd_sent_input *input = header->inputs; input < header->inputs + PORTS; input++)
         seen->expected_bytes[input->port] =
-            input->place.region ? 0 : (size_t)input->elements * cvd_dtype_bytes(input->type);
+            input->place.region ? 0 : (size_t)input->elements * cvd_type_bytes(input->type);
     cvd_call_header_start_writing(header, write_tensor, seen);
     return CVD_OK;
 }
@@ -72,9 +72,15 @@ static void write_raw(void *context, const char *bytes, size_t count)
 static void check_reply(const cvd_call_header *header)
 {
     static const float values[MOST_ELEMENTS] = {0.5F, -1, 3};
+    const cvd_graph *graph = the_model()->graph;
+    cvd_output outputs[PORTS];
+    for (int i = 0; i < PORTS; i++) {
+        outputs[i] = cvd_output_describe(graph, &graph->outputs[i], header->rows, 0);
+        outputs[i].data = values;
+    }
     cvd_text reply = {0};
-    const size_t json_bytes = cvd_encode_inference(&reply, &(cvd_served_model){"m", 1}, the_model(),
-                                                   header, (const float *[]){values, values});
+    const size_t json_bytes =
+        cvd_encode_inference(&reply, &(cvd_served_model){"m", 1}, the_model(), header, outputs);
     cJSON *parsed = cJSON_ParseWithLength(reply.data, json_bytes);
     assert(parsed && cvd_utf8_prefix(reply.data, json_bytes) == json_bytes);
     cJSON_Delete(parsed);

@@ -7,8 +7,6 @@
 #include "formats/samples/npy.h"
 #include "server/core/limits.h"
 #include "server/kserve/prediction.h"
-#include "server/kserve/response_writer.h"
-#include "tasks/classify.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -25,8 +23,8 @@ typedef struct {
     const cvd_model *model;
     cvd_prediction *prediction;
     cvd_instance *instance;
-    cvd_text outputs[CVD_MAX_PORTS]; /* floats, for all rows so far */
-    const float *values[CVD_MAX_PORTS];
+    cvd_text elements[CVD_MAX_PORTS]; /* of each output, for all rows so far */
+    cvd_output outputs[CVD_MAX_PORTS];
     bool non_finite;
 } job;
 
@@ -96,21 +94,33 @@ static cvd_status run_and_wait(cvd_request *request, cvd_error *err)
     return err->status;
 }
 
-static cvd_status run_rows(job *j, int first_row, int rows, cvd_error *err)
+static cvd_status join_output(job *j, int index, const cvd_output *part, int first_row, int rows,
+                              cvd_error *err)
 {
     const cvd_graph *graph = j->model->graph;
+    const cvd_port *port = &graph->outputs[index];
+    cvd_output *whole = &j->outputs[index];
+    if (first_row > 0)
+        CVD_TRY(cvd_output_check_sizes(port, whole->counted_size, part->counted_size, err));
+    cvd_text_append(&j->elements[index], part->data, cvd_output_bytes(part));
+    *whole = cvd_output_describe(graph, port, first_row + rows, part->counted_size);
+    whole->data = j->elements[index].data;
+    return j->elements[index].failed ? out_of_memory(err) : CVD_OK;
+}
+
+static cvd_status run_rows(job *j, int first_row, int rows, cvd_error *err)
+{
     cvd_request *request;
     CVD_TRY(cvd_request_create(&request, j->instance, rows, err));
     cvd_prediction_fill(j->prediction, request, first_row, rows);
     cvd_status status = run_and_wait(request, err);
-    for (int i = 0; status == CVD_OK && i < graph->output_count; i++) {
-        const size_t elements = (size_t)(rows * cvd_shape_elements(&graph->outputs[i].shape));
-        cvd_text_append(&j->outputs[i], cvd_request_result(request)->outputs[i],
-                        elements * sizeof(float));
-        j->values[i] = (const float *)j->outputs[i].data;
-        if (j->outputs[i].failed)
-            status = out_of_memory(err);
-    }
+    if (status == CVD_EINVAL && rows == 1)
+        cvd_wrap(err, "%s",
+                 cvd_prediction_source(j->prediction,
+                                       first_row *
+                                           cvd_max(j->model->graph->inputs[0].shape.dims[0], 1)));
+    for (int i = 0; status == CVD_OK && i < cvd_served_output_count(j->model->graph); i++)
+        status = join_output(j, i, &cvd_request_result(request)->outputs[i], first_row, rows, err);
     j->non_finite |= status == CVD_OK && cvd_request_result(request)->non_finite;
     cvd_request_destroy(request);
     return status;
@@ -143,13 +153,6 @@ static cvd_status compute(job *j, cvd_error *err)
     return CVD_OK;
 }
 
-static cvd_shape output_shape(const job *j, int output)
-{
-    const cvd_graph *graph = j->model->graph;
-    return cvd_output_shape(graph, &graph->outputs[output],
-                            cvd_prediction_header(j->prediction)->rows);
-}
-
 static cvd_status save_output(const job *j, int output, cvd_error *err)
 {
     cvd_text path = {0};
@@ -157,11 +160,11 @@ static cvd_status save_output(const job *j, int output, cvd_error *err)
     for (const char *c = j->model->graph->outputs[output].name; *c; c++)
         cvd_text_printf(&path, *c == '/' || *c == '%' ? "%%%02X" : "%c", *c);
     cvd_text_printf(&path, ".npy");
-    const cvd_shape shape = output_shape(j, output);
+    const cvd_output *tensor = &j->outputs[output];
     cvd_status status = CVD_OK;
     if (path.failed)
         status = out_of_memory(err);
-    else if (cvd_npy_write(path.data, &shape, j->values[output], err))
+    else if (cvd_npy_write(path.data, &tensor->shape, tensor->type, tensor->data, err))
         status = cvd_wrap(err, "%s", path.data);
     cvd_text_free(&path);
     return status;
@@ -180,7 +183,7 @@ static cvd_status save_outputs(const job *j, cvd_error *err)
 static cvd_status print_reply(const job *j, cvd_error *err)
 {
     cvd_text reply = {0};
-    cvd_prediction_encode(j->prediction, &reply, j->values);
+    cvd_prediction_encode(j->prediction, &reply, j->outputs);
     const bool failed = reply.failed;
     if (!failed)
         puts(reply.data);
@@ -195,12 +198,11 @@ static cvd_status print_classes(const job *j, int64_t top, cvd_error *err)
                                          {"index", "class", CVD_CELL_FIXED, 0},
                                          {"label", "label", CVD_CELL_TEXT, 0},
                                          {0}};
-    const int64_t classes = cvd_class_count(j->model->graph);
     cvd_guess *best = calloc((size_t)top, sizeof *best);
     cJSON *rows = cJSON_CreateArray();
     bool ok = best != NULL;
     for (int64_t image = 0; ok && image < cvd_prediction_images(j->prediction); image++) {
-        ok = cvd_guess_classes(j->model, j->values[0] + image * classes, best, top);
+        ok = cvd_prediction_guess(j->prediction, &j->outputs[0], image, best);
         for (int64_t i = 0; ok && i < top; i++) {
             cJSON *row = cvd_put_row(rows);
             cvd_put_text(row, "file", cvd_prediction_source(j->prediction, image));
@@ -225,19 +227,19 @@ static cvd_status print_summary(const job *j, cvd_error *err)
         {"max", "max", CVD_CELL_EXPONENT, 3},   {0}};
     cJSON *rows = cJSON_CreateArray();
     for (int output = 0; output < cvd_served_output_count(j->model->graph); output++) {
-        const cvd_shape shape = output_shape(j, output);
-        const int64_t count = cvd_shape_elements(&shape);
+        const cvd_output *tensor = &j->outputs[output];
         double least = NAN, most = NAN, total = 0;
-        for (int64_t i = 0; i < count; i++) {
-            least = fmin(least, j->values[output][i]);
-            most = fmax(most, j->values[output][i]);
-            total += j->values[output][i];
+        for (int64_t i = 0; i < tensor->count; i++) {
+            const double value = cvd_dense_float(tensor->data, tensor->type, i);
+            least = fmin(least, value);
+            most = fmax(most, value);
+            total += value;
         }
         cJSON *row = cvd_put_row(rows);
         cvd_put_text(row, "output", j->model->graph->outputs[output].name);
-        cvd_put_text(row, "shape", cvd_shape_format(&shape).text);
+        cvd_put_text(row, "shape", cvd_shape_format(&tensor->shape).text);
         cvd_put_measure(row, "min", least);
-        cvd_put_measure(row, "mean", total / (double)count);
+        cvd_put_measure(row, "mean", total / (double)tensor->count);
         cvd_put_measure(row, "max", most);
     }
     return cvd_print_rows(rows, false, columns, err);
@@ -265,8 +267,8 @@ cvd_exit cvd_command_run(const cvd_settings *settings, cvd_error *err)
     cvd_exit outcome = cvd_setup_open(&j.setup, settings, err);
     if (outcome == CVD_EXIT_DONE)
         outcome = cvd_exit_for(run(&j, err));
-    for (size_t i = 0; i < CVD_COUNT(j.outputs); i++)
-        cvd_text_free(&j.outputs[i]);
+    for (size_t i = 0; i < CVD_COUNT(j.elements); i++)
+        cvd_text_free(&j.elements[i]);
     cvd_prediction_destroy(j.prediction);
     cvd_instance_release(j.instance);
     cvd_setup_close(&j.setup);

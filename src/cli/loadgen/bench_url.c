@@ -1,11 +1,11 @@
 /* convd bench --url: asks a server what a model takes, and loads it with random tensors. */
 #include "base/arith.h"
-#include "base/half.h"
 #include "base/random.h"
 #include "cli/loadgen/load_generator.h"
 #include "cli/models/model_manager.h"
 #include "cli/output.h"
 #include "formats/input_shape.h"
+#include "graph/dense.h"
 #include "server/core/listener.h"
 #include "server/kserve/request_parser.h"
 
@@ -67,18 +67,33 @@ static cvd_status fetch_metadata(session *s, cvd_error *err)
     return status;
 }
 
-static void append_random(cvd_text *out, cvd_dtype type, int64_t elements)
+/* Integers are 0 or 1, which suit a mask and most indices. */
+static void append_random(cvd_text *out, cvd_type type, int64_t elements)
 {
     uint64_t state = 1;
     for (int64_t i = 0; i < elements; i++) {
         const float value = cvd_random_float(&state);
-        if (type == CVD_U8)
-            cvd_text_append(out, &(uint8_t){(uint8_t)((value + 1) * 128)}, 1);
-        else if (type == CVD_F16)
-            cvd_text_append(out, &(cvd_half){cvd_half_from_float(value)}, sizeof(cvd_half));
-        else
-            cvd_text_append(out, &value, sizeof value);
+        union {
+            float real;
+            uint16_t two_bytes;
+            uint32_t four_bytes;
+            int64_t eight_bytes;
+        } element;
+        cvd_dense_put_float(&element, type, 0,
+                            type == CVD_TYPE_UINT8      ? (value + 1) * 128
+                            : cvd_type_is_integer(type) ? (float)(value > 0)
+                                                        : value);
+        cvd_text_append(out, &element, cvd_type_bytes(type));
     }
+}
+
+/* --datatype applies to the inputs that take pixels. The others take only their own type. */
+static cvd_type type_to_send(const cJSON *input, const cvd_settings *settings)
+{
+    cvd_type own;
+    return cvd_type_find(cvd_get_text(input, "datatype"), &own) && !cvd_type_holds_pixels(own)
+               ? own
+               : settings->load.datatype;
 }
 
 /* The sizes from the first --input-shape for that input, without the batch; zeros if none. */
@@ -98,14 +113,14 @@ static cvd_status append_input(const cJSON *input, const cvd_settings *settings,
                                cJSON *entry, cvd_text *tensors, cvd_error *err)
 {
     const char *name = cvd_get_text(input, "name");
-    const cvd_dtype type = settings->load.datatype;
+    const cvd_type type = type_to_send(input, settings);
     const cvd_shape sizes = chosen_sizes(&settings->models[0].input_shapes, name);
     const cJSON *first = cJSON_GetArrayItem(cJSON_GetObjectItem(input, "shape"), 0);
     if (batch > 1 && (!first || first->valueint != -1))
         return cvd_fail(err, CVD_EINVAL, "input %s has no batch axis, so --batches must be 1",
                         name);
     cvd_put_text(entry, "name", name);
-    cvd_put_text(entry, "datatype", cvd_datatype_name(type));
+    cvd_put_text(entry, "datatype", cvd_type_of(type)->name);
     cJSON *shape = cJSON_AddArrayToObject(entry, "shape");
     int64_t elements = 1;
     int axis = -1; /* among those sizes */
@@ -114,7 +129,7 @@ static cvd_status append_input(const cJSON *input, const cvd_settings *settings,
         if (length == -1 && axis < sizes.rank)
             length = dim == first ? batch : (int)cvd_min(sizes.dims[axis], INT32_MAX);
         elements *= length;
-        if (elements < 1 || elements > MOST_ELEMENTS)
+        if ((length < 1 && dim->valueint != 0) || elements > MOST_ELEMENTS)
             return cvd_fail(
                 err, CVD_EINVAL,
                 "input %s needs --input-shape for its open axes, or has over %d elements", name,
@@ -123,7 +138,7 @@ static cvd_status append_input(const cJSON *input, const cvd_settings *settings,
             cJSON_AddItemToArray(shape, cJSON_CreateNumber(length));
     }
     cvd_put_count(cJSON_AddObjectToObject(entry, "parameters"), "binary_data_size",
-                  (size_t)elements * cvd_dtype_bytes(type));
+                  (size_t)elements * cvd_type_bytes(type));
     append_random(tensors, type, elements);
     return CVD_OK;
 }
@@ -164,7 +179,7 @@ static void put_tally(const session *s, const cvd_load_test *test, int batch,
     const double per_s = (double)tally->answered_in_time * 1e9 / (double)test->duration_ns;
     cJSON *row = cvd_put_row(s->rows);
     cvd_put_text(row, "model", s->model);
-    cvd_put_text(row, "datatype", cvd_datatype_name(s->settings->load.datatype));
+    cvd_put_text(row, "datatype", cvd_type_of(s->settings->load.datatype)->name);
     cvd_put_count(row, "batch", (uint64_t)batch);
     cvd_put_count(row, "concurrency", (uint64_t)test->connections);
     cvd_put_measure(row, "rate", test->rate ? (double)test->rate : NAN);

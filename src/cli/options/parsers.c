@@ -213,11 +213,11 @@ cvd_status cvd_parse_duration(void *field, const char *text, const cvd_option *o
 cvd_status cvd_parse_datatype(void *field, const char *text, const cvd_option *option,
                               cvd_error *err)
 {
-    static const cvd_dtype types[] = {CVD_F32, CVD_F16, CVD_U8};
+    static const cvd_type types[] = {CVD_TYPE_FLOAT, CVD_TYPE_FLOAT16, CVD_TYPE_UINT8};
     int index;
     CVD_TRY(cvd_parse_choice(&index, text, option, err));
     assert(index < (int)CVD_COUNT(types));
-    *(cvd_dtype *)field = types[index];
+    *(cvd_type *)field = types[index];
     return CVD_OK;
 }
 

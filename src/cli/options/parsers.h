@@ -25,7 +25,7 @@ cvd_parser cvd_parse_positive; /* double */
 cvd_parser cvd_parse_batches;  /* cvd_batch_list */
 cvd_parser cvd_parse_size;     /* size_t */
 cvd_parser cvd_parse_duration; /* int64_t, in nanoseconds */
-cvd_parser cvd_parse_datatype; /* cvd_dtype */
+cvd_parser cvd_parse_datatype; /* cvd_type */
 cvd_parser cvd_parse_device;   /* cvd_device_spec; ignores the option */
 /* An int or an enum: the index of the word in `choices`, which are therefore in the enum's order.
  */

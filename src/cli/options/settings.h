@@ -73,7 +73,7 @@ typedef struct {
     cvd_batch_list concurrency;
     int rate; /* requests a second; 0 for a closed loop */
     int64_t duration_ns;
-    cvd_dtype datatype;
+    cvd_type datatype;
 } cvd_load_settings;
 
 typedef struct {

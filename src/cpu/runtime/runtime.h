@@ -29,4 +29,4 @@ void cvd_cpu_to_planes(cvd_stream *stream, const cvd_view *view, const float *fr
 cvd_status cvd_cpu_ingest(cvd_stream *stream, const cvd_ingest_target *target, const cvd_row *rows,
                           int count, cvd_error *err);
 cvd_status cvd_cpu_egress(cvd_stream *stream, const cvd_view *view, const void *d_data, int count,
-                          float *to, cvd_error *err);
+                          cvd_type type, void *to, cvd_error *err);

@@ -1,9 +1,7 @@
 /* Requests' rows into tensors, and tensors into replies. An item is one line of one image. */
 #include "cpu/runtime/runtime.h"
 
-#include "backend/element.h"
-
-#include <assert.h>
+#include "backend/transfer.h"
 
 typedef struct {
     const cvd_ingest_target *target;
@@ -16,28 +14,20 @@ static void ingest_channel(const cvd_ingest_target *target, const cvd_row *row, 
 {
     const int64_t width = target->view.dims[CVD_W], pitch = target->view.strides[CVD_W];
     switch (row->type) {
-    case CVD_F32:
+    case CVD_TYPE_FLOAT:
         for (int64_t w = 0; w < width; w++)
             to[w * pitch] = ((const float *)row->data)[first + w * stride];
         break;
-    case CVD_F16:
+    case CVD_TYPE_FLOAT16:
         for (int64_t w = 0; w < width; w++)
             to[w * pitch] = cvd_half_to_float(((const cvd_half *)row->data)[first + w * stride]);
         break;
-    case CVD_BF16:
-        for (int64_t w = 0; w < width; w++)
-            to[w * pitch] = cvd_bfloat_to_float(((const uint16_t *)row->data)[first + w * stride]);
-        break;
-    case CVD_U8: {
+    default: {
         const float gain = target->d_pixel_gain[channel], bias = target->d_pixel_bias[channel];
         for (int64_t w = 0; w < width; w++)
             to[w * pitch] = (float)((const uint8_t *)row->data)[first + w * stride] * gain + bias;
         break;
     }
-    case CVD_I8:
-    case CVD_F8:
-    case CVD_I64:
-        assert(false && "no request has these types");
     }
 }
 
@@ -61,12 +51,28 @@ static void ingest_lines(const void *context, int64_t first, int64_t end, int sl
     }
 }
 
+static void ingest_typed_lines(const void *context, int64_t first, int64_t end, int slot)
+{
+    (void)slot;
+    const ingestion *job = context;
+    const cvd_ingest_target *target = job->target;
+    const cvd_transfer_layout layout = cvd_transfer_layout_of(&target->view);
+    const int64_t height = target->view.dims[CVD_H];
+    const int64_t length = target->view.dims[CVD_W] * layout.channels;
+    for (int64_t line = first; line < end; line++)
+        for (int64_t i = 0; i < length; i++)
+            cvd_ingest_element(&layout, target->d_data, line / height, &job->rows[line / height],
+                               target->d_pixel_gain, target->d_pixel_bias,
+                               line % height * length + i);
+}
+
 cvd_status cvd_cpu_ingest(cvd_stream *stream, const cvd_ingest_target *target, const cvd_row *rows,
                           int count, cvd_error *err)
 {
     (void)err;
     const cvd_view *view = &target->view;
-    cvd_cpu_loop(stream, count * view->dims[CVD_H], view->strides[CVD_H], ingest_lines,
+    cvd_cpu_loop(stream, count * view->dims[CVD_H], view->strides[CVD_H],
+                 cvd_ingests_pixels(view, rows, count) ? ingest_lines : ingest_typed_lines,
                  &(ingestion){target, rows});
     return CVD_OK;
 }
@@ -100,18 +106,31 @@ void cvd_cpu_to_planes(cvd_stream *stream, const cvd_view *view, const float *fr
                  &(transposition){view, from, to, image_pitch});
 }
 
+typedef struct {
+    cvd_transfer_layout layout;
+    const void *from;
+    cvd_type type;
+    void *to;
+} conversion;
+
+static void convert_elements(const void *context, int64_t first, int64_t end, int slot)
+{
+    (void)slot;
+    const conversion *job = context;
+    for (int64_t i = first; i < end; i++)
+        cvd_egress_element(&job->layout, job->from, job->type, job->to, i);
+}
+
 cvd_status cvd_cpu_egress(cvd_stream *stream, const cvd_view *view, const void *d_data, int count,
-                          float *to, cvd_error *err)
+                          cvd_type type, void *to, cvd_error *err)
 {
     (void)err;
-    const int64_t channels = view->dims[CVD_C], area = view->dims[CVD_H] * view->dims[CVD_W];
-    for (int64_t i = 0; view->type == CVD_I64 && i < count * channels * area; i++) {
-        const int64_t pixel = i / (channels * area) * area + i % area;
-        to[i] = cvd_element_at(d_data, CVD_I64,
-                               (size_t)(pixel * view->strides[CVD_W] + i / area % channels));
-    }
-    if (view->type != CVD_I64)
-        cvd_cpu_to_planes(stream, view, d_data, count, to,
-                          cvd_view_elements(view) / view->dims[CVD_N]);
+    const cvd_transfer_layout layout = cvd_transfer_layout_of(view);
+    const int64_t elements = layout.channels * layout.pixels;
+    if (view->type == CVD_F32 && type == CVD_TYPE_FLOAT)
+        cvd_cpu_to_planes(stream, view, d_data, count, to, elements);
+    else
+        cvd_cpu_loop(stream, count * elements, 1, convert_elements,
+                     &(conversion){layout, d_data, type, to});
     return CVD_OK;
 }

@@ -3,6 +3,7 @@
 #include "formats/layer_list/layer_list.h"
 
 #include "base/log.h"
+#include "formats/layer_list/ports.h"
 #include "formats/layer_list/skipped_blocks.h"
 #include "formats/safetensors.h"
 
@@ -62,8 +63,7 @@ static cvd_status set_pixel_rule(cvd_port *port, const cJSON *input, int planes,
     cvd_frame frame;
     port->preprocessing.channels_first =
         lists_values(input, "mean", planes) || lists_values(input, "std", planes);
-    const bool last =
-        cvd_frame_of(&port->shape, &port->preprocessing, &frame) && frame.channels_last;
+    const bool last = cvd_port_frame(port, &frame) && frame.channels_last;
     const int channels = last ? frame.channels : planes;
     double scale = 1.0 / 255, *mean = scratch, *std = scratch + channels;
     CVD_TRY(read_scale(&port->preprocessing, input, &scale, err));
@@ -91,24 +91,14 @@ static cvd_status set_pixel_rule(cvd_port *port, const cJSON *input, int planes,
     return cvd_preprocessing_read_keys(&port->preprocessing, input, err);
 }
 
-/* How callers see an input or an output, where that is not as the layers do. */
-static cvd_status describe_port(cvd_port *port, const cJSON *object, bool batched, cvd_error *err)
-{
-    const cvd_shape stored = port->shape;
-    CVD_TRY(cvd_layer_get_shape(object, "served_as", batched, &port->shape, err));
-    if (cvd_shape_elements(&port->shape) != cvd_shape_elements(&stored))
-        return cvd_fail(err, CVD_EINVAL, "%s cannot be served as %s",
-                        cvd_shape_format(&stored).text, cvd_shape_format(&port->shape).text);
-    return cvd_json_get_bool(object, "integer", &port->integer, err);
-}
-
 static cvd_status add_input(cvd_graph *graph, const cvd_list_entry *input, cvd_error *err)
 {
     int tensor;
     CVD_TRY(cvd_graph_add_input(graph, input->name, &input->shapes.outputs[0], &tensor, err));
-    CVD_TRY(describe_port(&graph->inputs[tensor], input->source, graph->batched, err));
+    CVD_TRY(cvd_list_read_input(graph, &graph->inputs[tensor], input->source, err));
     const cvd_shape *served = &graph->inputs[tensor].shape; /* four axes may be sent as NHWC */
-    if (served->rank == 4 && !cvd_shape_equal(served, &input->shapes.outputs[0]))
+    if (served->rank == 4 && cvd_shape_elements(served) > 0 &&
+        !cvd_shape_equal(served, &input->shapes.outputs[0]))
         return cvd_fail(err, CVD_EINVAL, "an image cannot be served as another shape of image");
     const int channels = (int)input->shapes.outputs[0].dims[1];
     double *scratch = calloc(2 * ((size_t)channels + CVD_COLOURS), sizeof *scratch);
@@ -272,9 +262,10 @@ static cvd_status fill_graph(cvd_graph *graph, const cvd_layer_list *list, weigh
     assert(graph->tensor_count == list->entry_count);
     for (int i = 0; i < list->output_count; i++) {
         CVD_TRY(cvd_graph_add_output(graph, list->outputs[i].name, list->outputs[i].entry, err));
-        if (describe_port(&graph->outputs[i], list->outputs[i].source, graph->batched, err))
+        if (cvd_list_read_output(graph, &graph->outputs[i], list->outputs[i].source, err))
             return cvd_wrap(err, "output %s", list->outputs[i].name);
     }
+    CVD_TRY(cvd_graph_link_outputs(graph, err));
     return check_unused(list, weights, err);
 }
 

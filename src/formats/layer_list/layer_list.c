@@ -94,7 +94,7 @@ static cvd_status parse_input(cvd_layer_list *list, cvd_list_entry *input, cvd_e
     static const char *const keys[] = {
         "name",          "shape",     "scale",         "mean",      "std",
         "channel_order", "resize",    "crop_fraction", "pad_value", "pad_align",
-        "interpolation", "served_as", "integer",       NULL};
+        "interpolation", "served_as", "integer",       "type",      NULL};
     CVD_TRY(parse_name(input, err));
     CVD_TRY(cvd_json_check_keys(input->source, keys, err));
     CVD_TRY(cvd_json_require(input->source, "name", err));
@@ -222,7 +222,8 @@ parse_entries(cvd_layer_list *list, const cJSON *objects, const char *noun,
 /* `given` is a layer's name, an object, or NULL for the last layer. */
 static cvd_status parse_output(cvd_layer_list *list, const cJSON *given, cvd_error *err)
 {
-    static const char *const keys[] = {"name", "from", "served_as", "integer", NULL};
+    static const char *const keys[] = {"name",       "from",         "served_as", "integer", "type",
+                                       "counted_by", "counted_axis", "checks",    NULL};
     const cJSON *object = cJSON_IsObject(given) ? given : NULL;
     int index = list->entry_count - 1;
     if (object) {

@@ -3,6 +3,7 @@
 
 #include "formats/json_document.h"
 #include "formats/layer_list/attributes.h"
+#include "formats/layer_list/ports.h"
 #include "formats/load.h"
 
 #include <errno.h>
@@ -96,7 +97,7 @@ static void put_preprocessing(cJSON *object, const cvd_port *input)
 {
     const cvd_preprocessing *rule = &input->preprocessing;
     cvd_frame frame = {.channels = 1};
-    const bool is_picture = cvd_frame_of(&input->shape, rule, &frame);
+    const bool is_picture = cvd_port_frame(input, &frame);
     if (rule->range == CVD_RANGE_UNKNOWN)
         cvd_put_text(object, "scale", "unknown");
     else
@@ -127,11 +128,8 @@ static void put_port(cJSON *ports, const cvd_graph *graph, const cvd_port *port,
         cvd_layer_put_shape(object, "shape", stored);
     else
         cJSON_AddItemToObjectCS(object, "from", source_of(graph, port->tensor));
-    if (!cvd_shape_equal(stored, &port->shape))
-        cvd_layer_put_shape(object, "served_as", &port->shape);
-    if (port->integer)
-        cJSON_AddTrueToObject(object, "integer");
-    if (is_input)
+    cvd_list_put_port(object, graph, port);
+    if (is_input && cvd_type_holds_pixels(port->type))
         put_preprocessing(object, port);
 }
 

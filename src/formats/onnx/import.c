@@ -171,7 +171,7 @@ static void import_input(importer *im, int input)
     snprintf(im->label, sizeof im->label, "%s", name);
     cvd_array *array = im->inputs.lacks_sizes[input]
                            ? NULL
-                           : cvd_build_input(b, name, &shape, im->inputs.is_uint8[input]);
+                           : cvd_build_input(b, name, &shape, im->inputs.types[input]);
     *value_named(im, name) = (named_value){array, !array, true};
     record_failure(im, "input");
 }
@@ -184,6 +184,20 @@ static void import_output(importer *im, size_t output)
     b->name_uses = 0;
     b->failed = cvd_check_name(name, &b->error) != CVD_OK;
     cvd_build_output(b, name, fetch(im, name));
+    record_failure(im, "output");
+}
+
+/* Arrays hold every kind of float alike, so only the file says which outputs are FP16. */
+static void finish_outputs(importer *im)
+{
+    cvd_builder *b = &im->builder;
+    for (int i = 0; i < b->graph->output_count; i++)
+        if (b->graph->outputs[i].type == CVD_TYPE_FLOAT &&
+            cvd_onnx_port_is_half(im->file.model->graph->output[i]))
+            b->graph->outputs[i].type = CVD_TYPE_FLOAT16;
+    snprintf(im->label, sizeof im->label, "checks");
+    b->name_uses = 0;
+    cvd_build_finish(b);
     record_failure(im, "output");
 }
 
@@ -230,6 +244,8 @@ static cvd_status attempt(importer *im, batching how, cvd_error *err)
         import_node(im, im->index.order[im->nodes_tried++]);
     for (size_t i = 0; i < im->file.model->graph->n_output && goes_on(im); i++)
         import_output(im, i);
+    if (goes_on(im) && im->diagnostics.count == 0)
+        finish_outputs(im);
     im->work += SPARE_CONSTANTS + 2 * (int64_t)im->file.bytes - b->constant_budget +
                 (int64_t)(WORK_PER_NODE * (im->nodes_tried + 1) + im->index.name_count);
     return CVD_OK;

@@ -5,6 +5,12 @@
 
 #include <inttypes.h>
 
+bool cvd_onnx_port_is_half(const Onnx__Port *port)
+{
+    const Onnx__TensorType *tensor = port->type ? port->type->tensor_type : NULL;
+    return tensor && cvd_onnx_type_of(tensor->elem_type).type == CVD_TYPE_FLOAT16;
+}
+
 static cvd_status read_input(cvd_onnx_inputs *out, const Onnx__Port *port, cvd_error *err)
 {
     const Onnx__TensorType *tensor = port->type ? port->type->tensor_type : NULL;
@@ -12,29 +18,40 @@ static cvd_status read_input(cvd_onnx_inputs *out, const Onnx__Port *port, cvd_e
     if (!tensor)
         return cvd_fail(err, CVD_EINVAL, "it is not a tensor");
     const cvd_onnx_type type = cvd_onnx_type_of(tensor->elem_type);
-    if (!type.supported || (cvd_type_is_integer(type.type) && tensor->elem_type != CVD_ONNX_UINT8))
-        return cvd_fail(err, CVD_EINVAL, "it is %s; inputs must be floats or UINT8", type.name);
+    if (!type.supported)
+        return cvd_fail(err, CVD_EINVAL,
+                        "it is %s; inputs must be floats, BOOL, or integers that fit in INT64",
+                        type.name);
     if (out->count == CVD_MAX_PORTS || (tensor->shape && tensor->shape->n_dim > CVD_MAX_RANK))
         return cvd_fail(err, CVD_EINVAL, "a model has at most %d inputs, of at most %d axes",
                         CVD_MAX_PORTS, CVD_MAX_RANK);
     cvd_shape shape = {.rank = tensor->shape ? (int)tensor->shape->n_dim : CVD_UNKNOWN_RANK};
     for (int axis = 0; tensor->shape && axis < shape.rank; axis++) {
         const int64_t size = tensor->shape->dim[axis]->dim_value;
-        if (size == 0 && tensor->shape->dim[axis]->has_dim_value)
-            return cvd_fail(err, CVD_EINVAL, "it is empty, with axis %d of size 0", axis);
-        shape.dims[axis] = size > 0 ? size : axis == 0 ? CVD_BATCH : CVD_OPEN_SIZE;
+        const bool fixed = size > 0 || (size == 0 && tensor->shape->dim[axis]->has_dim_value);
+        shape.dims[axis] = fixed ? size : axis == 0 ? CVD_BATCH : CVD_OPEN_SIZE;
     }
     out->names[out->count] = port->name;
-    out->is_uint8[out->count] = cvd_type_is_integer(type.type);
+    out->types[out->count] = type.type;
     out->shapes[out->count++] = shape;
     return CVD_OK;
 }
 
+static cvd_shape open_shape(int rank)
+{
+    cvd_shape shape = {rank, {CVD_BATCH}};
+    for (int axis = 1; axis < CVD_MAX_RANK; axis++)
+        shape.dims[axis] = CVD_OPEN_SIZE;
+    return shape;
+}
+
 static cvd_status set_size(cvd_shape *shape, int axis, int64_t size, cvd_error *err)
 {
+    if (size == 0 && shape->dims[axis] == 0)
+        return CVD_OK;
     if (size < 1)
         return cvd_fail(err, CVD_EINVAL, "every size must be at least 1");
-    if (shape->dims[axis] > 0 && shape->dims[axis] != size)
+    if (shape->dims[axis] >= 0 && shape->dims[axis] != size)
         return cvd_fail(err, CVD_EINVAL, "axis %d is already fixed at %" PRId64, axis,
                         shape->dims[axis]);
     shape->dims[axis] = size;
@@ -51,7 +68,7 @@ static cvd_status apply_option(cvd_onnx_inputs *inputs, const char *option, bool
     given[input] = true;
     cvd_shape *shape = &inputs->shapes[input];
     if (shape->rank == CVD_UNKNOWN_RANK)
-        *shape = (cvd_shape){sizes.rank + 1, {CVD_BATCH}};
+        *shape = open_shape(sizes.rank + 1);
     const int skipped = shape->rank - sizes.rank;
     if (skipped != 0 && skipped != 1)
         return cvd_fail(err, CVD_EINVAL, "the input has %d axes, so give the %d after the batch",
@@ -67,7 +84,7 @@ static cvd_status apply_config(cvd_shape *shape, const cvd_shape *sizes, bool ba
                                cvd_error *err)
 {
     if (shape->rank == CVD_UNKNOWN_RANK)
-        *shape = (cvd_shape){sizes->rank + batched, {CVD_BATCH}};
+        *shape = open_shape(sizes->rank + batched);
     const int skipped = shape->rank - sizes->rank;
     if (skipped != 1 && (skipped != 0 || batched))
         return CVD_OK;

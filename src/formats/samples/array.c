@@ -5,6 +5,7 @@
 #include "base/arith.h"
 
 #include <float.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,7 +47,8 @@ static cvd_npy with_grey_axis(cvd_npy array)
 static bool has_items_of(const cvd_npy *array, const cvd_shape *shape)
 {
     cvd_shape wanted = *shape;
-    wanted.dims[0] = array->shape.dims[0];
+    if (wanted.dims[0] != 0) /* a scalar or an empty input is one item */
+        wanted.dims[0] = cvd_max(array->shape.dims[0], 1);
     return cvd_shape_equal(&array->shape, &wanted);
 }
 
@@ -81,6 +83,25 @@ static cvd_status take_numbers(cvd_sample *out, const cvd_sample_target *to, con
             return cvd_fail(err, CVD_EINVAL, "the array holds %g, which does not fit in FP32",
                             value);
         out->values[i] = (float)value;
+    }
+    return CVD_OK;
+}
+
+static cvd_status take_integers(cvd_sample *out, const cvd_sample_target *to, const cvd_npy *array,
+                                cvd_error *err)
+{
+    const cvd_type_facts *type = cvd_type_of(to->port->type);
+    for (int64_t i = 0; i < out->items * to->item_elements; i++) {
+        const int64_t offset = offset_of(array, i);
+        int64_t value;
+        if (!cvd_npy_integer(array, offset, &value) || value < type->least || value > type->most)
+            return cvd_fail(err, CVD_EINVAL,
+                            "the array holds %.17g, expected whole numbers from %" PRId64
+                            " to %" PRId64 " for %s",
+                            cvd_npy_element(array, offset), type->least, type->most, type->name);
+        out->values[i] = (float)value;
+        if (out->integers)
+            out->integers[i] = value;
     }
     return CVD_OK;
 }
@@ -120,7 +141,7 @@ static void scale_bytes(cvd_sample *out, const cvd_sample_target *to)
 bool cvd_npy_as_picture(cvd_npy *out, const cvd_npy *array)
 {
     *out = with_grey_axis(*array);
-    if (out->shape.rank != 4 || out->shape.dims[0] != 1)
+    if (out->shape.rank != 4 || out->shape.dims[0] != 1 || cvd_shape_elements(&out->shape) == 0)
         return false;
     if (out->shape.dims[3] > CVD_COLOURS + 1)
         *out = with_axes(out, to_channels_last);
@@ -144,9 +165,12 @@ static cvd_status copy_picture(cvd_image *image, const cvd_npy *array, cvd_error
 cvd_status cvd_sample_take_items(cvd_sample *out, const cvd_sample_target *to, const cvd_npy *array,
                                  cvd_error *err)
 {
-    if (cvd_npy_is_uint8(array))
+    const bool takes_pixels = cvd_type_holds_pixels(to->port->type);
+    if (takes_pixels && cvd_npy_is_uint8(array))
         CVD_TRY(cvd_port_check_pixels(to->port, err));
     CVD_TRY(cvd_sample_reserve(out, to, cvd_max(array->shape.dims[0], 1), err));
+    if (!takes_pixels)
+        return take_integers(out, to, array, err);
     if (cvd_npy_is_uint8(array) && to->is_picture)
         return take_pixels(out, to, array, err);
     CVD_TRY(take_numbers(out, to, array, err));
@@ -193,7 +217,10 @@ static cvd_status take_reshaped(cvd_sample *out, const cvd_sample_target *to, co
 cvd_status cvd_sample_take_array(cvd_sample *out, cvd_image *image, const cvd_sample_target *to,
                                  const cvd_npy *array, cvd_error *err)
 {
-    if (has_declared_shape(array, to->port))
+    if (cvd_shape_elements(&array->shape) == 0 && !cvd_port_is_empty(to->port))
+        return cvd_fail(err, CVD_EINVAL, "the array of shape %s is empty",
+                        cvd_shape_format(&array->shape).text);
+    if (to->item_elements > 0 && has_declared_shape(array, to->port))
         return take_reshaped(out, to, array, err);
     cvd_npy arranged;
     if (cvd_npy_as_items(&arranged, array, to))

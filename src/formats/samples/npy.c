@@ -2,6 +2,7 @@
 
 #include "base/arith.h"
 #include "base/half.h"
+#include "graph/integer.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -88,9 +89,6 @@ static cvd_status parse_header(cvd_npy *out, const char *header, size_t data_byt
         if (!cvd_checked_mul(elements, out->shape.dims[axis], &elements))
             elements = INT64_MAX;
     }
-    if (elements == 0)
-        return cvd_fail(err, CVD_EINVAL, "the array of shape %s is empty",
-                        cvd_shape_format(&out->shape).text);
     if (!cvd_checked_mul(elements, out->element_bytes, &wanted_bytes) ||
         (size_t)wanted_bytes > data_bytes)
         return cvd_fail(err, CVD_EINVAL,
@@ -155,14 +153,34 @@ double cvd_npy_element(const cvd_npy *array, int64_t offset)
     return value;
 }
 
-cvd_status cvd_npy_write(const char *path, const cvd_shape *shape, const float *values,
-                         cvd_error *err)
+bool cvd_npy_integer(const cvd_npy *array, int64_t offset, int64_t *out)
+{
+    if (array->kind != 'f' && array->element_bytes == sizeof *out) {
+        *out = (int64_t)read_unsigned(array->data + offset * array->element_bytes, sizeof *out,
+                                      array->big_endian);
+        return array->kind == 'i' || *out >= 0;
+    }
+    const double value = cvd_npy_element(array, offset);
+    *out = cvd_truncate(value);
+    return (double)*out == value && value < 0x1p63;
+}
+
+static char kind_of(cvd_type type)
+{
+    if (type == CVD_TYPE_BOOL)
+        return 'b';
+    return "fiu"[!cvd_type_is_integer(type) ? 0 : cvd_type_of(type)->least < 0 ? 1 : 2];
+}
+
+cvd_status cvd_npy_write(const char *path, const cvd_shape *shape, cvd_type type,
+                         const void *values, cvd_error *err)
 {
     enum { START = MAGIC_BYTES + 4, DATA_OFFSET = 256 /* aligned, and past any shape's text */ };
     char header[DATA_OFFSET] = "\x93NUMPY\1";
     header[START - 2] = (char)(DATA_OFFSET - START);
     int at = START + snprintf(header + START, DATA_OFFSET - START,
-                              "{'descr': '<f4', 'fortran_order': False, 'shape': (");
+                              "{'descr': '<%c%zu', 'fortran_order': False, 'shape': (",
+                              kind_of(type), cvd_type_bytes(type));
     for (int axis = 0; axis < shape->rank; axis++)
         at += snprintf(header + at, (size_t)(DATA_OFFSET - at), "%" PRId64 ",", shape->dims[axis]);
     snprintf(header + at, (size_t)(DATA_OFFSET - at), "%-*s", DATA_OFFSET - at - 1, ")}");
@@ -171,7 +189,7 @@ cvd_status cvd_npy_write(const char *path, const cvd_shape *shape, const float *
     const size_t count = (size_t)cvd_shape_elements(shape);
     FILE *file = fopen(path, "wb");
     const bool written = file && fwrite(header, sizeof header, 1, file) == 1 &&
-                         fwrite(values, sizeof(float), count, file) == count;
+                         fwrite(values, cvd_type_bytes(type), count, file) == count;
     if (!file || fclose(file) != 0 || !written)
         return cvd_fail(err, CVD_EIO, "cannot write it: %s", strerror(errno));
     return CVD_OK;

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "graph/shape.h"
+#include "graph/type.h"
 
 /* It borrows the file's bytes. */
 typedef struct {
@@ -23,7 +24,9 @@ static inline bool cvd_npy_is_uint8(const cvd_npy *array)
 
 /* The element at an offset made from the strides. */
 double cvd_npy_element(const cvd_npy *array, int64_t offset);
+/* The same exactly. False unless it is a whole number of 64 bits. */
+bool cvd_npy_integer(const cvd_npy *array, int64_t offset, int64_t *out);
 
-/* Writes a file of fp32. An error gives the cause alone. */
-cvd_status cvd_npy_write(const char *path, const cvd_shape *shape, const float *values,
-                         cvd_error *err);
+/* Writes dense elements of that type. An error gives the cause alone. */
+cvd_status cvd_npy_write(const char *path, const cvd_shape *shape, cvd_type type,
+                         const void *values, cvd_error *err);

@@ -14,8 +14,13 @@ cvd_status cvd_sample_reserve(cvd_sample *out, const cvd_sample_target *to, int6
                         "it adds %" PRId64 " to a batch that has room for %" PRId64 " more", items,
                         to->most_items);
     out->items = items;
-    out->values = calloc((size_t)(items * to->item_elements), sizeof(float));
-    return out->values ? CVD_OK : cvd_fail(err, CVD_ENOMEM, "out of host memory for the input");
+    const size_t count = (size_t)cvd_max(items * to->item_elements, 1);
+    const bool wide = cvd_sample_type(to->port) == CVD_TYPE_INT64;
+    out->values = calloc(count, sizeof *out->values);
+    out->integers = wide ? calloc(count, sizeof *out->integers) : NULL;
+    if (!out->values || (wide && !out->integers))
+        return cvd_fail(err, CVD_ENOMEM, "out of host memory for the input");
+    return CVD_OK;
 }
 
 void cvd_sample_normalise(float *out, const uint8_t *pixels, bool reversed,
@@ -65,6 +70,10 @@ static cvd_status read_file(cvd_sample *out, cvd_image *image, const cvd_sample_
         CVD_TRY(cvd_npy_parse(&array, bytes, length, err));
         return cvd_sample_take_array(out, image, to, &array, err);
     }
+    if (!cvd_type_holds_pixels(to->port->type))
+        return cvd_fail(err, CVD_EINVAL,
+                        "this is an image, but the input is %s, which needs a .npy file",
+                        cvd_type_of(to->port->type)->name);
     if (!to->is_picture)
         return cvd_fail(err, CVD_EINVAL,
                         "this is an image, but the input's shape %s is no grey or colour picture",
@@ -79,7 +88,7 @@ cvd_sample_target cvd_sample_target_of(const cvd_graph *graph, int input, int64_
     cvd_sample_target to = {.port = port, .shape = &port->shape, .most_items = most_items};
     to.tensor = &graph->tensors[port->tensor].shape;
     to.item_elements = cvd_shape_elements(to.shape) / cvd_max(to.shape->dims[0], 1);
-    to.is_picture = cvd_frame_of(to.shape, &port->preprocessing, &to.frame);
+    to.is_picture = cvd_port_frame(port, &to.frame);
     return to;
 }
 
@@ -130,5 +139,7 @@ cvd_status cvd_sample_read_item(cvd_sample *out, const cvd_graph *graph, int inp
 void cvd_sample_free(cvd_sample *sample)
 {
     free(sample->values);
+    free(sample->integers);
     sample->values = NULL;
+    sample->integers = NULL;
 }

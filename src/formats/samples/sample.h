@@ -6,8 +6,9 @@
 #include "graph/model.h"
 
 typedef struct {
-    float *values; /* dense, in the input's own layout */
-    int64_t items; /* along the input's first axis */
+    float *values;     /* dense, in the input's own layout */
+    int64_t *integers; /* the same exactly, if floats cannot hold the input's type; else NULL */
+    int64_t items;     /* along the input's first axis */
 
     /* What was done to get them. */
     const char *format; /* "jpeg", "png" or "npy" */
@@ -17,6 +18,17 @@ typedef struct {
     cvd_fitting fitting;
 } cvd_sample;
 
+/* The type in which samples for that input go to a device, and a sample's elements in that type. */
+static inline cvd_type cvd_sample_type(const cvd_port *input)
+{
+    return cvd_type_storage(input->type) == CVD_STORED_INT64 ? CVD_TYPE_INT64 : CVD_TYPE_FLOAT;
+}
+
+static inline const void *cvd_sample_data(const cvd_sample *sample)
+{
+    return sample->integers ? (const void *)sample->integers : sample->values;
+}
+
 /* "jpeg", "png" or "npy", judged by the first bytes; NULL for anything else. */
 const char *cvd_sample_format(const void *bytes, size_t length);
 
@@ -24,7 +36,7 @@ const char *cvd_sample_format(const void *bytes, size_t length);
  * most_items is refused before it is converted. CVD_EINVAL is the file's fault. */
 cvd_status cvd_sample_read(cvd_sample *out, const cvd_graph *graph, int input, int64_t most_items,
                            const void *bytes, size_t length, cvd_error *err);
-void cvd_sample_free(cvd_sample *sample); /* frees the values alone */
+void cvd_sample_free(cvd_sample *sample); /* frees the elements alone */
 
 /* Reads only the header. A picture, or a faulty file, counts as one item. */
 int64_t cvd_sample_count_items(const cvd_graph *graph, int input, const void *bytes, size_t length);

@@ -1,5 +1,6 @@
 #include "formats/triton/signature.h"
 
+#include "base/log.h"
 #include "formats/labels.h"
 
 #include <inttypes.h>
@@ -22,19 +23,39 @@ static cvd_status find_port(cvd_port *ports, int count, const char *name, cvd_po
     return CVD_EINVAL;
 }
 
-/* An output of whole numbers is INT64 whatever their width in the file. */
-static cvd_status declare_type(cvd_port *port, bool is_input, const char *type, cvd_error *err)
+/* Whether a port of the file's type can be served as another, with no loss beyond FP16's rounding.
+ */
+static bool can_serve_as(cvd_type own, cvd_type wanted, bool is_input)
 {
-    port->declared.half = strcmp(type, "TYPE_FP16") == 0;
-    const bool fits = !port->integer ? port->declared.half || strcmp(type, "TYPE_FP32") == 0
-                      : is_input     ? strcmp(type, "TYPE_UINT8") == 0
-                                     : strstr(type, "INT") || strcmp(type, "TYPE_BOOL") == 0;
-    if (fits || !*type)
+    if (!cvd_type_is_integer(own) || !cvd_type_is_integer(wanted))
+        return cvd_type_is_integer(own) == cvd_type_is_integer(wanted);
+    const cvd_type_facts *from = cvd_type_of(own), *to = cvd_type_of(wanted);
+    return is_input ? own == wanted : to->least <= from->least && to->most >= from->most;
+}
+
+static cvd_status declare_type(cvd_port *port, bool is_input, const char *name, cvd_error *err)
+{
+    const char *own = cvd_type_of(port->type)->name;
+    const size_t prefix = strlen("TYPE_");
+    cvd_type type;
+    if (!*name)
         return CVD_OK;
-    return cvd_fail(err, CVD_EINVAL, "data_type is %s, but the model's file has %s", type,
-                    !port->integer ? "floats there, which convd serves as TYPE_FP32 or TYPE_FP16"
-                    : is_input     ? "TYPE_UINT8"
-                                   : "whole numbers there, such as TYPE_INT64");
+    if (strncmp(name, "TYPE_", prefix) == 0 && cvd_type_find(name + prefix, &type) &&
+        can_serve_as(port->type, type, is_input)) {
+        port->type = type;
+        return CVD_OK;
+    }
+    if (!cvd_type_is_integer(port->type))
+        return cvd_fail(err, CVD_EINVAL,
+                        "data_type is %s, but the model's file has floats there, "
+                        "which convd serves as TYPE_FP32 or TYPE_FP16",
+                        name);
+    if (is_input || !(strstr(name, "INT") || strcmp(name, "TYPE_BOOL") == 0))
+        return cvd_fail(err, CVD_EINVAL, "data_type is %s, but the model's file has TYPE_%s", name,
+                        own);
+    cvd_log_warning("output %s is served as %s, since its data_type %s cannot hold all of that",
+                    port->name, own, name);
+    return CVD_OK;
 }
 
 static cvd_shape with_batch_axis(const cvd_triton_config *config, cvd_shape shape)
@@ -118,6 +139,9 @@ static cvd_status declare_port(cvd_port *port, bool is_input, const cvd_triton_c
 {
     CVD_TRY(declare_type(port, is_input, tensor->data_type, err));
     CVD_TRY(check_rank(port, is_input, config, tensor, err));
+    if (tensor->reshaped && port->counted_by)
+        return cvd_fail(err, CVD_EINVAL,
+                        "its size depends on the data, so it cannot have a reshape");
     if (tensor->reshaped)
         CVD_TRY(declare_shape(port, config, tensor, err));
     else
@@ -149,7 +173,6 @@ static void hide_unlisted_outputs(cvd_graph *graph)
     int served = 0;
     for (int i = 0; i < graph->output_count; i++) {
         cvd_port port = graph->outputs[i];
-        port.declared.file_position = i;
         const int place = port.declared.position > 0 ? served++ : i;
         memmove(&graph->outputs[place + 1], &graph->outputs[place],
                 (size_t)(i - place) * sizeof port);
@@ -218,8 +241,8 @@ cvd_status cvd_triton_apply_signature(cvd_model *model, const cvd_triton_config 
     cvd_graph *graph = model->graph;
     const cvd_triton_config completed = complete(*written, graph), *config = &completed;
     CVD_TRY(declare_ports(graph->inputs, graph->input_count, config, true, err));
-    CVD_TRY(declare_ports(graph->outputs, graph->output_count, config, false, err));
-    if (config->outputs.count > 0 && config->outputs.count < graph->output_count)
+    CVD_TRY(declare_ports(graph->outputs, cvd_served_output_count(graph), config, false, err));
+    if (config->outputs.count > 0 && config->outputs.count < cvd_served_output_count(graph))
         hide_unlisted_outputs(graph);
     if (config->unbatched)
         model->batch_axis = CVD_BATCH_AXIS_HIDDEN;

@@ -1,4 +1,4 @@
-/* The builder's memory and errors, and how layers and ports get into its graph. */
+/* The builder's memory and errors, and how layers get into its graph. */
 #include "graph/build/internal.h"
 
 #include <assert.h>
@@ -109,13 +109,6 @@ cvd_layer *cvd_builder_producer(const cvd_builder *b, const cvd_array *x)
     return producer == CVD_NO_LAYER ? NULL : &b->graph->layers[producer];
 }
 
-/* Returns the result if the graph took its layer or port. Otherwise b->error has the cause. */
-static cvd_array *if_ok(cvd_builder *b, cvd_status status, cvd_array *result)
-{
-    b->failed = status != CVD_OK;
-    return b->failed ? NULL : result;
-}
-
 static cvd_array *add_layer(cvd_builder *b, const cvd_operation *operation, const int *inputs,
                             int input_count, const cvd_shape *given, cvd_array *result)
 {
@@ -124,10 +117,9 @@ static cvd_array *add_layer(cvd_builder *b, const cvd_operation *operation, cons
         snprintf(name, sizeof name, "%s", b->name);
     else
         snprintf(name, sizeof name, "%.255s#%d", b->name, b->name_uses);
-    if (!if_ok(b,
-               cvd_graph_add_layer(b->graph, name, operation, inputs, input_count, given,
-                                   &result->tensor, &b->error),
-               result))
+    b->failed = cvd_graph_add_layer(b->graph, name, operation, inputs, input_count, given,
+                                    &result->tensor, &b->error) != CVD_OK;
+    if (b->failed)
         return NULL;
     b->graph->tensors[result->tensor].storage = cvd_type_storage(result->type);
     return result;
@@ -220,58 +212,4 @@ cvd_array *cvd_build_nest(cvd_builder *b, cvd_operation operation, cvd_array *x,
         !cvd_array_read(b, &weights, cvd_builder_producer(b, result)->weights))
         return NULL;
     return result;
-}
-
-/* Requests and replies are row-major, which a backend converts to and from these two places. */
-static cvd_place port_place(const cvd_builder *b, const cvd_array *like)
-{
-    return cvd_place_by_axis(b, like, like->shape.rank > 2 ? 1 : CVD_FLAT);
-}
-
-cvd_array *cvd_build_input(cvd_builder *b, const char *name, const cvd_shape *shape, bool uint8)
-{
-    cvd_array like = {.shape = *shape,
-                      .batch.inner = b->graph->batched,
-                      .type = uint8 ? CVD_TYPE_UINT8 : CVD_TYPE_FLOAT};
-    if (cvd_array_is_batched(&like))
-        like.shape.dims[0] = 1;
-    if (!cvd_builder_admits(b, &like.shape))
-        return NULL;
-    const cvd_place place = port_place(b, &like);
-    cvd_array *input = cvd_build_clone(b, &place.array);
-    if (!input ||
-        !if_ok(b, cvd_graph_add_input(b->graph, name, &place.tensor, &input->tensor, &b->error),
-               input))
-        return NULL;
-    cvd_port *port = &b->graph->inputs[b->graph->input_count - 1];
-    port->shape = *shape;
-    port->integer = uint8;
-    if (uint8)
-        port->preprocessing.scale = 1;
-    else
-        port->preprocessing.range = CVD_RANGE_UNKNOWN;
-    for (int64_t c = 0; uint8 && c < place.tensor.dims[1]; c++)
-        port->pixel_gain[c] = 1;
-    return input;
-}
-
-cvd_array *cvd_build_output(cvd_builder *b, const char *name, cvd_array *x)
-{
-    if (!x)
-        return NULL;
-    if (b->graph->batched && !(cvd_is_batch_axis(x, 0) && x->shape.dims[0] == 1))
-        return cvd_build_fail_batch(b);
-    const cvd_place flat = cvd_place_by_axis(b, x, CVD_FLAT), usual = port_place(b, x);
-    const cvd_place planes = x->shape.rank > 1 ? cvd_place_by_axis(b, x, 1) : flat;
-    if (!cvd_builder_producer(b, x) ||
-        !(cvd_array_is_at(b, x, &flat) || cvd_array_is_at(b, x, &planes)))
-        x = cvd_build_copy(b, x, x->shape.rank == 4 ? &usual : &flat);
-    if (!x || !if_ok(b, cvd_graph_add_output(b->graph, name, x->tensor, &b->error), x))
-        return NULL;
-    cvd_port *port = &b->graph->outputs[b->graph->output_count - 1];
-    port->shape = x->shape;
-    port->integer = cvd_type_is_integer(x->type);
-    if (cvd_array_is_batched(x))
-        port->shape.dims[0] = CVD_BATCH;
-    return x;
 }

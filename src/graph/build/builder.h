@@ -110,6 +110,7 @@ typedef struct {
     bool needs_fixed_batch;
     cvd_error error;
     struct cvd_block *blocks;
+    struct cvd_hidden *hidden; /* the checks and counts so far, the latest first */
 } cvd_builder;
 
 void cvd_builder_free(cvd_builder *b); /* frees the arrays, and leaves the graph */
@@ -125,8 +126,17 @@ void cvd_builder_set_error(cvd_builder *b, bool needs_fixed_batch, const char *f
     CVD_PRINTF(3);
 
 /* Ports. A shape here has CVD_BATCH first if the graph is batched. A UINT8 input is not scaled. */
-cvd_array *cvd_build_input(cvd_builder *b, const char *name, const cvd_shape *shape, bool uint8);
+cvd_array *cvd_build_input(cvd_builder *b, const char *name, const cvd_shape *shape, cvd_type type);
 cvd_array *cvd_build_output(cvd_builder *b, const char *name, cvd_array *x);
+/* An output whose size along an axis depends on the data. x has the capacity there, and `count` is
+ * one integer for each row. A count past the capacity fails its request. */
+cvd_array *cvd_build_counted_output(cvd_builder *b, const char *name, cvd_array *x, int axis,
+                                    cvd_array *count);
+/* A run-time check. If `truth` is false anywhere in a row, that row's request alone fails, with the
+ * node's name and the message. The batch still runs, so kernels must be safe on such rows. */
+void cvd_build_require(cvd_builder *b, cvd_array *truth, const char *format, ...) CVD_PRINTF(3);
+/* Adds the hidden outputs that carry the counts and checks. Call it after the last output. */
+void cvd_build_finish(cvd_builder *b);
 
 /* Constants. The elements are dense, and borrowed for the builder's life. */
 cvd_array *cvd_build_constant(cvd_builder *b, const cvd_shape *shape, cvd_host_type type,

@@ -22,22 +22,26 @@ cvd_reply_cost cvd_budget_estimate(const cvd_call *call)
         const cvd_wanted_output *output = &header->outputs[i];
         const cvd_port *port = &graph->outputs[output->port];
         const int64_t elements = header->rows * cvd_shape_elements(&port->shape);
-        const int64_t bytes = cvd_output_bytes(port, header->rows);
-        result_bytes += elements * (int64_t)sizeof(float);
+        const int64_t bytes = cvd_output_capacity_bytes(port, header->rows);
+        result_bytes += bytes;
         if (output->classes > 0) {
             const int64_t classes =
                 cvd_min(elements, cvd_min(elements, output->classes) * header->rows);
-            work += bytes * RANK + classes * 8 * PRINT;
+            work += elements * (int64_t)sizeof(float) * RANK + classes * 8 * PRINT;
             reply_bytes += classes * CLASS_BYTES;
         } else if (output->place.region) {
             work += bytes;
             reply_bytes += bytes;
         } else {
-            work += bytes * ((output->binary ? 1 : PRINT) + (compressed ? COMPRESS : 0));
+            /* Printing a narrow element takes as long as printing a float. */
+            const int64_t printed = cvd_max(bytes, elements * (int64_t)sizeof(float));
+            work +=
+                (output->binary ? bytes : printed * PRINT) + (compressed ? bytes * COMPRESS : 0);
             /* Binary tensors are gathered apart, and then copied behind the JSON. */
-            reply_bytes += output->binary
-                               ? 2 * bytes
-                               : elements * (port->integer ? INTEGER_BYTES : FLOAT_BYTES);
+            reply_bytes +=
+                output->binary
+                    ? 2 * bytes
+                    : elements * (cvd_type_is_integer(port->type) ? INTEGER_BYTES : FLOAT_BYTES);
         }
     }
     return (cvd_reply_cost){.result_bytes = result_bytes,

@@ -23,7 +23,7 @@ typedef struct {
      * the message, and so may still begin and write. */
     cvd_status (*decode)(cvd_call *call);
     /* Writes call->reply from the model's outputs. */
-    void (*encode)(cvd_call *call, const cvd_model *model, const float *const *outputs);
+    void (*encode)(cvd_call *call, const cvd_model *model, const cvd_output *outputs);
     /* Frees what the codec holds for a call that is refused or closed. It may be repeated. */
     void (*discard)(cvd_call *call);
     /* Called once after a submit or a defer, on any thread. The transport then calls

@@ -47,8 +47,8 @@ cvd_status cvd_files_decode(cvd_call *call, const cvd_sent_input *input, cvd_err
     if (elements->failed)
         return cvd_fail(err, CVD_ENOMEM, "out of host memory");
     const cvd_shape *shape = &graph->inputs[input->port].shape;
-    const size_t item_bytes =
-        (size_t)(cvd_shape_elements(shape) / (graph->batched ? 1 : count)) * sizeof(float);
+    const size_t item_bytes = (size_t)(cvd_shape_elements(shape) / (graph->batched ? 1 : count)) *
+                              cvd_type_bytes(input->type);
     size_t offset = 0;
     for (int64_t i = 0; i < count; i++) {
         CVD_TRY(cvd_checkpoint_pass(cvd_call_file_checkpoint(call), err));
@@ -58,8 +58,8 @@ cvd_status cvd_files_decode(cvd_call *call, const cvd_sent_input *input, cvd_err
                             cvd_sample_read(&sample, graph, input->port, 1,
                                             elements->data + offset - length, length, err);
         if (!failed)
-            cvd_request_write(call->request, input->port, (size_t)i * item_bytes, sample.values,
-                              item_bytes);
+            cvd_request_write(call->request, input->port, (size_t)i * item_bytes,
+                              cvd_sample_data(&sample), item_bytes);
         cvd_sample_free(&sample);
         if (failed)
             return cvd_wrap(err, "element %" PRId64, i);

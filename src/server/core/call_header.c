@@ -2,28 +2,13 @@
 #include "server/core/call_header.h"
 
 #include "base/arith.h"
+#include "formats/samples/sample.h"
 #include "server/core/limits.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-static const char *const datatype_names[] = {
-    [CVD_F32] = "FP32", [CVD_F16] = "FP16", [CVD_U8] = "UINT8"};
-
-const char *cvd_datatype_name(cvd_dtype type)
-{
-    return datatype_names[type];
-}
-
-static bool find_datatype(const char *name, cvd_dtype *out)
-{
-    for (*out = 0; *out < CVD_COUNT(datatype_names); ++*out)
-        if (strcmp(name, datatype_names[*out]) == 0)
-            return true;
-    return false;
-}
 
 cvd_status cvd_find_port(const char *name, const char *role, const cvd_port *ports, int count,
                          int *out, cvd_error *err)
@@ -73,7 +58,7 @@ static cvd_shape with_channels_last(const cvd_shape *shape)
 
 static bool may_be_pixels(const cvd_port *port, const cvd_sent_input *input)
 {
-    return input->type == CVD_U8 && port->shape.rank == 4 && !port->declared.reshaped;
+    return input->type == CVD_TYPE_UINT8 && port->shape.rank == 4 && !port->declared.reshaped;
 }
 
 /* Whether the port takes that shape. Sets `channels_last`. */
@@ -111,65 +96,16 @@ static cvd_status set_rows(cvd_call_header *header, int max_batch, int64_t rows,
     return CVD_OK;
 }
 
-/* Whether the nesting is the shape with some neighbouring axes merged. Their products are equal. */
-static bool nesting_fits(const cvd_shape *nesting, const cvd_shape *shape)
-{
-    int64_t nested = 1, outer = 1;
-    for (int level = 0, axis = 0; level < nesting->rank; level++) {
-        nested *= nesting->dims[level];
-        while (outer < nested && axis < shape->rank)
-            outer *= shape->dims[axis++];
-        if (outer != nested)
-            return false;
-    }
-    return true;
-}
-
-static cvd_status check_range(const cvd_sent_input *input, cvd_error *err)
-{
-    const float half_overflow = 65520;
-    for (int64_t i = 0; input->type != CVD_F32 && i < input->elements; i++) {
-        const float x = input->numbers[i];
-        const bool fits = input->type == CVD_U8 ? x >= 0 && x <= 255 && x == (float)(int)x
-                                                : !isfinite(x) || fabsf(x) < half_overflow;
-        if (!fits)
-            return cvd_fail(err, CVD_EINVAL, "element %" PRId64 " of `data` is %g, expected %s", i,
-                            (double)x,
-                            input->type == CVD_U8 ? "a whole number from 0 to 255 for UINT8"
-                                                  : "a number that fits in FP16");
-    }
-    return CVD_OK;
-}
-
-static cvd_status take_numbers(const cvd_tensor_contents *array, const cvd_shape *shape,
-                               cvd_sent_input *input, cvd_error *err)
-{
-    if (array->string_count > 0)
-        return cvd_fail(err, CVD_EINVAL, "`data` has strings, expected numbers for %s",
-                        datatype_names[input->type]);
-    if (array->count != input->elements)
-        return cvd_fail(err, CVD_EINVAL,
-                        "`data` has %" PRId64 " numbers, expected %" PRId64 " for shape %s",
-                        array->count, input->elements, cvd_shape_format(shape).text);
-    if (!nesting_fits(&array->nesting, shape))
-        return cvd_fail(err, CVD_EINVAL, "`data` is nested as %s, expected %s or a flat array",
-                        cvd_shape_format(&array->nesting).text, cvd_shape_format(shape).text);
-    if (!array->numbers)
-        return cvd_fail(err, CVD_EINVAL, "the request has more numbers than the model takes");
-    input->numbers = array->numbers;
-    return check_range(input, err);
-}
-
 /* The device normalises along the second axis, whatever that axis means to the model. */
 static cvd_status check_pixel_rule(const cvd_port *port, const cvd_sent_input *input,
                                    cvd_error *err)
 {
-    if (input->type != CVD_U8)
+    if (input->type != CVD_TYPE_UINT8)
         return CVD_OK;
     CVD_TRY(cvd_port_check_pixels(port, err));
     const cvd_preprocessing *rule = &port->preprocessing;
     cvd_frame frame;
-    if (!cvd_frame_of(&port->shape, rule, &frame) || !frame.channels_last)
+    if (!cvd_port_frame(port, &frame) || !frame.channels_last)
         return CVD_OK;
     for (int c = 1; c < frame.channels; c++)
         if (rule->mean[c] != rule->mean[0] || rule->std[c] != rule->std[0])
@@ -184,7 +120,8 @@ static cvd_status take_files(cvd_call_header *header, int max_batch,
                              cvd_error *err)
 {
     const cvd_graph *graph = header->model->graph;
-    const int64_t first_axis = graph->inputs[input->port].shape.dims[0];
+    const cvd_port *port = &graph->inputs[input->port];
+    const int64_t first_axis = graph->batched ? CVD_BATCH : cvd_max(port->shape.dims[0], 1);
     const cvd_shape list = {1, {first_axis}}, column = {2, {first_axis, 1}};
     if (!shape_fits(&sent->shape, list) && !shape_fits(&sent->shape, column))
         return cvd_fail(err, CVD_EINVAL,
@@ -192,6 +129,7 @@ static cvd_status take_files(cvd_call_header *header, int max_batch,
                         cvd_shape_format(&sent->shape).text, cvd_shape_format(&list).text,
                         cvd_shape_format(&column).text);
     CVD_TRY(set_rows(header, max_batch, graph->batched ? sent->shape.dims[0] : 1, err));
+    input->type = cvd_sample_type(port);
     input->file_count = sent->shape.dims[0];
     if (sent->has_contents == sent->is_raw || input->place.region)
         return cvd_fail(err, CVD_EINVAL,
@@ -216,7 +154,7 @@ static cvd_status take_files(cvd_call_header *header, int max_batch,
 static cvd_status take_elements(const cvd_input_descriptor *sent, cvd_sent_input *input,
                                 cvd_error *err)
 {
-    const int64_t bytes = input->elements * (int64_t)cvd_dtype_bytes(input->type);
+    const int64_t bytes = input->elements * (int64_t)cvd_type_bytes(input->type);
     if (sent->place.region && (sent->has_contents || sent->is_raw))
         return cvd_fail(err, CVD_EINVAL, "it is both in shared memory and in the body");
     if (sent->place.region && sent->place.bytes != bytes)
@@ -230,7 +168,8 @@ static cvd_status take_elements(const cvd_input_descriptor *sent, cvd_sent_input
         return cvd_fail(
             err, CVD_EINVAL, "`binary_data_size` is %" PRId64 ", expected %" PRId64 " for %s %s",
             sent->raw_bytes, bytes, sent->datatype, cvd_shape_format(&sent->shape).text);
-    return sent->has_contents ? take_numbers(&sent->contents, &sent->shape, input, err) : CVD_OK;
+    return sent->has_contents ? cvd_input_take_contents(input, &sent->contents, &sent->shape, err)
+                              : CVD_OK;
 }
 
 static cvd_status take_input(cvd_call_header *header, int max_batch,
@@ -244,11 +183,13 @@ static cvd_status take_input(cvd_call_header *header, int max_batch,
     input->raw_bytes = sent->raw_bytes;
     if (strcmp(sent->datatype, "BYTES") == 0)
         return take_files(header, max_batch, sent, input, err);
-    if (!find_datatype(sent->datatype, &input->type))
-        return cvd_fail(err, CVD_EINVAL,
-                        "`datatype` is \"%.100s\", expected FP32, FP16, UINT8 or BYTES",
-                        sent->datatype);
     const cvd_port *port = &header->model->graph->inputs[input->port];
+    const bool takes_pixels = cvd_type_holds_pixels(port->type);
+    if (!cvd_type_find(sent->datatype, &input->type) ||
+        (takes_pixels ? !cvd_type_holds_pixels(input->type) : input->type != port->type))
+        return cvd_fail(err, CVD_EINVAL, "`datatype` is \"%.100s\", expected %s", sent->datatype,
+                        takes_pixels ? "FP32, FP16, UINT8 or BYTES"
+                                     : cvd_type_of(port->type)->name);
     CVD_TRY(check_layout(port, &sent->shape, input, err));
     CVD_TRY(set_rows(header, max_batch, rows_of(&sent->shape, cvd_port_shape(port)), err));
     input->elements = header->rows * cvd_shape_elements(&port->shape);
@@ -329,7 +270,7 @@ static bool tensors_fit(const cvd_call_descriptor *call, const cvd_graph *graph,
         cvd_error unused;
         if (cvd_find_port(sent->name, "input", graph->inputs, graph->input_count, &input.port,
                           &unused) ||
-            !find_datatype(sent->datatype, &input.type))
+            !cvd_type_find(sent->datatype, &input.type))
             continue;
         fit &= port_takes(&graph->inputs[input.port], &sent->shape, &input) &&
                (either_layout || !input.channels_last);

@@ -1,9 +1,9 @@
 /* call_header.h: an inference's tensors, first as a codec describes them and then as checked
- * against the model. It knows neither a wire format nor the engine. Errors use the field names of
+ * against the model. It knows no wire format. Errors use the field names of
  * the KServe protocol, which are the same on every transport. */
 #pragma once
 
-#include "graph/model.h"
+#include "engine/output.h"
 #include "server/core/checkpoint.h"
 #include "server/core/shared_memory.h"
 
@@ -11,7 +11,14 @@
 typedef struct {
     cvd_shape nesting; /* the lengths of nested arrays, outermost first */
     int64_t count;
-    const float *numbers; /* NULL if there were too many to keep */
+    /* The elements as floats, as integers or as both. Types wider than 8 bits need the integers.
+     * Both are NULL if there were too many to keep. */
+    const float *numbers;
+    const int64_t *integers;
+    /* The positions, from 1, of the first element that is no whole number of 64 bits, which
+     * rounding to a float may hide, and of the first that is `true` or `false`. 0 if there is none.
+     */
+    int64_t first_fraction, first_truth;
     /* How many of the elements are strings, and those laid out as in a raw BYTES tensor. */
     int64_t string_count;
     const char *strings;
@@ -47,13 +54,14 @@ typedef struct {
 
 typedef struct {
     int port; /* index among the graph's inputs */
-    cvd_dtype type;
+    cvd_type type;
     bool channels_last;
     int64_t elements;     /* over all rows */
-    const float *numbers; /* the descriptor's, until writing starts */
+    const float *numbers; /* these two are the descriptor's, until writing starts */
+    const int64_t *integers;
     int64_t raw_bytes;
     cvd_shared_place place;
-    /* A BYTES tensor has files in place of elements, and they are decoded to FP32. */
+    /* A BYTES tensor has files in place of elements, and they are decoded to `type`. */
     int64_t file_count;
     cvd_text files; /* each after its length in four little-endian bytes */
 } cvd_sent_input;
@@ -93,9 +101,12 @@ cvd_status cvd_call_header_fill(cvd_call_header *out, const cvd_call_descriptor 
                                 const cvd_model *model, int max_batch, cvd_error *err);
 void cvd_call_header_free(cvd_call_header *header); /* may be repeated */
 
-/* Checks that outputs of this graph fit their shared memory, so a mistake costs no inference. */
+/* Checks that outputs of this graph fit their shared memory, so a mistake costs no inference. A
+ * counted output needs only the room for its real size, which the second function checks. */
 cvd_status cvd_call_header_check_places(const cvd_call_header *header, const cvd_graph *graph,
                                         cvd_error *err);
+cvd_status cvd_check_place_size(const cvd_shared_place *place, int64_t needed_bytes,
+                                cvd_error *err);
 
 /* Writes the inputs that came as contents, after which the descriptors are no longer needed. */
 void cvd_call_header_start_writing(cvd_call_header *header, cvd_input_writer *write, void *context);
@@ -109,21 +120,7 @@ cvd_status cvd_find_port(const char *name, const char *role, const cvd_port *por
 /* Of all inputs together, in the model's largest shape and batch. */
 int64_t cvd_max_input_elements(const cvd_model *model, int max_batch);
 
-/* The protocol's name for a type that requests may have. */
-const char *cvd_datatype_name(cvd_dtype type);
-
-/* The type that metadata gives the input. */
-static inline cvd_dtype cvd_input_type(const cvd_port *input)
-{
-    return input->integer ? CVD_U8 : input->declared.half ? CVD_F16 : CVD_F32;
-}
-
-/* Devices compute integers as floats. NaN, and what no INT64 holds, become the least INT64. */
-static inline int64_t cvd_output_integer(float value)
-{
-    return value > -0x1p63F && value < 0x1p63F ? (int64_t)value : INT64_MIN;
-}
-
-/* An output's raw form, in its declared type and over that many rows. */
-int64_t cvd_output_bytes(const cvd_port *port, int rows);
-void cvd_output_append_raw(cvd_text *out, const cvd_port *port, const float *values, int rows);
+/* Checks that the contents are as many as the shape has and fit the input's type, and takes them.
+ */
+cvd_status cvd_input_take_contents(cvd_sent_input *input, const cvd_tensor_contents *contents,
+                                   const cvd_shape *shape, cvd_error *err);

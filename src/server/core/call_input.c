@@ -123,8 +123,8 @@ static cvd_status read_shared_input(cvd_call *call, const cvd_sent_input *input,
 static void order_colours(cvd_request *request, const cvd_port *port, const cvd_sent_input *input)
 {
     cvd_frame frame;
-    if (input->type != CVD_U8 || !cvd_port_reverses_bytes(port) ||
-        !cvd_frame_of(&port->shape, &port->preprocessing, &frame) || frame.channels != CVD_COLOURS)
+    if (input->type != CVD_TYPE_UINT8 || !cvd_port_reverses_bytes(port) ||
+        !cvd_port_frame(port, &frame) || frame.channels != CVD_COLOURS)
         return;
     /* The request's channels_last moves the port's second axis to the end, whatever that means. */
     const size_t height = (size_t)frame.height, area = height * (size_t)frame.width;

@@ -22,7 +22,7 @@ static void note_non_finite(const cvd_call *call)
 }
 
 /* A caller that has left may have put its memory to another use, so each write checks first. */
-static cvd_status write_shared_outputs(cvd_call *call, const float *const *outputs, cvd_error *err)
+static cvd_status write_shared_outputs(cvd_call *call, const cvd_output *outputs, cvd_error *err)
 {
     for (int i = 0; i < call->header->output_count; i++) {
         const cvd_wanted_output *output = &call->header->outputs[i];
@@ -30,15 +30,9 @@ static cvd_status write_shared_outputs(cvd_call *call, const float *const *outpu
             continue;
         const cvd_port *port = &cvd_call_info(call)->model->graph->outputs[output->port];
         CVD_TRY(cvd_checkpoint_pass(cvd_call_checkpoint(call), err));
-        cvd_text bytes = {0};
-        cvd_output_append_raw(&bytes, port, outputs[output->port], call->header->rows);
-        cvd_status status;
-        if (bytes.failed)
-            status = cvd_fail(err, CVD_ENOMEM, "out of host memory for the reply");
-        else
-            status = cvd_claims_write(&call->claims, &output->place, bytes.data, bytes.length, err);
-        cvd_text_free(&bytes);
-        if (status != CVD_OK)
+        const size_t bytes = cvd_output_bytes(&outputs[output->port]);
+        if (cvd_check_place_size(&output->place, (int64_t)bytes, err) ||
+            cvd_claims_write(&call->claims, &output->place, outputs[output->port].data, bytes, err))
             return cvd_wrap(err, "output \"%s\"", port->name);
     }
     cvd_claims_release(&call->claims);

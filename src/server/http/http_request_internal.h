@@ -48,7 +48,7 @@ void cvd_infer_open(cvd_http_request *request);
 void cvd_infer_take(cvd_http_request *request, const char *chunk, size_t bytes);
 void cvd_infer_submit(cvd_http_request *request);
 cvd_status cvd_infer_decode(cvd_call *call);
-void cvd_infer_encode(cvd_call *call, const cvd_model *model, const float *const *outputs);
+void cvd_infer_encode(cvd_call *call, const cvd_model *model, const cvd_output *outputs);
 
 /* control_routes.c: all other routes. It fills the call's reply, refuses it, or defers it. */
 void cvd_http_answer(cvd_http_request *request);

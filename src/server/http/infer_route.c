@@ -205,7 +205,7 @@ cvd_status cvd_infer_decode(cvd_call *call)
                                : cvd_request_parser_finish(&request->parser, &call->error);
 }
 
-void cvd_infer_encode(cvd_call *call, const cvd_model *model, const float *const *outputs)
+void cvd_infer_encode(cvd_call *call, const cvd_model *model, const cvd_output *outputs)
 {
     cvd_http_request *request = (cvd_http_request *)call;
     if (request->prediction) {

@@ -22,14 +22,18 @@ enum { DATA_DEPTH = 3 };
 
 typedef struct {
     cvd_shape nesting; /* a length is -1 until an array of that level has closed */
-    int64_t first, count, string_count;
+    int64_t first, count, string_count, first_fraction, first_truth;
+    size_t integers_start;
     size_t strings_start, strings_end;
 } data_span;
 
 struct cvd_json_stream {
     cvd_text envelope;
     cvd_text numbers; /* floats */
-    cvd_text spans;   /* a data_span for each finished data array */
+    /* The int64_t values of each array, up to its first that is not whole. */
+    cvd_text integers;
+    bool keeps_integers;
+    cvd_text spans; /* a data_span for each finished data array */
     int64_t max_numbers, number_count;
     cvd_base64_reader strings;
 
@@ -50,12 +54,14 @@ struct cvd_json_stream {
     int64_t offset, line, line_start, mark_bytes;
 };
 
-cvd_status cvd_json_stream_create(cvd_json_stream **out, int64_t max_numbers, cvd_error *err)
+cvd_status cvd_json_stream_create(cvd_json_stream **out, int64_t max_numbers, bool keeps_integers,
+                                  cvd_error *err)
 {
     cvd_json_stream *stream = calloc(1, sizeof *stream);
     if (!stream)
         return cvd_fail(err, CVD_ENOMEM, "out of host memory");
     stream->max_numbers = max_numbers;
+    stream->keeps_integers = keeps_integers;
     stream->line = 1;
     *out = stream;
     return CVD_OK;
@@ -67,6 +73,7 @@ void cvd_json_stream_destroy(cvd_json_stream *stream)
         return;
     cvd_text_free(&stream->envelope);
     cvd_text_free(&stream->numbers);
+    cvd_text_free(&stream->integers);
     cvd_text_free(&stream->spans);
     cvd_text_free(&stream->strings.elements);
     free(stream);
@@ -129,8 +136,9 @@ static cvd_status open_data(cvd_json_stream *s, cvd_error *err)
     const int level = s->depth - DATA_DEPTH;
     if (level == 0) {
         s->in_data = true;
-        s->span =
-            (data_span){.first = s->number_count, .strings_start = s->strings.elements.length};
+        s->span = (data_span){.first = s->number_count,
+                              .integers_start = s->integers.length,
+                              .strings_start = s->strings.elements.length};
     } else {
         s->lengths[level - 1]++;
     }
@@ -171,11 +179,28 @@ static cvd_status count_element(cvd_json_stream *s, cvd_error *err)
     return CVD_OK;
 }
 
+static bool is_truth(const char *word)
+{
+    return *word > '9' && (strcmp(word, "true") == 0 || strcmp(word, "false") == 0);
+}
+
+/* The stream's word is the number's text. */
 static cvd_status add_number(cvd_json_stream *s, float number, cvd_error *err)
 {
     CVD_TRY(count_element(s, err));
-    if (s->number_count++ < s->max_numbers)
-        cvd_text_append(&s->numbers, &number, sizeof number);
+    if (s->number_count++ >= s->max_numbers)
+        return CVD_OK;
+    cvd_text_append(&s->numbers, &number, sizeof number);
+    const bool truth = is_truth(s->word);
+    if (truth && s->span.first_truth == 0)
+        s->span.first_truth = s->span.count;
+    if (s->span.first_fraction > 0)
+        return CVD_OK;
+    int64_t integer = number == 1;
+    if (!truth && !cvd_integer_parse(s->word, &integer))
+        s->span.first_fraction = s->span.count;
+    if (s->keeps_integers)
+        cvd_text_append(&s->integers, &integer, sizeof integer);
     return CVD_OK;
 }
 
@@ -212,11 +237,12 @@ static cvd_status end_word(cvd_json_stream *s, cvd_error *err)
     const cvd_number_status parsed = cvd_number_parse(s->word, &number);
     if (s->in_data && parsed == CVD_NUMBER_OK)
         return add_number(s, number, err);
+    if (s->in_data && is_truth(s->word))
+        return add_number(s, *s->word == 't', err);
     if (s->in_data)
         return cvd_fail(err, CVD_EINVAL, "found %s in `data`, expected a number%s", s->word,
                         parsed == CVD_NUMBER_TOO_LARGE ? " that fits in FP32" : "");
-    if (parsed == CVD_NUMBER_MALFORMED && strcmp(s->word, "true") != 0 &&
-        strcmp(s->word, "false") != 0 && strcmp(s->word, "null") != 0)
+    if (parsed == CVD_NUMBER_MALFORMED && !is_truth(s->word) && strcmp(s->word, "null") != 0)
         return cvd_fail(err, CVD_EINVAL, "found %s, expected a value", s->word);
     if (parsed == CVD_NUMBER_OK && !isdigit((unsigned char)s->word[s->word_length - 1]))
         return keep(s, "1e999", 5, err); /* NaN or an infinity, in a form that cJSON reads */
@@ -407,15 +433,15 @@ cvd_status cvd_json_stream_finish(cvd_json_stream *stream, cvd_error *err)
                       in_string ? "a closing quote" : expected_text(stream));
         return add_position(stream, err);
     }
-    if (stream->numbers.failed || stream->spans.failed)
+    if (stream->numbers.failed || stream->integers.failed || stream->spans.failed)
         return cvd_fail(err, CVD_ENOMEM, "out of host memory");
     return CVD_OK;
 }
 
 size_t cvd_json_stream_held_bytes(const cvd_json_stream *stream)
 {
-    return stream->envelope.length + stream->numbers.length + stream->spans.length +
-           stream->strings.elements.length;
+    return stream->envelope.length + stream->numbers.length + stream->integers.length +
+           stream->spans.length + stream->strings.elements.length;
 }
 
 bool cvd_json_stream_has_strings(const cvd_json_stream *stream)
@@ -437,6 +463,11 @@ cvd_tensor_contents cvd_json_stream_array(const cvd_json_stream *stream, int ind
         .nesting = span->nesting,
         .count = span->count,
         .numbers = kept ? (const float *)stream->numbers.data + span->first : NULL,
+        .integers = kept && stream->keeps_integers
+                        ? (const int64_t *)(stream->integers.data + span->integers_start)
+                        : NULL,
+        .first_fraction = span->first_fraction,
+        .first_truth = span->first_truth,
         .string_count = span->string_count,
         .strings =
             span->string_count > 0 ? stream->strings.elements.data + span->strings_start : NULL,

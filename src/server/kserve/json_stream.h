@@ -7,8 +7,10 @@
 
 typedef struct cvd_json_stream cvd_json_stream;
 
-/* Numbers past max_numbers are counted but not kept, so that the error can wait for the shapes. */
-cvd_status cvd_json_stream_create(cvd_json_stream **out, int64_t max_numbers, cvd_error *err);
+/* Numbers past max_numbers are counted but not kept, so that the error can wait for the shapes. An
+ * array may come before its datatype, so all are kept as floats, and as integers too if asked. */
+cvd_status cvd_json_stream_create(cvd_json_stream **out, int64_t max_numbers, bool keeps_integers,
+                                  cvd_error *err);
 void cvd_json_stream_destroy(cvd_json_stream *stream); /* accepts NULL */
 
 /* After a failure of either, the stream can only be destroyed. */

@@ -34,27 +34,11 @@ cJSON *cvd_server_metadata(const cvd_server_options *options)
     return root;
 }
 
-/* The protocol marks an open axis by -1, which CVD_BATCH is too. */
-static cvd_shape common_shape(const cvd_model *model, const cvd_port *ports, int index)
-{
-    const bool is_input = ports == model->graph->inputs;
-    cvd_shape shape = *cvd_port_shape(&ports[index]);
-    if (ports[index].declared.one_row)
-        shape.dims[0] = 1;
-    while ((model = model->next_shape)) {
-        const cvd_port *others = is_input ? model->graph->inputs : model->graph->outputs;
-        for (int axis = 0; axis < shape.rank; axis++)
-            if (cvd_port_shape(&others[index])->dims[axis] !=
-                cvd_port_shape(&ports[index])->dims[axis])
-                shape.dims[axis] = -1;
-    }
-    return shape;
-}
-
 /* An image format stands for exactly three dims. */
 static const char *format_of(const cvd_port *input, int dims_count)
 {
-    if (dims_count != 3)
+    if (dims_count != 3 ||
+        (!cvd_type_holds_pixels(input->type) && input->declared.format == CVD_FORMAT_UNSTATED))
         return "NONE";
     if (input->declared.format != CVD_FORMAT_UNSTATED)
         return input->declared.format == CVD_FORMAT_NHWC ? "NHWC" : "NCHW";
@@ -77,11 +61,10 @@ static void add_ports(cJSON *list, const cvd_model *model, bool inputs, bool as_
     cvd_ports_in_order(ports, count, order);
     for (int i = 0; i < count; i++) {
         const cvd_port *port = &ports[order[i]];
-        const cvd_shape shape = common_shape(model, ports, order[i]);
+        const cvd_shape shape = cvd_port_open_shape(model, inputs, order[i]);
         cJSON *item = cvd_put_value(list, NULL, create_named(port->name));
-        cvd_put_formatted(
-            item, as_config ? "data_type" : "datatype", "%s%s", as_config ? "TYPE_" : "",
-            inputs ? cvd_datatype_name(cvd_input_type(port)) : cvd_output_datatype(port));
+        cvd_put_formatted(item, as_config ? "data_type" : "datatype", "%s%s",
+                          as_config ? "TYPE_" : "", cvd_type_of(port->type)->name);
         if (as_config && inputs)
             cvd_put_formatted(item, "format", "FORMAT_%s",
                               format_of(port, shape.rank - first_axis));

@@ -113,6 +113,30 @@ cvd_number_status cvd_number_parse(const char *word, float *out)
     return CVD_NUMBER_OK;
 }
 
+bool cvd_integer_parse(const char *word, int64_t *out)
+{
+    const bool negative = *word == '-';
+    decimal number = {0};
+    if (!read_decimal(word + negative, &number))
+        return false;
+    /* The significant digits before the point make the value, and all others must be zeros. */
+    int places = number.digit_count > 0 ? number.digit_count + number.exponent : 0;
+    if (places > MAX_DIGITS)
+        return false;
+    uint64_t magnitude = 0;
+    for (const char *at = word + negative; is_digit(*at) || *at == '.'; at++) {
+        if (*at == '.' || (*at == '0' && (magnitude == 0 || places <= 0)))
+            continue;
+        if (places-- <= 0)
+            return false;
+        magnitude = magnitude * 10 + (uint64_t)(*at - '0');
+    }
+    for (; places > 0; places--)
+        magnitude *= 10;
+    *out = (int64_t)(negative ? 0 - magnitude : magnitude);
+    return magnitude <= (uint64_t)INT64_MAX + negative;
+}
+
 void cvd_number_append(cvd_text *out, float value)
 {
     if (isnan(value))

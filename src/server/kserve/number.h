@@ -10,6 +10,10 @@ typedef enum { CVD_NUMBER_OK, CVD_NUMBER_MALFORMED, CVD_NUMBER_TOO_LARGE } cvd_n
 /* Reads all of the word, rounding as strtof does. */
 cvd_number_status cvd_number_parse(const char *word, float *out);
 
+/* Reads all of the word exactly. False unless it is a whole number of 64 bits, as 3.0 and 1e3 are.
+ */
+bool cvd_integer_parse(const char *word, int64_t *out);
+
 /* Appends enough digits to give the same bits back. */
 void cvd_number_append(cvd_text *out, float value);
 

@@ -7,7 +7,6 @@
 #include "formats/samples/sample.h"
 #include "server/kserve/number.h"
 #include "server/kserve/response_writer.h"
-#include "tasks/classify.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -91,6 +90,8 @@ static cvd_status refuse_file(const cvd_prediction *p, const file *f, cvd_error 
         cvd_error_set(err, cause.status, "%s; the model takes %s, in one shape at a time",
                       cause.text, shapes.data);
     cvd_text_free(&shapes);
+    if (p->model->graph->input_count > 1)
+        cvd_wrap(err, "input \"%s\"", p->model->graph->inputs[f->input].name);
     return *f->name ? cvd_wrap(err, "%s", f->name) : err->status;
 }
 
@@ -120,6 +121,17 @@ cvd_status cvd_prediction_add_file(cvd_prediction *p, int input, const char *nam
     return CVD_OK;
 }
 
+static cvd_status refuse_missing(const cvd_port *input, cvd_error *err)
+{
+    if (cvd_port_frame(input, &(cvd_frame){0}))
+        return cvd_fail(err, CVD_EINVAL, "there is no file for input \"%s\"", input->name);
+    return cvd_fail(err, CVD_EINVAL,
+                    "there is no file for input \"%s\", which is no picture; give it a .npy file "
+                    "of %s with shape %s, under that name",
+                    input->name, cvd_type_of(input->type)->name,
+                    cvd_shape_format(cvd_port_shape(input)).text);
+}
+
 cvd_status cvd_prediction_finish(cvd_prediction *p, cvd_error *err)
 {
     const cvd_graph *graph = p->model->graph;
@@ -127,7 +139,7 @@ cvd_status cvd_prediction_finish(cvd_prediction *p, cvd_error *err)
     for (int i = 0; i < graph->input_count; i++) {
         const cvd_port *input = &graph->inputs[i];
         if (p->items[i] == 0)
-            return cvd_fail(err, CVD_EINVAL, "there is no file for input \"%s\"", input->name);
+            return refuse_missing(input, err);
         if (p->items[i] != rows * items_per_row(input))
             return cvd_fail(err, CVD_EINVAL,
                             "input \"%s\" has a batch of %" PRId64 ", expected %" PRId64,
@@ -183,14 +195,29 @@ void cvd_prediction_fill(cvd_prediction *p, cvd_request *request, int first_row,
         next[f->input] += f->sample.items * (row_elements / items_per_row(input));
         const int64_t from = cvd_max(start, wanted);
         const int64_t to = cvd_min(next[f->input], wanted + rows * row_elements);
-        cvd_request_set_input(request, f->input, CVD_F32, false);
+        const size_t width = cvd_type_bytes(cvd_sample_type(input));
+        cvd_request_set_input(request, f->input, cvd_sample_type(input), false);
         if (from < to)
-            cvd_request_write(request, f->input, (size_t)(from - wanted) * sizeof(float),
-                              f->sample.values + (from - start),
-                              (size_t)(to - from) * sizeof(float));
+            cvd_request_write(request, f->input, (size_t)(from - wanted) * width,
+                              (const char *)cvd_sample_data(&f->sample) +
+                                  (size_t)(from - start) * width,
+                              (size_t)(to - from) * width);
         if (first_row + rows == p->header.rows)
             cvd_sample_free(&f->sample);
     }
+}
+
+bool cvd_prediction_guess(const cvd_prediction *p, const cvd_output *scores, int64_t image,
+                          cvd_guess *best)
+{
+    const int64_t classes = cvd_class_count(p->model->graph);
+    float *room = NULL;
+    if (scores->type != CVD_TYPE_FLOAT && !(room = calloc((size_t)classes, sizeof *room)))
+        return false;
+    const bool ok = cvd_guess_classes(
+        p->model, cvd_output_floats(scores, image * classes, classes, room), best, p->top);
+    free(room);
+    return ok;
 }
 
 static void put_guesses(cvd_text *out, const cvd_guess *best, int64_t count)
@@ -209,9 +236,8 @@ static void put_guesses(cvd_text *out, const cvd_guess *best, int64_t count)
     }
 }
 
-static void put_predictions(cvd_text *out, const cvd_prediction *p, const float *scores)
+static void put_predictions(cvd_text *out, const cvd_prediction *p, const cvd_output *scores)
 {
-    const int64_t classes = cvd_class_count(p->model->graph);
     cvd_guess *best = calloc((size_t)p->top, sizeof *best);
     cvd_text_printf(out, ",\"predictions\":[");
     for (int64_t image = 0; image < p->items[0] && !out->failed; image++) {
@@ -219,7 +245,7 @@ static void put_predictions(cvd_text *out, const cvd_prediction *p, const float 
         cvd_error unused;
         const bool wanted =
             p->top <= LONG_LIST || !cvd_checkpoint_pass(p->header.checkpoint, &unused);
-        if (wanted && best && cvd_guess_classes(p->model, scores + image * classes, best, p->top))
+        if (wanted && best && cvd_prediction_guess(p, scores, image, best))
             put_guesses(out, best, p->top);
         else
             out->failed = true;
@@ -261,7 +287,7 @@ static void report_preprocessing(cJSON *report, const file *f, const cvd_port *i
     if (sample->fitted)
         add_fitting(report, sample, rule);
     cvd_frame frame;
-    if (!sample->normalised || !cvd_frame_of(&input->shape, rule, &frame))
+    if (!sample->normalised || !cvd_port_frame(input, &frame))
         return;
     cJSON_AddStringToObject(report, "channel_order",
                             frame.channels == 1 ? "grey" : cvd_channel_order_names[rule->order]);
@@ -275,11 +301,11 @@ static void report_preprocessing(cJSON *report, const file *f, const cvd_port *i
 }
 
 /* The classes stream as tensor data does, since a caller may ask for millions of them. */
-void cvd_prediction_encode(const cvd_prediction *p, cvd_text *out, const float *const *outputs)
+void cvd_prediction_encode(const cvd_prediction *p, cvd_text *out, const cvd_output *outputs)
 {
     cvd_encode_reply_start(out, &(cvd_served_model){p->model->name, p->model->version});
     if (p->top > 0)
-        put_predictions(out, p, outputs[0]);
+        put_predictions(out, p, &outputs[0]);
     else
         cvd_encode_outputs(out, &(cvd_text){0}, p->model, &p->header, outputs);
     cJSON *reports = cJSON_CreateArray();
@@ -295,7 +321,7 @@ void cvd_warn_of_default_preprocessing(const cvd_model *model)
     for (int i = 0; i < model->graph->input_count; i++) {
         const cvd_port *input = &model->graph->inputs[i];
         cvd_frame frame;
-        if (!cvd_frame_of(&input->shape, &input->preprocessing, &frame))
+        if (!cvd_port_frame(input, &frame))
             continue;
         const cvd_preprocessing *rule = &input->preprocessing;
         if (rule->scale > 0 && rule->mean[0] > 2 * rule->scale * UINT8_MAX)
@@ -305,7 +331,7 @@ void cvd_warn_of_default_preprocessing(const cvd_model *model)
         cvd_error refusal;
         if (cvd_port_check_pixels(input, &refusal))
             cvd_log_warning("model %s: input %s: %s", model->name, input->name, refusal.text);
-        else if (rule->range == CVD_RANGE_DEFAULT && !input->integer)
+        else if (rule->range == CVD_RANGE_DEFAULT && input->type != CVD_TYPE_UINT8)
             cvd_log_warning("model %s: a photograph for input %s gets only the default "
                             "preprocessing of its pixels, from 0 to 1; give what it was trained "
                             "with by --preprocess, or by --scale, --mean and --std",

@@ -5,6 +5,7 @@
 
 #include "engine/request.h"
 #include "server/core/call_header.h"
+#include "tasks/classify.h"
 
 typedef struct cvd_prediction cvd_prediction;
 
@@ -42,9 +43,13 @@ bool cvd_prediction_has_pixels(const cvd_prediction *prediction);
 /* Writes those rows to a request of as many. After the last row the inputs' memory is freed. */
 void cvd_prediction_fill(cvd_prediction *prediction, cvd_request *request, int first_row, int rows);
 
+/* Fills best with as many of an image's classes as are to be named. False if memory ran out. */
+bool cvd_prediction_guess(const cvd_prediction *prediction, const cvd_output *scores, int64_t image,
+                          cvd_guess *best);
+
 /* Appends the JSON reply. outputs holds each of the graph's, for all rows. */
 void cvd_prediction_encode(const cvd_prediction *prediction, cvd_text *out,
-                           const float *const *outputs);
+                           const cvd_output *outputs);
 
 /* Warns of each picture input whose pixel range nobody gave, or whose mean is far above every
  * pixel. */

@@ -34,18 +34,25 @@ static cvd_status begin_bare_tensor(cvd_request_parser *parser, cvd_error *err)
                                                "this one has %d",
                         graph->input_count);
     const cvd_port *port = &graph->inputs[0];
-    const cvd_dtype type = cvd_input_type(port);
     cvd_input_descriptor input = {.name = port->name,
-                                  .datatype = cvd_datatype_name(type),
+                                  .datatype = cvd_type_of(port->type)->name,
                                   .shape = *cvd_port_shape(port),
                                   .is_raw = true,
                                   .raw_bytes = cvd_shape_elements(&port->shape) *
-                                               (int64_t)cvd_dtype_bytes(type)};
+                                               (int64_t)cvd_type_bytes(port->type)};
     for (int axis = 0; axis < input.shape.rank; axis++)
         if (input.shape.dims[axis] == CVD_BATCH)
             input.shape.dims[axis] = 1;
     const cvd_call_descriptor call = {.inputs = &input, .input_count = 1, .binary_outputs = true};
     return begin(parser, &call, err);
+}
+
+static bool has_wide_integers(const cvd_graph *graph)
+{
+    for (int i = 0; i < graph->input_count; i++)
+        if (cvd_type_storage(graph->inputs[i].type) == CVD_STORED_INT64)
+            return true;
+    return false;
 }
 
 cvd_status cvd_request_parser_start(cvd_request_parser *parser, int max_batch,
@@ -58,7 +65,7 @@ cvd_status cvd_request_parser_start(cvd_request_parser *parser, int max_batch,
     if (parser->json_bytes == 0)
         return begin_bare_tensor(parser, err);
     return cvd_json_stream_create(&parser->stream, cvd_max_input_elements(parser->model, max_batch),
-                                  err);
+                                  has_wide_integers(parser->model->graph), err);
 }
 
 void cvd_request_parser_free(cvd_request_parser *parser)
@@ -110,5 +117,5 @@ cvd_status cvd_request_parser_finish(cvd_request_parser *parser, cvd_error *err)
     return cvd_fail(err, CVD_EINVAL,
                     "the body has %" PRId64 " bytes of binary tensors, expected %" PRId64 "%s%s",
                     after_json, parser->raw_bytes, raw ? " for one row of " : "",
-                    raw ? cvd_datatype_name(cvd_input_type(&parser->model->graph->inputs[0])) : "");
+                    raw ? cvd_type_of(parser->model->graph->inputs[0].type)->name : "");
 }

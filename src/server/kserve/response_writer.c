@@ -2,9 +2,8 @@
 
 #include "base/arith.h"
 #include "base/escape.h"
-#include "base/half.h"
 #include "server/kserve/number.h"
-#include "tasks/top_k.h"
+#include "server/kserve/ranking.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -27,8 +26,8 @@ static void put_shape(cvd_text *out, const cvd_shape *shape, int first_axis)
 typedef struct {
     const cvd_model *model;
     const cvd_wanted_output *wanted;
-    const float *values;
-    int64_t rows, row_elements;
+    const cvd_output *output;
+    int64_t rows;
     cvd_text *json, *binary;
     cvd_checkpoint checkpoint;
 } output_writer;
@@ -44,55 +43,42 @@ static bool goes_on(const output_writer *w, int64_t index)
     return !w->json->failed;
 }
 
-cvd_shape cvd_output_shape(const cvd_graph *graph, const cvd_port *port, int64_t rows)
+static void put_element(cvd_text *out, const cvd_output *output, int64_t i)
 {
-    cvd_shape shape = *cvd_port_shape(port);
-    for (int axis = 0; axis < shape.rank; axis++) {
-        if (shape.dims[axis] == CVD_BATCH) {
-            shape.dims[axis] = rows;
-            return shape;
-        }
-    }
-    const int64_t images = cvd_max(graph->inputs[0].shape.dims[0], 1);
-    if ((shape.rank > 0 && shape.dims[0] == images) || shape.rank == CVD_MAX_RANK) {
-        shape.dims[0] = rows * shape.dims[0];
-    } else if (rows > 1) {
-        memmove(shape.dims + 1, shape.dims, (size_t)shape.rank++ * sizeof *shape.dims);
-        shape.dims[0] = rows;
-    }
-    return shape;
+    if (output->type == CVD_TYPE_BOOL)
+        put(out, cvd_dense_integer(output->data, output->type, i) ? "true" : "false");
+    else if (cvd_type_is_integer(output->type))
+        cvd_text_printf(out, "%" PRId64, cvd_dense_integer(output->data, output->type, i));
+    else
+        cvd_number_append(out, cvd_dense_float(output->data, output->type, i));
 }
 
-static void put_tensor(const output_writer *w, const cvd_port *port)
+static void put_tensor(const output_writer *w)
 {
-    const cvd_shape shape = cvd_output_shape(w->model->graph, port, w->rows);
-    const int64_t count = w->rows * w->row_elements;
-    cvd_text_printf(w->json, ",\"datatype\":\"%s\"", cvd_output_datatype(port));
-    put_shape(w->json, &shape, 0);
+    const cvd_output *output = w->output;
+    cvd_text_printf(w->json, ",\"datatype\":\"%s\"", cvd_type_of(output->type)->name);
+    put_shape(w->json, &output->shape, 0);
     if (w->wanted->place.region)
         return;
     if (w->wanted->binary) {
-        cvd_output_append_raw(w->binary, port, w->values, (int)w->rows);
+        cvd_text_append(w->binary, output->data, cvd_output_bytes(output));
         return;
     }
     put(w->json, ",\"data\":[");
-    for (int64_t i = 0; i < count && goes_on(w, i); i++) {
+    for (int64_t i = 0; i < output->count && goes_on(w, i); i++) {
         put(w->json, i ? "," : "");
-        if (port->integer)
-            cvd_text_printf(w->json, "%" PRId64, cvd_output_integer(w->values[i]));
-        else if (port->declared.half)
-            cvd_number_append(w->json, cvd_half_to_float(cvd_half_from_float(w->values[i])));
-        else
-            cvd_number_append(w->json, w->values[i]);
+        put_element(w->json, output, i);
     }
     put(w->json, "]");
 }
 
 /* "score:index:label". Some clients need the label, so the index stands in for a missing one. */
-static void put_class(const output_writer *w, const cvd_class *best, int64_t classes, bool first)
+static void put_class(const output_writer *w, const cvd_class *best, int64_t row, int64_t classes,
+                      bool first)
 {
     cvd_text text = {0};
-    cvd_text_printf(&text, "%f:%" PRId64 ":", (double)best->score, best->index);
+    cvd_output_append_score(&text, w->output, row * classes + best->index);
+    cvd_text_printf(&text, ":%" PRId64 ":", best->index);
     const char *label = cvd_model_label(w->model, w->wanted->port, classes, best->index);
     if (label)
         put(&text, label);
@@ -115,9 +101,9 @@ static void put_class(const output_writer *w, const cvd_class *best, int64_t cla
 static void put_classes(const output_writer *w)
 {
     const bool by_row = cvd_model_shows_batch(w->model);
-    const int64_t rows = by_row ? w->rows : 1, classes = w->rows * w->row_elements / rows;
+    const int64_t rows = by_row ? w->rows : 1, classes = w->output->count / rows;
     const int64_t count = cvd_min(w->wanted->classes, classes);
-    cvd_class *best = calloc(2 * (size_t)count, sizeof *best);
+    cvd_class *best = calloc(2 * (size_t)count + 1, sizeof *best);
     if (!best) {
         w->json->failed = true;
         return;
@@ -126,9 +112,9 @@ static void put_classes(const output_writer *w)
     put_shape(w->json, &(cvd_shape){2, {rows, count}}, by_row ? 0 : 1);
     put(w->json, w->wanted->binary ? "" : ",\"data\":[");
     for (int64_t row = 0; row < rows && !w->json->failed; row++) {
-        cvd_top_k(w->values + row * classes, classes, best, count);
+        w->json->failed |= !cvd_output_top_k(w->output, row * classes, classes, best, count);
         for (int64_t i = 0; i < count && goes_on(w, row * count + i); i++)
-            put_class(w, &best[i], classes, row == 0 && i == 0);
+            put_class(w, &best[i], row, classes, row == 0 && i == 0);
     }
     put(w->json, w->wanted->binary ? "" : "]");
     free(best);
@@ -142,18 +128,16 @@ void cvd_encode_reply_start(cvd_text *out, const cvd_served_model *served)
 }
 
 void cvd_encode_outputs(cvd_text *out, cvd_text *binary, const cvd_model *model,
-                        const cvd_call_header *header, const float *const *outputs)
+                        const cvd_call_header *header, const cvd_output *outputs)
 {
     put(out, ",\"outputs\":[");
     for (int i = 0; i < header->output_count; i++) {
         const cvd_wanted_output *wanted = &header->outputs[i];
         const cvd_port *port = &model->graph->outputs[wanted->port];
-        const cvd_shape *shape = &port->shape;
         const output_writer writer = {.model = model,
                                       .wanted = wanted,
-                                      .values = outputs[wanted->port],
+                                      .output = &outputs[wanted->port],
                                       .rows = header->rows,
-                                      .row_elements = cvd_shape_elements(shape),
                                       .json = out,
                                       .binary = binary,
                                       .checkpoint = header->checkpoint};
@@ -163,7 +147,7 @@ void cvd_encode_outputs(cvd_text *out, cvd_text *binary, const cvd_model *model,
         if (wanted->classes > 0)
             put_classes(&writer);
         else
-            put_tensor(&writer, port);
+            put_tensor(&writer);
         /* Triton's C++ client rejects an output whose parameters lack this one. */
         if (wanted->binary)
             cvd_text_printf(out, ",\"parameters\":{\"binary_data_size\":%zu}",
@@ -174,7 +158,7 @@ void cvd_encode_outputs(cvd_text *out, cvd_text *binary, const cvd_model *model,
 }
 
 size_t cvd_encode_inference(cvd_text *out, const cvd_served_model *served, const cvd_model *model,
-                            const cvd_call_header *header, const float *const *outputs)
+                            const cvd_call_header *header, const cvd_output *outputs)
 {
     cvd_encode_reply_start(out, served);
     if (header->id) {

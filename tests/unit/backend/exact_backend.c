@@ -2,6 +2,7 @@
 
 #include "backend/element.h"
 #include "backend/reference.h"
+#include "backend/transfer.h"
 #include "cpu/cpu.h"
 
 #include <stdio.h>
@@ -112,32 +113,21 @@ static cvd_status ingest(cvd_stream *stream, const cvd_ingest_target *target, co
                          int count, cvd_error *err)
 {
     (void)stream, (void)err;
-    const cvd_view *view = &target->view;
-    const int64_t channels = view->dims[CVD_C], pixels = view->dims[CVD_H] * view->dims[CVD_W];
-    for (int64_t i = 0; i < count * pixels * channels; i++) {
-        const int64_t c = i % channels, pixel = i / channels % pixels;
-        const cvd_row *row = &rows[i / channels / pixels];
-        float value = cvd_element_at(
-            row->data, row->type,
-            (size_t)(row->channels_last ? pixel * channels + c : c * pixels + pixel));
-        if (row->type == CVD_U8)
-            value = value * target->d_pixel_gain[c] + target->d_pixel_bias[c];
-        cvd_element_put(target->d_data, view->type,
-                        (size_t)(i / channels * view->strides[CVD_W] + c), value);
-    }
+    const cvd_transfer_layout layout = cvd_transfer_layout_of(&target->view);
+    for (int image = 0; image < count; image++)
+        for (int64_t i = 0; i < layout.pixels * layout.channels; i++)
+            cvd_ingest_element(&layout, target->d_data, image, &rows[image], target->d_pixel_gain,
+                               target->d_pixel_bias, i);
     return CVD_OK;
 }
 
 static cvd_status egress(cvd_stream *stream, const cvd_view *view, const void *d_data, int count,
-                         float *to, cvd_error *err)
+                         cvd_type type, void *to, cvd_error *err)
 {
     (void)stream, (void)err;
-    const int64_t channels = view->dims[CVD_C], pixels = view->dims[CVD_H] * view->dims[CVD_W];
-    for (int64_t i = 0; i < count * channels * pixels; i++) {
-        const int64_t pixel = i / pixels / channels * pixels + i % pixels;
-        to[i] = cvd_element_at(d_data, view->type,
-                               (size_t)(pixel * view->strides[CVD_W] + i / pixels % channels));
-    }
+    const cvd_transfer_layout layout = cvd_transfer_layout_of(view);
+    for (int64_t i = 0; i < count * layout.channels * layout.pixels; i++)
+        cvd_egress_element(&layout, d_data, type, to, i);
     return CVD_OK;
 }
 
@@ -145,7 +135,7 @@ static cvd_status open_device(cvd_device **out, const cvd_device_options *option
 {
     CVD_TRY(cvd_cpu_backend.open(out, &(cvd_device_options){.threads = 1}, err));
     (*out)->backend = exact_backend();
-    (*out)->precisions |= 1U << CVD_FP16 | 1U << CVD_INT8 | 1U << CVD_FP8;
+    (*out)->precisions |= 1U << CVD_FP16 | 1U << CVD_BF16 | 1U << CVD_INT8 | 1U << CVD_FP8;
     snprintf((*out)->spec, sizeof(*out)->spec, "cuda:%d", options->ordinal);
     snprintf((*out)->name, sizeof(*out)->name, "exact");
     snprintf((*out)->key, sizeof(*out)->key, "exact");

@@ -55,7 +55,7 @@ static uint8_t element(const call *c, int input, int index)
     return (uint8_t)cvd_random_next(&state);
 }
 
-static void write_input(const call *c, int input, cvd_dtype type, bool channels_last)
+static void write_input(const call *c, int input, cvd_type type, bool channels_last)
 {
     union {
         float f32[MOST_IMAGES * IMAGE_ELEMENTS];
@@ -66,15 +66,15 @@ static void write_input(const call *c, int input, cvd_dtype type, bool channels_
         const int within = i % IMAGE_ELEMENTS;
         const int at =
             channels_last ? i - within + within % PIXELS * CHANNELS + within / PIXELS : i;
-        if (type == CVD_F32)
+        if (type == CVD_TYPE_FLOAT)
             data.f32[at] = element(c, input, i);
-        else if (type == CVD_F16)
+        else if (type == CVD_TYPE_FLOAT16)
             data.f16[at] = cvd_half_from_float(element(c, input, i));
         else
             data.u8[at] = element(c, input, i);
     }
     cvd_request_set_input(c->request, input, type, channels_last);
-    const int bytes = c->images * IMAGE_ELEMENTS * (int)cvd_dtype_bytes(type);
+    const int bytes = c->images * IMAGE_ELEMENTS * (int)cvd_type_bytes(type);
     for (int at = 0; at < bytes; at += PIECE_BYTES)
         cvd_request_write(c->request, input, at, (const char *)&data + at,
                           cvd_min(PIECE_BYTES, bytes - at));
@@ -84,7 +84,7 @@ void call_begin(call *c, cvd_instance *instance, int rows, uint64_t seed)
 {
     const cvd_graph *graph = cvd_instance_describe(instance)->model->graph;
     *c = (call){.images = graph->batched ? rows : (int)graph->tensors[0].shape.dims[0],
-                .type = (cvd_dtype)(seed % 3),
+                .type = (cvd_type[]){CVD_TYPE_FLOAT, CVD_TYPE_FLOAT16, CVD_TYPE_UINT8}[seed % 3],
                 .channels_last = seed % 2,
                 .seed = seed};
     ck_assert_int_le(c->images, MOST_IMAGES);
@@ -92,7 +92,7 @@ void call_begin(call *c, cvd_instance *instance, int rows, uint64_t seed)
     cvd_error err;
     assert_ok(cvd_request_create(&c->request, instance, rows, &err), &err);
     write_input(c, X, c->type, c->channels_last);
-    write_input(c, Z, CVD_F32, !c->channels_last);
+    write_input(c, Z, CVD_TYPE_FLOAT, !c->channels_last);
 }
 
 static void on_done(void *context)
@@ -123,12 +123,13 @@ int call_finish(call *c)
     const cvd_result *result = call_wait(c);
     if (result->error)
         ck_abort_msg("%s", result->error->text);
+    const float *first = result->outputs[0].data, *second = result->outputs[1].data;
     for (int i = 0; i < c->images * IMAGE_ELEMENTS; i++) {
         const float sent = element(c, X, i), z = element(c, Z, i);
-        const float x = c->type == CVD_U8 ? sent / 2 + 1 : sent;
-        if (result->outputs[0][i] != 2 * x + z || result->outputs[1][i] != 3 * z)
+        const float x = c->type == CVD_TYPE_UINT8 ? sent / 2 + 1 : sent;
+        if (first[i] != 2 * x + z || second[i] != 3 * z)
             ck_abort_msg("call %d, element %d: %g and %g from x = %g and z = %g", (int)c->seed, i,
-                         result->outputs[0][i], result->outputs[1][i], x, z);
+                         first[i], second[i], x, z);
     }
     const int bucket = result->bucket;
     call_end(c);

@@ -13,7 +13,7 @@ cvd_model *make_model(int fixed_images);
 typedef struct {
     cvd_request *request;
     int images;
-    cvd_dtype type; /* of x; z comes as fp32 in the other order */
+    cvd_type type; /* of x; z comes as fp32 in the other order */
     bool channels_last;
     uint64_t seed;
     sem_t done;

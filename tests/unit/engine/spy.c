@@ -99,7 +99,8 @@ static cvd_status program_time(cvd_program *program, double *seconds, int count,
 
 static void note_row(const cvd_stream *stream, const cvd_row *row)
 {
-    record_of(stream)->forms_ingested |= 1U << (2 * row->type + row->channels_last);
+    const unsigned type = row->type == CVD_TYPE_UINT8 ? 2 : row->type;
+    record_of(stream)->forms_ingested |= 1U << (2 * type + row->channels_last);
     for (int i = 0; i < spy.pinned_count; i++)
         if ((uintptr_t)row->data >= spy.pinned[i].start && (uintptr_t)row->data < spy.pinned[i].end)
             return;
@@ -132,10 +133,10 @@ static cvd_status program_run(cvd_program *program, cvd_error *err)
 }
 
 static cvd_status egress(cvd_stream *stream, const cvd_view *view, const void *d_data, int count,
-                         float *to, cvd_error *err)
+                         cvd_type type, void *to, cvd_error *err)
 {
     LOCKED(record_of(stream)->egresses++);
-    return cvd_cpu_backend.egress(stream, view, d_data, count, to, err);
+    return cvd_cpu_backend.egress(stream, view, d_data, count, type, to, err);
 }
 
 static cvd_status wait_for(cvd_stream *stream, cvd_error *err)

@@ -67,7 +67,7 @@ START_TEST(only_the_wanted_items_are_read_and_a_change_is_noticed)
     cvd_error err;
     cvd_sample_file file = {0};
     cvd_npy array;
-    assert_ok(cvd_npy_write("a.npy", &shape, values, &err), &err);
+    assert_ok(cvd_npy_write("a.npy", &shape, CVD_TYPE_FLOAT, values, &err), &err);
     assert_ok(cvd_sample_file_open(&file, "a.npy", &err), &err);
     assert_ok(cvd_npy_parse(&array, file.bytes, file.length, &err), &err);
     assert_ok(cvd_sample_file_fetch(&file, 5, ROWS, &err), &err);

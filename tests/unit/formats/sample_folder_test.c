@@ -19,7 +19,9 @@ static void write_rows(const char *path, float first, int rows)
     for (int row = 0; row < rows; row++)
         for (int i = 0; i < ELEMENTS; i++)
             values[row][i] = first + (float)row;
-    assert_ok(cvd_npy_write(path, &(cvd_shape){4, {rows, 2, 4, 4}}, values[0], &err), &err);
+    assert_ok(
+        cvd_npy_write(path, &(cvd_shape){4, {rows, 2, 4, 4}}, CVD_TYPE_FLOAT, values[0], &err),
+        &err);
 }
 
 /* The number in each row that the folder gives, or else the error, must have this part. */

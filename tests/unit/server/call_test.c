@@ -25,9 +25,10 @@ static cvd_status decode(cvd_call *unused)
     return CVD_OK;
 }
 
-static void encode(cvd_call *c, const cvd_model *model, const float *const *outputs)
+static void encode(cvd_call *c, const cvd_model *model, const cvd_output *outputs)
 {
-    cvd_output_append_raw(&c->reply, &model->graph->outputs[0], outputs[0], c->header->rows);
+    (void)model;
+    cvd_text_append(&c->reply, outputs[0].data, cvd_output_bytes(&outputs[0]));
 }
 
 static void discard(cvd_call *unused)

@@ -49,7 +49,7 @@ typedef struct {
 
 static int64_t input_bytes(const cvd_sent_input *input)
 {
-    return input->elements * (int64_t)cvd_dtype_bytes(input->type);
+    return input->elements * (int64_t)cvd_type_bytes(input->type);
 }
 
 static void record_write(void *context, int port, size_t offset, const void *bytes, size_t count)
@@ -122,15 +122,19 @@ static void describe(const cvd_call_header *header, const recorder *seen, cvd_te
     cvd_text_printf(out, "id=%s rows=%d", header->id ? header->id : "none", header->rows);
     for (int port = 0; port < graph->input_count; port++) {
         const cvd_sent_input *input = &seen->inputs[port];
-        const size_t width = cvd_dtype_bytes(input->type);
-        cvd_text_printf(out, " %s%s", cvd_dtype_name(input->type),
+        const size_t width = cvd_type_bytes(input->type);
+        cvd_text_printf(out, " %s%s",
+                        input->type == CVD_TYPE_FLOAT     ? "f32"
+                        : input->type == CVD_TYPE_FLOAT16 ? "f16"
+                                                          : "u8",
                         input->channels_last ? "/hwc" : "");
         for (size_t at = 0; at < seen->counts[port]; at += width) {
             uint32_t bits = 0;
             memcpy(&bits, seen->bytes[port] + at, width);
-            const float value = input->type == CVD_F32   ? cvd_float_from_bits(bits)
-                                : input->type == CVD_F16 ? cvd_half_to_float((cvd_half)bits)
-                                                         : (float)bits;
+            const float value = input->type == CVD_TYPE_FLOAT ? cvd_float_from_bits(bits)
+                                : input->type == CVD_TYPE_FLOAT16
+                                    ? cvd_half_to_float((cvd_half)bits)
+                                    : (float)bits;
             cvd_text_printf(out, "%c%g", at ? ',' : ':', (double)value);
         }
     }
