@@ -27,6 +27,7 @@
     X(normalise, cvd_offer_nothing)                                                                \
     X(resample, cvd_offer_nothing)                                                                 \
     X(concat, cvd_offer_nothing)                                                                   \
+    X(scatter, cvd_offer_nothing)                                                                  \
     X(depthwise, cvd_offer_conv_epilogue)                                                          \
     X(banded, cvd_offer_conv_epilogue)                                                             \
     X(grouped, cvd_offer_conv_epilogue)                                                            \

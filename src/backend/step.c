@@ -189,6 +189,7 @@ cvd_operands cvd_node_operands(const cvd_step *step, const cvd_node *node)
     cvd_operands x = {.operation = &node->operation,
                       .input_count = node->input_count,
                       .output_dims = cvd_node_output(step, node)->dims,
+                      .output_is_integer = cvd_node_output(step, node)->type == CVD_I64,
                       .weights = node->weights,
                       .bias = node->bias,
                       .node = node};

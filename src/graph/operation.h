@@ -3,6 +3,7 @@
 #pragma once
 
 #include "graph/function.h"
+#include "graph/indexing.h"
 #include "graph/loop_nest.h"
 
 /* The row X(CONV, conv) declares the enumerator CVD_OP_CONV and the definition cvd_op_conv. */
@@ -22,6 +23,10 @@
     X(NORMALISE, normalise)                                                                        \
     X(RESAMPLE, resample)                                                                          \
     X(GATHER, gather)                                                                              \
+    X(SCATTER, scatter)                                                                            \
+    X(CUMULATIVE_SUM, cumulative_sum)                                                              \
+    X(GRID_SAMPLE, grid_sample)                                                                    \
+    X(ROI_ALIGN, roi_align)                                                                        \
     X(TOP_K, top_k)                                                                                \
     X(NONZERO, nonzero)                                                                            \
     X(NMS, nms)                                                                                    \
@@ -52,6 +57,10 @@ typedef struct {
         struct { cvd_loop_nest nest; float epsilon; } normalise;
         struct { cvd_loop_nest nest; cvd_fold fold; int taps; } resample;
         struct { cvd_loop_nest nest; } gather;
+        cvd_scatter scatter;
+        cvd_cumulative_sum cumulative_sum;
+        cvd_grid_sample grid_sample;
+        cvd_roi_align roi_align;
         struct { int k; bool smallest; } top_k;
         struct { int capacity; } nonzero;
         struct { int capacity; bool centres; } nms;

@@ -34,6 +34,8 @@ static void name_arithmetic(const cvd_attribute *attribute, const void *value, c
 {
     if (attribute->type == CVD_ATTRIBUTE_FUNCTION)
         cvd_text_printf(out, " %s", cvd_function_name(((const cvd_function *)value)->kind));
+    else if (attribute->type == CVD_ATTRIBUTE_CHOICE)
+        cvd_text_printf(out, " %s", attribute->words[*(const int *)value]);
     else if (attribute->type == CVD_ATTRIBUTE_FOLD)
         cvd_text_printf(out, " %s", cvd_fold_name(*(const cvd_fold *)value));
 }

@@ -19,6 +19,7 @@ typedef enum {
     CVD_ATTRIBUTE_INT,      /* an int above 0 */
     CVD_ATTRIBUTE_FLAG,     /* a bool */
     CVD_ATTRIBUTE_FLOAT,    /* a float */
+    CVD_ATTRIBUTE_CHOICE,   /* an enumeration, which counts the attribute's words */
     CVD_ATTRIBUTE_FUNCTION, /* a cvd_function */
     CVD_ATTRIBUTE_FOLD,     /* a cvd_fold */
     CVD_ATTRIBUTE_WINDOW,   /* a cvd_window */
@@ -31,6 +32,7 @@ typedef struct {
     size_t offset; /* in cvd_operation */
     bool required;
     int initial; /* the default of an int or a flag, or a window's stride (0: the window's size) */
+    const char *const *words; /* of a choice. The first is the default, and NULL ends them. */
 } cvd_attribute;
 
 #define CVD_ATTRIBUTE(key, kind, member)                                                           \
@@ -48,6 +50,7 @@ typedef struct cvd_operands {
     const cvd_operation *operation;
     int input_count;
     const int64_t *input_dims[CVD_MAX_LAYER_INPUTS], *output_dims; /* [CVD_VIEW_RANK] */
+    bool output_is_integer;
     const float *weights, *bias;
     double (*read)(const struct cvd_operands *x, int input, cvd_point at);
     /* A shortcut to an element and the channels after it. NULL if they are not in memory. */
@@ -55,7 +58,7 @@ typedef struct cvd_operands {
     const void *context, *node; /* for those two */
 } cvd_operands;
 
-enum { CVD_MAX_ATTRIBUTES = 4, CVD_WEIGHTS = -1 };
+enum { CVD_MAX_ATTRIBUTES = 9, CVD_WEIGHTS = -1 };
 
 /* Only the name, the input counts and the reference are needed. */
 typedef struct {

@@ -1,5 +1,6 @@
 /* kernels.h: the code behind the rows of table.h. */
 #pragma once
 
+#include "backend/portable/indexing/sampling.h"
 #include "backend/portable/nest.h"
 #include "backend/portable/table.h"

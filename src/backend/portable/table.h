@@ -7,4 +7,7 @@
     X(typed_reduce, 1, CVD_OP_REDUCE, CVD_TAKES_MIXED)                                             \
     X(typed_resample, 1, CVD_OP_RESAMPLE, CVD_TAKES_MIXED)                                         \
     X(typed_concat, 1, CVD_OP_CONCAT, CVD_TAKES_MIXED)                                             \
+    X(cumulative_sum, 1, CVD_OP_CUMULATIVE_SUM, CVD_TAKES_UNQUANTISED)                             \
+    X(grid_sample, 1, CVD_OP_GRID_SAMPLE, CVD_TAKES_UNQUANTISED)                                   \
+    X(roi_align, 1, CVD_OP_ROI_ALIGN, CVD_TAKES_UNQUANTISED)                                       \
     X(gather, 2, CVD_OP_GATHER, CVD_TAKES_UNQUANTISED)

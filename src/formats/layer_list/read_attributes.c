@@ -173,6 +173,10 @@ static cvd_status get_attribute(const cJSON *layer, const cvd_attribute *attribu
         return get_window(layer, attribute->initial, value, err);
     case CVD_ATTRIBUTE_NEST:
         return get_nest(layer, value, err);
+    case CVD_ATTRIBUTE_CHOICE:
+        while (attribute->words[word])
+            word++;
+        return get_word(layer, key, attribute->words, word, value, err);
     case CVD_ATTRIBUTE_FOLD:
         for (int i = 0; i < CVD_FOLD_COUNT; i++)
             words[i] = cvd_fold_name((cvd_fold)i);

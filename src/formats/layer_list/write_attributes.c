@@ -100,6 +100,9 @@ void cvd_layer_put_attributes(cJSON *object, const cvd_graph *graph, const cvd_l
             put_float(object, "alpha", function->alpha);
             put_float(object, "beta", function->beta);
             break;
+        case CVD_ATTRIBUTE_CHOICE:
+            cJSON_AddStringToObject(object, a->name, a->words[*(const int *)value]);
+            break;
         case CVD_ATTRIBUTE_FOLD:
             cJSON_AddStringToObject(object, a->name, cvd_fold_name(*(const cvd_fold *)value));
             break;

@@ -10,7 +10,8 @@ const cvd_onnx_operator *cvd_onnx_find_operator(const Onnx__Node *message)
 {
     static const cvd_onnx_operator *const tables[] = {
         cvd_onnx_windows,    cvd_onnx_arithmetic, cvd_onnx_shaping,  cvd_onnx_indexing,
-        cvd_onnx_reductions, cvd_onnx_selection,  cvd_onnx_resizing, cvd_onnx_quantising};
+        cvd_onnx_reductions, cvd_onnx_selection,  cvd_onnx_resizing, cvd_onnx_gathering,
+        cvd_onnx_sampling,   cvd_onnx_quantising};
     for (size_t t = 0; cvd_onnx_is_default_domain(message->domain) && t < CVD_COUNT(tables); t++)
         for (const cvd_onnx_operator *row = tables[t]; row->name; row++)
             if (strcmp(row->name, cvd_onnx_text(message->op_type)) == 0)

@@ -183,9 +183,10 @@ cvd_array *cvd_build_nest(cvd_builder *b, cvd_operation operation, cvd_array *x,
         return cvd_build_fail(b, "it works on an empty tensor, of shape %s",
                               cvd_shape_format(&x->shape).text);
     cvd_loop_nest *nest = cvd_operation_nest(&operation);
-    nest->rank = x->shape.rank;
+    const cvd_shape *loops = nest->extent ? &place->array.shape : &x->shape;
+    nest->rank = loops->rank;
     for (int axis = 0; axis < nest->rank; axis++)
-        nest->sizes[axis] = (int)x->shape.dims[axis];
+        nest->sizes[axis] = (int)loops->dims[axis];
     nest->per_image = b->graph->batched;
     nest->operand_count = y ? 2 : 1;
     nest->output = access_of(&place->array);
@@ -204,9 +205,6 @@ cvd_array *cvd_build_nest(cvd_builder *b, cvd_operation operation, cvd_array *x,
             inputs[input_count++] = operand->tensor;
         }
     }
-    if (nest->extent) /* An axis that is looked up needs its stride even in a loop of one. */
-        nest->operands[0].steps[__builtin_ctz(nest->marked)] =
-            x->steps[__builtin_ctz(nest->marked)];
     cvd_array *result = cvd_build_layer_at(b, &operation, inputs, input_count, place);
     if (result && input_count < nest->operand_count &&
         !cvd_array_read(b, &weights, cvd_builder_producer(b, result)->weights))

@@ -215,7 +215,8 @@ cvd_array *cvd_build_reduce(cvd_builder *b, cvd_fold fold, cvd_array *x, unsigne
 cvd_array *cvd_build_normalise(cvd_builder *b, cvd_array *x, unsigned axes, float epsilon);
 cvd_array *cvd_build_softmax(cvd_builder *b, cvd_array *x, int axis);
 cvd_array *cvd_build_matmul(cvd_builder *b, cvd_array *x, cvd_array *y);
-/* The result has the shape of the indices, which choose the place in x along one axis. */
+/* The result has the shape of the indices, which choose the place in x along one axis. Neither
+ * their range nor their shape is checked, as they are by the functions of indexing/indexing.h. */
 cvd_array *cvd_build_gather(cvd_builder *b, cvd_array *x, cvd_array *indices, int axis);
 cvd_array *cvd_build_concat(cvd_builder *b, cvd_array *const *parts, int count, int axis);
 
@@ -241,6 +242,8 @@ typedef struct {
     cvd_fold fold;
     float fill;
 } cvd_table;
+
+enum { CVD_MOST_TABLE_INDEX = 1 << 24 }; /* a float holds every index up to here */
 
 /* A table of sums with all coefficients 0; NULL after a failure. */
 cvd_table *cvd_builder_table(cvd_builder *b, int64_t size, int64_t taps_each);

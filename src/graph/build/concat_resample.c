@@ -4,15 +4,14 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { MOST_TABLE_INDEX = 1 << 24 }; /* a float holds every index up to here */
-
 cvd_table *cvd_builder_table(cvd_builder *b, int64_t size, int64_t taps_each)
 {
-    if (size < 0 || size > MOST_TABLE_INDEX || taps_each > MOST_TABLE_INDEX / cvd_max(size, 1))
+    if (size < 0 || size > CVD_MOST_TABLE_INDEX ||
+        taps_each > CVD_MOST_TABLE_INDEX / cvd_max(size, 1))
         return cvd_build_fail(b,
                               "it makes an axis of %" PRId64 " from %" PRId64
                               " elements each; the limit is %d in all",
-                              size, taps_each, MOST_TABLE_INDEX);
+                              size, taps_each, CVD_MOST_TABLE_INDEX);
     if (!cvd_builder_spend(b, 2 * size * taps_each))
         return NULL;
     cvd_table *table = cvd_builder_alloc(b, 1, sizeof *table);
@@ -100,9 +99,9 @@ cvd_array *cvd_build_resample(cvd_builder *b, cvd_array *x, int axis, const cvd_
     if (cvd_is_batch_axis(x, axis))
         return cvd_build_fail_batch(b);
     const int64_t extent = x->shape.dims[axis];
-    if (extent == 0 || extent > MOST_TABLE_INDEX)
+    if (extent == 0 || extent > CVD_MOST_TABLE_INDEX)
         return cvd_build_fail(b, "axis %d of shape %s must have 1 to %d elements", axis,
-                              cvd_shape_format(&x->shape).text, MOST_TABLE_INDEX);
+                              cvd_shape_format(&x->shape).text, CVD_MOST_TABLE_INDEX);
     cvd_array loops = *x;
     loops.shape.dims[axis] = table->size;
     if (!cvd_builder_admits(b, &loops.shape))
@@ -119,7 +118,7 @@ cvd_array *cvd_build_resample(cvd_builder *b, cvd_array *x, int axis, const cvd_
     const cvd_operation resample = {.op = CVD_OP_RESAMPLE,
                                     .resample = {nest, table->fold, (int)table->taps_each}};
     const cvd_place place = cvd_place_by_axis(b, &loops, cvd_array_channel_axis(x));
-    cvd_array *result = cvd_build_nest(b, resample, &loops, NULL, &place);
+    cvd_array *result = cvd_build_nest(b, resample, x, NULL, &place);
     if (!result)
         return NULL;
     cvd_layer *layer = cvd_builder_producer(b, result);
@@ -127,31 +126,6 @@ cvd_array *cvd_build_resample(cvd_builder *b, cvd_array *x, int axis, const cvd_
     layer->weights[2 * tap_count] = table->fill;
     result->padding = as_padding(x, axis, table);
     return result;
-}
-
-cvd_array *cvd_build_gather(cvd_builder *b, cvd_array *x, cvd_array *indices, int axis)
-{
-    x = cvd_build_on_device(b, x);
-    if (!x || !indices)
-        return NULL;
-    if (!cvd_same_batch(x, indices) || cvd_is_batch_axis(x, axis) ||
-        (cvd_array_is_batched(x) &&
-         x->shape.dims[x->batch.axis] != indices->shape.dims[x->batch.axis]))
-        return cvd_build_fail_batch(b);
-    bool fits = indices->shape.rank == x->shape.rank && x->shape.dims[axis] <= MOST_TABLE_INDEX;
-    for (int i = 0; i < x->shape.rank; i++)
-        fits &= i == axis || indices->shape.dims[i] <= x->shape.dims[i];
-    if (!fits)
-        return cvd_build_fail(b, "indices %s do not suit axis %d of shape %s",
-                              cvd_shape_format(&indices->shape).text, axis,
-                              cvd_shape_format(&x->shape).text);
-    cvd_array loops = *x;
-    loops.shape = indices->shape;
-    const cvd_operation gather = {
-        .op = CVD_OP_GATHER,
-        .gather.nest = {.marked = 1U << axis, .extent = (int)x->shape.dims[axis]}};
-    const cvd_place place = cvd_place_by_axis(b, &loops, cvd_array_channel_axis(x));
-    return cvd_build_nest(b, gather, &loops, indices, &place);
 }
 
 static int64_t elements_from(const cvd_shape *shape, int first_axis, int skipped_axis)
@@ -212,7 +186,8 @@ static cvd_array *try_roll(cvd_builder *b, cvd_array *const *parts, int count, i
             whole.steps[axis] = parts[p]->steps[axis];
     }
     const int step = whole.steps[axis].pixels;
-    if (step <= 0 || like->shape.dims[axis] > MOST_TABLE_INDEX || cvd_type_is_integer(whole.type))
+    if (step <= 0 || like->shape.dims[axis] > CVD_MOST_TABLE_INDEX ||
+        cvd_type_is_integer(whole.type))
         return NULL;
     for (int p = 0; p < count; p++) {
         cvd_array part = *parts[p];
@@ -221,7 +196,8 @@ static cvd_array *try_roll(cvd_builder *b, cvd_array *const *parts, int count, i
         if (part.shape.dims[axis] == 1)
             part.steps[axis] = whole.steps[axis];
         if (part.tensor != whole.tensor || part.start.channels != whole.start.channels ||
-            !cvd_array_same_steps(&part, &whole) || offset % step != 0 || end > MOST_TABLE_INDEX)
+            !cvd_array_same_steps(&part, &whole) || offset % step != 0 ||
+            end > CVD_MOST_TABLE_INDEX)
             return NULL;
         whole.shape.dims[axis] = cvd_max(whole.shape.dims[axis], end);
     }

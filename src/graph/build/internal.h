@@ -27,7 +27,8 @@ cvd_array *cvd_build_layer(cvd_builder *b, const cvd_operation *operation, cvd_a
 cvd_array *cvd_build_layer_at(cvd_builder *b, const cvd_operation *operation, const int *inputs,
                               int input_count, const cvd_place *place);
 /* Does that for an operator with a loop nest, and makes the nest. x has the shape of the loops, and
- * so has y unless it is NULL. One may be a constant, unless the operation has its own weights. */
+ * so has y unless it is NULL. One may be a constant, unless the operation has its own weights.
+ * Along an axis that is looked up, x keeps its own size and the loops have that of the place. */
 cvd_array *cvd_build_nest(cvd_builder *b, cvd_operation operation, cvd_array *x, cvd_array *y,
                           const cvd_place *place);
 /* The layer that writes the array's tensor, or NULL. Adding a layer invalidates the pointer. */

@@ -25,9 +25,14 @@ static double reference(const cvd_operands *x, int output, cvd_point at)
 static void test_data(const cvd_operation *operation, int input, float *values, int64_t count,
                       uint64_t *random)
 {
-    const int64_t extent = operation->gather.nest.extent;
-    for (int64_t i = 0; input != 0 && i < count; i++)
-        values[i] = (float)(cvd_random_below(random, 2 * extent) - extent);
+    const cvd_loop_nest *nest = &operation->gather.nest;
+    const int indices = nest->operands[1].in_weights ? CVD_WEIGHTS : cvd_nest_input(nest, 1);
+    for (int64_t i = 0; i < count; i++) {
+        if (input == indices)
+            values[i] = (float)(cvd_random_below(random, 2L * nest->extent) - nest->extent);
+        else if (input == CVD_WEIGHTS) /* The output may hold integers. */
+            values[i] = (float)(cvd_random_below(random, 199) - 99);
+    }
 }
 
 const cvd_operator cvd_op_gather = {

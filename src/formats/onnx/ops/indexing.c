@@ -1,6 +1,8 @@
 /* Operators that pick, repeat, join or add up elements along axes. */
 #include "formats/onnx/node.h"
 
+#include "graph/build/indexing/indexing.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -67,42 +69,6 @@ static cvd_array *lower_slice(const cvd_onnx_node *node)
         x = cvd_build_slice(node->b, x, axes[i], first, count, step);
     }
     return x;
-}
-
-static cvd_array *lower_gather(const cvd_onnx_node *node)
-{
-    cvd_array *x = node->inputs[0];
-    const int axis = cvd_onnx_axis(node, cvd_onnx_int(node, "axis", 0), x->shape.rank);
-    const cvd_onnx_list indices = cvd_onnx_get_list(node, 1, NULL);
-    if (cvd_is_batch_axis(x, axis))
-        return cvd_build_fail_batch(node->b);
-    cvd_table *table = cvd_builder_table(node->b, indices.count, 1);
-    const int64_t extent = x->shape.dims[axis];
-    for (int64_t i = 0; table && i < indices.count; i++) {
-        const int64_t index = cvd_onnx_integer(node, indices, i, 0);
-        if (index < -extent || index >= extent)
-            return cvd_build_fail(node->b, "index %" PRId64 " is outside an axis of %" PRId64,
-                                  index, extent);
-        table->taps[i] = (cvd_tap){(float)(index < 0 ? index + extent : index), 1};
-    }
-    const cvd_shape *picks = &node->inputs[1]->shape;
-    cvd_shape shape = {.rank = x->shape.rank - 1 + picks->rank};
-    if (shape.rank > CVD_MAX_RANK)
-        return cvd_build_fail(node->b, "it makes a tensor of more than %d axes", CVD_MAX_RANK);
-    for (int i = 0; i < shape.rank; i++)
-        shape.dims[i] = i < axis                 ? x->shape.dims[i]
-                        : i < axis + picks->rank ? picks->dims[i - axis]
-                                                 : x->shape.dims[i - picks->rank + 1];
-    return cvd_build_reshape(
-        node->b, cvd_build_resample(node->b, x, axis, table), &shape,
-        cvd_batch_at(x, x->batch.axis + (x->batch.axis > axis ? picks->rank - 1 : 0)));
-}
-
-static cvd_array *lower_gather_elements(const cvd_onnx_node *node)
-{
-    cvd_array *x = node->inputs[0];
-    const int axis = cvd_onnx_axis(node, cvd_onnx_int(node, "axis", 0), x->shape.rank);
-    return cvd_build_gather(node->b, x, node->inputs[1], axis);
 }
 
 typedef enum { CONSTANT, REFLECT, EDGE, WRAP } padding;
@@ -202,30 +168,19 @@ static cvd_array *lower_tile(const cvd_onnx_node *node)
     return x;
 }
 
-/* The cost is quadratic in the axis, which is fine for the positional encodings that use it. */
 static cvd_array *lower_cumulative_sum(const cvd_onnx_node *node)
 {
     cvd_array *x = node->inputs[0];
     const int64_t given = cvd_onnx_integer(node, cvd_onnx_get_list(node, 1, NULL), 0, 0);
     const int axis = cvd_onnx_axis(node, given, x->shape.rank);
-    if (cvd_is_batch_axis(x, axis))
-        return cvd_build_fail_batch(node->b);
-    const int64_t extent = x->shape.dims[axis], least = cvd_onnx_int(node, "exclusive", 0) != 0;
-    const int64_t direction = cvd_onnx_int(node, "reverse", 0) ? -1 : 1;
-    cvd_table *table = node->b->failed ? NULL : cvd_builder_table(node->b, extent, extent);
-    for (int64_t i = 0; table && i < extent * extent; i++) {
-        const int64_t sum = i / extent, term = i % extent;
-        table->taps[i] = (cvd_tap){(sum - term) * direction >= least ? (float)term : -1, 1};
-    }
-    return cvd_build_resample(node->b, x, axis, table);
+    return cvd_build_cumulative_sum(node->b, x, axis, cvd_onnx_int(node, "exclusive", 0),
+                                    cvd_onnx_int(node, "reverse", 0));
 }
 
 const cvd_onnx_operator cvd_onnx_indexing[] = {
     {"Concat", lower_concat, CVD_ALL_INPUTS, "axis", 0},
     {"Split", lower_split, 1, "axis split num_outputs", 0},
     {"Slice", lower_slice, 1, "starts ends axes", 0},
-    {"Gather", lower_gather, 2, "axis", 0},
-    {"GatherElements", lower_gather_elements, 2, "axis", 0},
     {"Pad", lower_pad, 1, PAD_MODE " pads value", 0},
     {"CumSum", lower_cumulative_sum, 2, "exclusive reverse", 0},
     {"Tile", lower_tile, 2, "", 0},

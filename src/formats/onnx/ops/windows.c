@@ -1,6 +1,7 @@
 /* Convolutions, pools and matrix products. */
 #include "formats/onnx/node.h"
 
+#include "graph/build/indexing/indexing.h"
 #include "graph/infer.h"
 
 #include <inttypes.h>
@@ -81,9 +82,9 @@ static bool read_padded_windows(const cvd_onnx_node *node, const cvd_array *weig
     return axes > 0;
 }
 
-static cvd_array *bias_of(const cvd_onnx_node *node, int64_t filters)
+static cvd_array *bias_of(const cvd_onnx_node *node, int input, int64_t filters)
 {
-    cvd_array *given = cvd_onnx_input(node, 2);
+    cvd_array *given = cvd_onnx_input(node, input);
     return given ? given
                  : cvd_build_expand(node->b, cvd_build_scalar(node->b, 0),
                                     &(cvd_shape){1, {filters}}, CVD_NO_BATCH);
@@ -100,8 +101,8 @@ static cvd_array *lower_conv(const cvd_onnx_node *node)
     cvd_sliding_window windows[CVD_MAX_RANK];
     if (!read_padded_windows(node, weights, windows))
         return NULL;
-    return cvd_build_conv(node->b, node->inputs[0], weights, bias_of(node, weights->shape.dims[0]),
-                          groups_of(node), windows);
+    return cvd_build_conv(node->b, node->inputs[0], weights,
+                          bias_of(node, 2, weights->shape.dims[0]), groups_of(node), windows);
 }
 
 static cvd_array *lower_transposed_conv(const cvd_onnx_node *node)
@@ -130,7 +131,23 @@ static cvd_array *lower_transposed_conv(const cvd_onnx_node *node)
     }
     const int64_t groups = groups_of(node);
     return cvd_build_transposed_conv(
-        node->b, x, weights, bias_of(node, weights->shape.dims[1] * groups), groups, windows);
+        node->b, x, weights, bias_of(node, 2, weights->shape.dims[1] * groups), groups, windows);
+}
+
+static cvd_array *lower_deformable_conv(const cvd_onnx_node *node)
+{
+    cvd_array *weights = node->inputs[1];
+    cvd_sliding_window windows[CVD_MAX_RANK];
+    if (!read_windows(node, weights, windows))
+        return NULL;
+    const cvd_deformation how = {.weights = weights,
+                                 .bias = bias_of(node, 3, weights->shape.dims[0]),
+                                 .offsets = node->inputs[2],
+                                 .mask = cvd_onnx_input(node, 4),
+                                 .groups = groups_of(node),
+                                 .offset_groups = cvd_onnx_int(node, "offset_group", 1),
+                                 .windows = windows};
+    return cvd_build_deformable_conv(node->b, node->inputs[0], &how);
 }
 
 static cvd_array *lower_pool(const cvd_onnx_node *node)
@@ -140,9 +157,30 @@ static cvd_array *lower_pool(const cvd_onnx_node *node)
                                  .ceil = cvd_onnx_int(node, "ceil_mode", 0) &&
                                          padding_rule(node) < SAME_UPPER};
     cvd_sliding_window windows[CVD_MAX_RANK];
-    return read_padded_windows(node, NULL, windows)
-               ? cvd_build_pool(node->b, node->inputs[0], pooling, windows)
-               : NULL;
+    if (!read_padded_windows(node, NULL, windows))
+        return NULL;
+    cvd_array *pooled = cvd_build_pool(node->b, node->inputs[0], pooling, windows);
+    if (pooling.op == CVD_OP_MAX_POOL && cvd_onnx_has_output(node, 1))
+        node->outputs[1] = cvd_build_pool_indices(node->b, node->inputs[0], pooled, windows,
+                                                  cvd_onnx_int(node, "storage_order", 0));
+    return pooled;
+}
+
+static cvd_array *lower_unpool(const cvd_onnx_node *node)
+{
+    cvd_shape shape = node->inputs[0]->shape;
+    cvd_sliding_window windows[CVD_MAX_RANK];
+    const int axes = read_windows(node, NULL, windows);
+    const cvd_onnx_list sizes = cvd_onnx_get_list(node, 2, NULL);
+    if (sizes.numbers && sizes.count != shape.rank)
+        return cvd_build_fail(node->b, "output_shape has %" PRId64 " sizes for %d axes",
+                              sizes.count, shape.rank);
+    for (int i = 0; i < axes; i++)
+        shape.dims[2 + i] = (shape.dims[2 + i] - 1) * windows[i].stride + windows[i].size -
+                            windows[i].before - windows[i].after;
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.dims[axis] = cvd_onnx_integer(node, sizes, axis, shape.dims[axis]);
+    return cvd_build_unpool(node->b, node->inputs[0], node->inputs[1], &shape);
 }
 
 static cvd_array *lower_matmul(const cvd_onnx_node *node)
@@ -177,7 +215,11 @@ const cvd_onnx_operator cvd_onnx_windows[] = {
     {"Conv", lower_conv, 2, WINDOW "group", 0, CVD_INPUTS_FROM(1)},
     {"ConvTranspose", lower_transposed_conv, 2, WINDOW "group output_padding output_shape", 0,
      CVD_INPUTS_FROM(1)},
-    {"MaxPool", lower_pool, 1, WINDOW "ceil_mode storage_order", CVD_OP_MAX_POOL},
+    {"DeformConv", lower_deformable_conv, 3,
+     "dilations kernel_shape pads strides group offset_group", 0, CVD_INPUT(1) | CVD_INPUT(3)},
+    {"MaxPool", lower_pool, 1, WINDOW "ceil_mode storage_order", CVD_OP_MAX_POOL, 0,
+     CVD_EXTRA_OUTPUTS},
+    {"MaxUnpool", lower_unpool, 2, "kernel_shape pads strides", 0, CVD_INPUT(2)},
     {"AveragePool", lower_pool, 1, WINDOW "ceil_mode count_include_pad", CVD_OP_AVG_POOL},
     {"MatMul", lower_matmul, 2, "", 0},
     {"Gemm", lower_gemm, 2, "alpha beta transA transB broadcast", 0},
