@@ -53,6 +53,31 @@ static void release(void *context, void *block)
     free(block);
 }
 
+/* Keeps what is left of the budget for the subgraphs. */
+static cvd_status settle(cvd_onnx_file *file, const memory_budget *memory, cvd_error *err)
+{
+    file->parser_bytes_left = memory->bytes_left;
+    if (memory->exceeded)
+        return cvd_fail(err, CVD_ENOMEM,
+                        "reading it takes more memory than twice its size and %d MiB",
+                        PARSER_SPARE_BYTES >> 20);
+    return CVD_OK;
+}
+
+cvd_status cvd_onnx_parse_subgraph(cvd_onnx_file *file, Onnx__Attribute *attribute,
+                                   Onnx__Graph **out, cvd_error *err)
+{
+    memory_budget memory = {.bytes_left = file->parser_bytes_left};
+    ProtobufCAllocator allocator = {allocate, release, &memory};
+    *out = onnx__graph__unpack(&allocator, attribute->g.len, attribute->g.data);
+    release(&memory, attribute->g.data);
+    attribute->g = (ProtobufCBinaryData){0};
+    CVD_TRY(settle(file, &memory, err));
+    return *out ? CVD_OK
+                : cvd_fail(err, CVD_EINVAL, "the graph in attribute %.64s is damaged",
+                           cvd_onnx_text(attribute->name));
+}
+
 /* Looks at the first bytes and the length, so that a large file of another kind is never read. */
 static cvd_status check_start(const cvd_file *source, bool *has_magic, cvd_error *err)
 {
@@ -83,10 +108,7 @@ static cvd_status parse(cvd_onnx_file *file, const cvd_file *source, cvd_error *
         file->model = onnx__model__unpack(&allocator, source->length, bytes);
     free(bytes); /* the messages hold copies */
     CVD_TRY(status);
-    if (memory.exceeded)
-        return cvd_fail(err, CVD_ENOMEM,
-                        "reading it takes more memory than twice its size and %d MiB",
-                        PARSER_SPARE_BYTES >> 20);
+    CVD_TRY(settle(file, &memory, err));
     if (file->model && file->model->graph)
         return CVD_OK;
     if (has_magic)
@@ -95,20 +117,33 @@ static cvd_status parse(cvd_onnx_file *file, const cvd_file *source, cvd_error *
     return cvd_fail(err, CVD_EINVAL, "this is not an ONNX model");
 }
 
-static cvd_status find_opset(cvd_onnx_file *file, cvd_error *err)
+cvd_status cvd_onnx_find_opset(Onnx__OperatorSet *const *sets, size_t count, int *opset,
+                               cvd_error *err)
 {
-    for (size_t i = 0; i < file->model->n_opset_import; i++) {
-        const Onnx__OperatorSet *set = file->model->opset_import[i];
-        if (!cvd_onnx_is_default_domain(set->domain))
+    for (size_t i = 0; i < count; i++) {
+        if (!cvd_onnx_is_default_domain(sets[i]->domain))
             continue;
-        if (set->version < OLDEST_OPSET || set->version > INT_MAX)
+        if (sets[i]->version < OLDEST_OPSET || sets[i]->version > INT_MAX)
             return cvd_fail(err, CVD_EINVAL,
                             "its opset is %" PRId64 "; convd reads opset %d and later",
-                            set->version, OLDEST_OPSET);
-        file->opset = (int)set->version;
-        return CVD_OK;
+                            sets[i]->version, OLDEST_OPSET);
+        *opset = (int)sets[i]->version;
+        break;
     }
-    return cvd_fail(err, CVD_EINVAL, "this ONNX file names no opset; it may be cut off");
+    return CVD_OK;
+}
+
+/* A graph that only calls functions may leave the default domain to them. */
+static cvd_status find_opset(cvd_onnx_file *file, cvd_error *err)
+{
+    const Onnx__Model *model = file->model;
+    CVD_TRY(cvd_onnx_find_opset(model->opset_import, model->n_opset_import, &file->opset, err));
+    for (size_t i = 0; i < model->n_functions && !file->opset; i++)
+        CVD_TRY(cvd_onnx_find_opset(model->functions[i]->opset_import,
+                                    model->functions[i]->n_opset_import, &file->opset, err));
+    return file->opset
+               ? CVD_OK
+               : cvd_fail(err, CVD_EINVAL, "this ONNX file names no opset; it may be cut off");
 }
 
 cvd_status cvd_onnx_file_open(cvd_onnx_file *file, const char *path, cvd_error *err)

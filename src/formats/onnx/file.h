@@ -21,11 +21,19 @@ typedef struct {
     Onnx__Model *model; /* it has a graph */
     int opset;          /* of the default domain */
     struct cvd_data_file *data_files;
+    int64_t parser_bytes_left;
 } cvd_onnx_file;
 
 /* Fills a zeroed *file, which the caller closes even after a failure. It keeps `path`. */
 cvd_status cvd_onnx_file_open(cvd_onnx_file *file, const char *path, cvd_error *err);
 void cvd_onnx_file_close(cvd_onnx_file *file);
+
+/* Parses the graph that an attribute holds, and frees its bytes. The caller owns *out. */
+cvd_status cvd_onnx_parse_subgraph(cvd_onnx_file *file, Onnx__Attribute *attribute,
+                                   Onnx__Graph **out, cvd_error *err);
+/* Leaves *opset as it is if the list does not name the default domain. */
+cvd_status cvd_onnx_find_opset(Onnx__OperatorSet *const *sets, size_t count, int *opset,
+                               cvd_error *err);
 
 /* Reads that many bytes of a tensor's external data, which makes them its raw data. Their file must
  * be in the model's folder. */

@@ -1,11 +1,10 @@
-/* Walks an ONNX graph and hands each node to its operator. Those that depend on a failed node are
- * still validated, so one pass finds all that a model needs and convd lacks. */
+/* Loads an ONNX model: builds its graph with an open batch if it can, and else with a fixed one. */
 #include "formats/onnx/onnx.h"
 
 #include "base/log.h"
 #include "formats/layer_list/layer_list.h"
 #include "formats/onnx/open_sizes.h"
-#include "formats/onnx/validate.h"
+#include "formats/onnx/walk.h"
 #include "graph/passes/names.h"
 
 #include <stdio.h>
@@ -25,14 +24,9 @@ enum { MOST_OFFER_BYTES = 600 };
 typedef enum { ANY_BATCH, BATCH_OF_ONE, BATCH_OF_SEVERAL } batching;
 
 typedef struct {
-    cvd_array *array;
-    bool lost;     /* the node that makes it failed, and that has been reported */
-    bool computed; /* if it has no array: it would have depended on an input's values */
-} named_value;
-
-typedef struct {
     cvd_onnx_file file;
     cvd_onnx_index index;
+    cvd_onnx_functions functions;
     const cvd_load_options *options;
     const cvd_shape *trial_shapes; /* if set, they stand in for the inputs' own */
     int64_t work;
@@ -42,124 +36,10 @@ typedef struct {
     size_t nodes_tried;
     cvd_onnx_inputs inputs;
     cvd_builder builder;
-    named_value *values; /* parallel to index.names */
     cvd_diagnostics diagnostics;
-    char label[CVD_MAX_NAME_BYTES + 1]; /* the node or port at hand */
+    cvd_onnx_walk walk;
+    cvd_onnx_scope scope;
 } importer;
-
-static named_value *value_named(const importer *im, const char *name)
-{
-    return &im->values[cvd_onnx_index_find(&im->index, name) - im->index.names];
-}
-
-/* NULL if the value is lost, or after a failure. */
-static cvd_array *fetch(importer *im, const char *name)
-{
-    const cvd_onnx_name *found = cvd_onnx_index_find(&im->index, name);
-    const Onnx__Graph *graph = im->file.model->graph;
-    named_value *value = &im->values[found - im->index.names];
-    if (value->array || value->lost || im->builder.failed)
-        return value->array;
-    if (found->origin == CVD_FROM_INITIALIZER)
-        value->array =
-            cvd_onnx_constant(&im->builder, &im->file, graph->initializer[found->position]);
-    else if (found->origin == CVD_FROM_NODE)
-        (void)cvd_build_fail(&im->builder,
-                             "it reads \"%.100s\", an extra output of %.40s that is not supported",
-                             found->name, cvd_onnx_text(graph->node[found->position]->op_type));
-    value->lost = !value->array;
-    return value->array;
-}
-
-/* Turns the builder's failure into a diagnostic. One about the batch ends the attempt instead. */
-static void record_failure(importer *im, const char *subject)
-{
-    if (!im->builder.failed || im->builder.needs_fixed_batch)
-        return;
-    cvd_diagnose(&im->diagnostics, im->label, "%.40s: %.270s", subject, im->builder.error.text);
-    im->builder.failed = false;
-}
-
-static bool is_computed(const importer *im, const char *name)
-{
-    const named_value *value = value_named(im, name);
-    if (value->array)
-        return !cvd_array_is_constant(value->array);
-    return value->computed || cvd_onnx_index_find(&im->index, name)->origin == CVD_FROM_INPUT;
-}
-
-/* For a supported operator. False if an input is lost or invalid. */
-static bool fetch_inputs(importer *im, const cvd_onnx_node *node)
-{
-    const cvd_onnx_operator *known = node->known;
-    const int required = known->required_inputs == CVD_ALL_INPUTS
-                             ? (int)cvd_max(node->input_count, 1)
-                             : known->required_inputs;
-    bool complete = true;
-    for (int i = 0; i < node->input_count || i < required; i++) {
-        const char *name = i < node->input_count ? node->message->input[i] : "";
-        if (*name)
-            complete &= (node->inputs[i] = fetch(im, name)) != NULL;
-        if (!*name && i < required)
-            (void)cvd_build_fail(node->b, "its input %d is missing", i);
-        else if (*name && is_computed(im, name) && cvd_onnx_needs_constant(known, i))
-            (void)cvd_build_fail(node->b, "its input %d must be a constant or follow from shapes",
-                                 i);
-        complete &= !node->b->failed;
-        record_failure(im, known->name);
-    }
-    return complete;
-}
-
-/* An extra output that the operator never makes is not marked lost, so reading it is reported. */
-static void name_outputs(importer *im, const cvd_onnx_node *node, bool made)
-{
-    bool computed = false;
-    for (int i = 0; !made && i < node->input_count && !cvd_onnx_reads_only_shapes(node); i++)
-        computed |= node->message->input[i][0] && is_computed(im, node->message->input[i]);
-    const bool makes_all = !node->known || cvd_onnx_makes_extra_outputs(node->known);
-    for (int i = 0; i < node->output_count; i++)
-        if (cvd_onnx_has_output(node, i))
-            *value_named(im, node->message->output[i]) = (named_value){
-                made ? node->outputs[i] : NULL, !made && (i == 0 || makes_all), computed};
-}
-
-static void import_node(importer *im, size_t position)
-{
-    const Onnx__Node *message = im->file.model->graph->node[position];
-    cvd_builder *b = &im->builder;
-    const cvd_onnx_operator *known = cvd_onnx_find_operator(message);
-    if (im->index.node_names_usable || (!known && message->name && message->name[0]))
-        snprintf(im->label, sizeof im->label, "%s", message->name);
-    else
-        snprintf(im->label, sizeof im->label, "%s_%zu", known ? known->name : "node", position);
-    b->name_uses = 0;
-
-    const cvd_onnx_node node = {
-        .b = b,
-        .file = &im->file,
-        .message = message,
-        .known = known,
-        .opset = im->file.opset,
-        .keeps_batch = im->batching == BATCH_OF_SEVERAL,
-        .variant = known ? known->variant : 0,
-        .inputs = cvd_builder_alloc(b, (int64_t)message->n_input, sizeof(cvd_array *)),
-        .outputs = cvd_builder_alloc(b, (int64_t)message->n_output, sizeof(cvd_array *)),
-        .input_count = (int)message->n_input,
-        .output_count = (int)message->n_output,
-    };
-    bool made = node.inputs && node.outputs;
-    if (made) {
-        const bool fetched = known && fetch_inputs(im, &node);
-        made = cvd_onnx_validate(&node, &im->diagnostics) && fetched;
-    }
-    if (made) {
-        node.outputs[0] = known->lower(&node);
-        made = !b->failed;
-    }
-    name_outputs(im, &node, made);
-    record_failure(im, cvd_onnx_text(message->op_type));
-}
 
 static void import_input(importer *im, int input)
 {
@@ -168,23 +48,31 @@ static void import_input(importer *im, int input)
     cvd_shape shape = im->inputs.shapes[input];
     if (!b->graph->batched && shape.dims[0] == CVD_BATCH)
         shape.dims[0] = 1;
-    snprintf(im->label, sizeof im->label, "%s", name);
+    snprintf(im->walk.label, sizeof im->walk.label, "%s", name);
     cvd_array *array = im->inputs.lacks_sizes[input]
                            ? NULL
                            : cvd_build_input(b, name, &shape, im->inputs.types[input]);
-    *value_named(im, name) = (named_value){array, !array, true};
-    record_failure(im, "input");
+    *cvd_onnx_value_named(&im->scope, name) =
+        (cvd_onnx_value){.array = array, .lost = !array, .computed = true};
+    cvd_onnx_record_failure(&im->walk, "input");
+}
+
+static cvd_array *fetch_output(importer *im, const char *name)
+{
+    cvd_array *x = cvd_onnx_fetch(&im->scope, name);
+    return cvd_onnx_is_sequence(x) ? cvd_build_fail(&im->builder, "\"%.100s\" is a sequence", name)
+                                   : x;
 }
 
 static void import_output(importer *im, size_t output)
 {
     cvd_builder *b = &im->builder;
     const char *name = cvd_onnx_text(im->file.model->graph->output[output]->name);
-    snprintf(im->label, sizeof im->label, "output_%zu", output);
+    snprintf(im->walk.label, sizeof im->walk.label, "output_%zu", output);
     b->name_uses = 0;
     b->failed = cvd_check_name(name, &b->error) != CVD_OK;
-    cvd_build_output(b, name, fetch(im, name));
-    record_failure(im, "output");
+    cvd_build_output(b, name, fetch_output(im, name));
+    cvd_onnx_record_failure(&im->walk, "output");
 }
 
 /* Arrays hold every kind of float alike, so only the file says which outputs are FP16. */
@@ -195,10 +83,10 @@ static void finish_outputs(importer *im)
         if (b->graph->outputs[i].type == CVD_TYPE_FLOAT &&
             cvd_onnx_port_is_half(im->file.model->graph->output[i]))
             b->graph->outputs[i].type = CVD_TYPE_FLOAT16;
-    snprintf(im->label, sizeof im->label, "checks");
+    snprintf(im->walk.label, sizeof im->walk.label, "checks");
     b->name_uses = 0;
     cvd_build_finish(b);
-    record_failure(im, "output");
+    cvd_onnx_record_failure(&im->walk, "output");
 }
 
 static void end_attempt(importer *im)
@@ -206,14 +94,9 @@ static void end_attempt(importer *im)
     cvd_builder_free(&im->builder);
     cvd_graph_destroy(im->builder.graph);
     im->builder = (cvd_builder){0};
-    free(im->values);
-    im->values = NULL;
+    free(im->scope.values);
+    im->scope.values = NULL;
     cvd_diagnostics_free(&im->diagnostics);
-}
-
-static bool goes_on(const importer *im)
-{
-    return !im->builder.needs_fixed_batch && !(im->trial_shapes && im->diagnostics.count > 0);
 }
 
 /* Stops early at the first node that needs a fixed batch, and in a trial at the first diagnostic.
@@ -232,22 +115,34 @@ static cvd_status attempt(importer *im, batching how, cvd_error *err)
     bool batched = how != BATCH_OF_ONE;
     for (int i = 0; i < im->inputs.count; i++)
         batched &= im->inputs.lacks_sizes[i] || im->inputs.shapes[i].dims[0] == CVD_BATCH;
-    b->name = im->label;
+    im->walk = (cvd_onnx_walk){.b = b,
+                               .file = &im->file,
+                               .functions = &im->functions,
+                               .diagnostics = &im->diagnostics,
+                               .keeps_batch = how == BATCH_OF_SEVERAL,
+                               .stops_at_fault = im->trial_shapes != NULL};
+    im->scope = (cvd_onnx_scope){.walk = &im->walk,
+                                 .graph = im->file.model->graph,
+                                 .index = &im->index,
+                                 .opset = im->file.opset};
+    b->name = im->walk.label;
     b->constant_budget = SPARE_CONSTANTS + 2 * (int64_t)im->file.bytes;
     CVD_TRY(cvd_graph_create(&b->graph, batched, err));
-    im->values = calloc(im->index.name_count + 1, sizeof *im->values);
-    if (!im->values)
+    im->scope.values = calloc(im->index.name_count + 1, sizeof *im->scope.values);
+    if (!im->scope.values)
         return cvd_fail(err, CVD_ENOMEM, "out of memory for the graph");
     for (int i = 0; i < im->inputs.count; i++)
         import_input(im, i);
-    for (im->nodes_tried = 0; im->nodes_tried < im->index.order_count && goes_on(im);)
-        import_node(im, im->index.order[im->nodes_tried++]);
-    for (size_t i = 0; i < im->file.model->graph->n_output && goes_on(im); i++)
+    for (im->nodes_tried = 0;
+         im->nodes_tried < im->index.order_count && cvd_onnx_walk_goes_on(&im->walk);)
+        cvd_onnx_walk_node(&im->scope, im->index.order[im->nodes_tried++]);
+    for (size_t i = 0; i < im->file.model->graph->n_output && cvd_onnx_walk_goes_on(&im->walk); i++)
         import_output(im, i);
-    if (goes_on(im) && im->diagnostics.count == 0)
+    if (cvd_onnx_walk_goes_on(&im->walk) && im->diagnostics.count == 0)
         finish_outputs(im);
     im->work += SPARE_CONSTANTS + 2 * (int64_t)im->file.bytes - b->constant_budget +
-                (int64_t)(WORK_PER_NODE * (im->nodes_tried + 1) + im->index.name_count);
+                (int64_t)(WORK_PER_NODE * (im->nodes_tried + 1) + im->index.name_count) +
+                WORK_PER_NODE * im->walk.expanded;
     return CVD_OK;
 }
 
@@ -258,7 +153,7 @@ static cvd_status build(importer *im, char culprit[CVD_MAX_NAME_BYTES + 1], cvd_
     CVD_TRY(attempt(im, ANY_BATCH, err));
     if (!im->builder.needs_fixed_batch)
         return CVD_OK;
-    memcpy(culprit, im->label, sizeof im->label);
+    memcpy(culprit, im->walk.label, sizeof im->walk.label);
     CVD_TRY(attempt(im, BATCH_OF_ONE, err));
     if (im->diagnostics.count == 0)
         return CVD_OK;
@@ -272,7 +167,7 @@ static void list_operand_sizes(const importer *im, const Onnx__Node *node, cvd_s
 {
     for (size_t i = node->n_input; i-- > 0;) {
         const cvd_array *operand =
-            node->input[i][0] ? value_named(im, node->input[i])->array : NULL;
+            node->input[i][0] ? cvd_onnx_value_named(&im->scope, node->input[i])->array : NULL;
         for (int axis = 0; operand && axis < operand->shape.rank; axis++)
             if (trial->hint_count < CVD_MAX_SIZE_HINTS)
                 trial->hints[trial->hint_count++] = operand->shape.dims[axis];
@@ -284,7 +179,7 @@ static cvd_size_trial try_shapes(void *context, const cvd_shape *shapes)
     importer *im = context;
     im->trial_shapes = shapes;
     im->work = 0;
-    char culprit[sizeof im->label];
+    char culprit[sizeof im->walk.label];
     cvd_error err;
     if (build(im, culprit, &err))
         return (cvd_size_trial){.work = SPARE_CONSTANTS};
@@ -317,8 +212,9 @@ static void report_open_sizes(importer *im)
 static cvd_status import(importer *im, const char *path, cvd_error *err)
 {
     CVD_TRY(cvd_onnx_file_open(&im->file, path, err));
-    CVD_TRY(cvd_onnx_index_make(&im->index, im->file.model->graph, err));
-    char culprit[sizeof im->label] = "";
+    CVD_TRY(cvd_onnx_index_make(&im->index, &im->file, im->file.model->graph, err));
+    CVD_TRY(cvd_onnx_functions_list(&im->functions, &im->file, err));
+    char culprit[sizeof im->walk.label] = "";
     CVD_TRY(build(im, culprit, err));
     bool lacks_sizes = false;
     for (int i = 0; i < im->inputs.count; i++)
@@ -352,6 +248,7 @@ cvd_status cvd_onnx_load(cvd_graph **out, uint64_t *version, const char *path,
         im->builder.graph = NULL;
     }
     end_attempt(im);
+    cvd_onnx_functions_free(&im->functions);
     cvd_onnx_index_free(&im->index);
     cvd_onnx_file_close(&im->file);
     free(im);

@@ -1,5 +1,6 @@
 #include "formats/onnx/index.h"
 
+#include "base/text.h"
 #include "formats/layer_list/layer_list.h"
 
 #include <stdlib.h>
@@ -77,22 +78,31 @@ static cvd_status list_names(cvd_onnx_index *index, const Onnx__Graph *graph, cv
 
 typedef enum { UNUSED, USED, OPEN, PLACED } node_state;
 
+/* A node with this many names and attributes takes about as long to walk as two plain ones. */
+enum { PARTS_PER_NODE = 16 };
+
 /* A depth-first search with a stack of its own, since a chain may be as long as the file. */
 typedef struct {
     cvd_onnx_index *index;
+    cvd_onnx_file *file;
     const Onnx__Graph *graph;
+    int nesting;
+    cvd_text *outer_names; /* for a subgraph: gets those that it reads from outside, NUL-ended */
+    cvd_text *captured;    /* for each node, the outer names of its subgraphs */
     node_state *states;
-    size_t *inputs_seen, *stack, depth;
+    size_t *reads_seen, *stack, depth;
 } search;
 
 /* Puts the node behind a name on the stack, if it is in this state. */
 static cvd_status visit(search *s, const char *name, node_state from, cvd_error *err)
 {
+    name = cvd_onnx_text(name);
     const cvd_onnx_name *found = cvd_onnx_index_find(s->index, name);
-    if (!found)
-        return cvd_fail(err, CVD_EINVAL, "tensor \"%.200s\" is read, but nothing makes it",
-                        cvd_onnx_text(name));
-    if (found->origin != CVD_FROM_NODE)
+    if (!found && !s->outer_names)
+        return cvd_fail(err, CVD_EINVAL, "tensor \"%.200s\" is read, but nothing makes it", name);
+    if (!found && from == UNUSED)
+        cvd_text_append(s->outer_names, name, strlen(name) + 1);
+    if (!found || found->origin != CVD_FROM_NODE)
         return CVD_OK;
     if (s->states[found->position] == OPEN)
         return cvd_fail(err, CVD_EINVAL, "tensor \"%.200s\" depends on itself", name);
@@ -103,16 +113,63 @@ static cvd_status visit(search *s, const char *name, node_state from, cvd_error 
     return CVD_OK;
 }
 
+/* Steps through the names that a node reads, with a cursor that starts at 0. NULL at the end. */
+static const char *next_read(const search *s, size_t position, size_t *cursor)
+{
+    const Onnx__Node *node = s->graph->node[position];
+    while (*cursor < node->n_input)
+        if (node->input[(*cursor)++][0])
+            return node->input[*cursor - 1];
+    if (*cursor - node->n_input == s->captured[position].length)
+        return NULL;
+    const char *name = s->captured[position].data + (*cursor - node->n_input);
+    *cursor += strlen(name) + 1;
+    return name;
+}
+
+static cvd_status index_graph(search s, cvd_error *err);
+
+static cvd_status index_subgraphs(search *s, size_t position, cvd_error *err)
+{
+    const Onnx__Node *node = s->graph->node[position];
+    for (size_t i = 0; i < node->n_attribute; i++) {
+        if (!node->attribute[i]->has_g)
+            continue;
+        if (s->nesting == CVD_ONNX_MAX_DEPTH)
+            return cvd_fail(err, CVD_EINVAL, "its subgraphs are nested more than %d deep",
+                            CVD_ONNX_MAX_DEPTH);
+        cvd_onnx_subgraph *subgraph = calloc(1, sizeof *subgraph);
+        if (!subgraph)
+            return out_of_memory(err);
+        subgraph->next = s->index->subgraphs[position];
+        subgraph->attribute = cvd_onnx_text(node->attribute[i]->name);
+        s->index->subgraphs[position] = subgraph;
+        CVD_TRY(cvd_onnx_parse_subgraph(s->file, node->attribute[i], &subgraph->graph, err));
+        CVD_TRY(index_graph((search){.index = &subgraph->index,
+                                     .file = s->file,
+                                     .graph = subgraph->graph,
+                                     .nesting = s->nesting + 1,
+                                     .outer_names = &s->captured[position]},
+                            err));
+    }
+    return s->captured[position].failed ? out_of_memory(err) : CVD_OK;
+}
+
 static cvd_status mark_used(search *s, cvd_error *err)
 {
+    size_t parts = s->index->name_count + s->graph->n_output;
     for (size_t i = 0; i < s->graph->n_output; i++)
         CVD_TRY(visit(s, s->graph->output[i]->name, UNUSED, err));
     while (s->depth > 0) {
-        const Onnx__Node *node = s->graph->node[s->stack[--s->depth]];
-        for (size_t i = 0; i < node->n_input; i++)
-            if (node->input[i][0])
-                CVD_TRY(visit(s, node->input[i], UNUSED, err));
+        const size_t position = s->stack[--s->depth];
+        const Onnx__Node *node = s->graph->node[position];
+        parts += PARTS_PER_NODE + node->n_input + node->n_output + node->n_attribute;
+        CVD_TRY(index_subgraphs(s, position, err));
+        size_t cursor = 0;
+        for (const char *name; (name = next_read(s, position, &cursor));)
+            CVD_TRY(visit(s, name, UNUSED, err));
     }
+    s->index->size = parts / PARTS_PER_NODE + 1;
     return CVD_OK;
 }
 
@@ -126,42 +183,64 @@ static cvd_status place_used(search *s, cvd_error *err)
         s->stack[s->depth++] = first;
         while (s->depth > 0) {
             const size_t top = s->stack[s->depth - 1];
-            const Onnx__Node *node = s->graph->node[top];
-            if (s->inputs_seen[top] == node->n_input) {
-                s->states[top] = PLACED;
-                s->index->order[s->index->order_count++] = s->stack[--s->depth];
+            const char *name = next_read(s, top, &s->reads_seen[top]);
+            if (name) {
+                CVD_TRY(visit(s, name, USED, err));
                 continue;
             }
-            const char *input = node->input[s->inputs_seen[top]++];
-            if (input[0])
-                CVD_TRY(visit(s, input, USED, err));
+            s->states[top] = PLACED;
+            s->index->order[s->index->order_count++] = s->stack[--s->depth];
         }
     }
     return CVD_OK;
 }
 
-cvd_status cvd_onnx_index_make(cvd_onnx_index *index, const Onnx__Graph *graph, cvd_error *err)
+static cvd_status index_graph(search s, cvd_error *err)
 {
-    CVD_TRY(list_names(index, graph, err));
-    const size_t room = graph->n_node + 1;
-    search s = {.index = index,
-                .graph = graph,
-                .states = calloc(room, sizeof *s.states),
-                .inputs_seen = calloc(room, sizeof *s.inputs_seen),
-                .stack = calloc(room, sizeof *s.stack)};
+    cvd_onnx_index *index = s.index;
+    CVD_TRY(list_names(index, s.graph, err));
+    const size_t room = s.graph->n_node + 1;
+    s.captured = calloc(room, sizeof *s.captured);
+    s.states = calloc(room, sizeof *s.states);
+    s.reads_seen = calloc(room, sizeof *s.reads_seen);
+    s.stack = calloc(room, sizeof *s.stack);
     index->order = calloc(room, sizeof *index->order);
-    cvd_status status = s.states && s.inputs_seen && s.stack && index->order ? mark_used(&s, err)
-                                                                             : out_of_memory(err);
+    index->subgraphs = calloc(room, sizeof(cvd_onnx_subgraph *));
+    index->node_count = index->subgraphs ? s.graph->n_node : 0;
+    cvd_status status =
+        s.captured && s.states && s.reads_seen && s.stack && index->order && index->subgraphs
+            ? mark_used(&s, err)
+            : out_of_memory(err);
     if (status == CVD_OK)
         status = place_used(&s, err);
+    for (size_t i = 0; s.captured && i < room; i++)
+        cvd_text_free(&s.captured[i]);
+    free(s.captured);
     free(s.states);
-    free(s.inputs_seen);
+    free(s.reads_seen);
     free(s.stack);
     return status;
 }
 
+cvd_status cvd_onnx_index_make(cvd_onnx_index *index, cvd_onnx_file *file, const Onnx__Graph *graph,
+                               cvd_error *err)
+{
+    return index_graph((search){.index = index, .file = file, .graph = graph}, err);
+}
+
 void cvd_onnx_index_free(cvd_onnx_index *index)
 {
+    for (size_t i = 0; i < index->node_count; i++) {
+        while (index->subgraphs[i]) {
+            cvd_onnx_subgraph *subgraph = index->subgraphs[i];
+            index->subgraphs[i] = subgraph->next;
+            cvd_onnx_index_free(&subgraph->index);
+            if (subgraph->graph)
+                onnx__graph__free_unpacked(subgraph->graph, NULL);
+            free(subgraph);
+        }
+    }
+    free(index->subgraphs);
     free(index->names);
     free(index->order);
     *index = (cvd_onnx_index){0};

@@ -2,21 +2,34 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { FLOAT_ATTRIBUTE = 1, INT_ATTRIBUTE = 2 };
 
-const cvd_onnx_operator *cvd_onnx_find_operator(const Onnx__Node *message)
+static const cvd_onnx_operator *const tables[] = {
+    cvd_onnx_windows,    cvd_onnx_arithmetic, cvd_onnx_shaping,      cvd_onnx_indexing,
+    cvd_onnx_reductions, cvd_onnx_selection,  cvd_onnx_resizing,     cvd_onnx_gathering,
+    cvd_onnx_sampling,   cvd_onnx_quantising, cvd_onnx_control_flow, cvd_onnx_sequences,
+};
+
+static const cvd_onnx_operator *find_row(const char *name)
 {
-    static const cvd_onnx_operator *const tables[] = {
-        cvd_onnx_windows,    cvd_onnx_arithmetic, cvd_onnx_shaping,  cvd_onnx_indexing,
-        cvd_onnx_reductions, cvd_onnx_selection,  cvd_onnx_resizing, cvd_onnx_gathering,
-        cvd_onnx_sampling,   cvd_onnx_quantising};
-    for (size_t t = 0; cvd_onnx_is_default_domain(message->domain) && t < CVD_COUNT(tables); t++)
+    for (size_t t = 0; t < CVD_COUNT(tables); t++)
         for (const cvd_onnx_operator *row = tables[t]; row->name; row++)
-            if (strcmp(row->name, cvd_onnx_text(message->op_type)) == 0)
+            if (strcmp(row->name, name) == 0)
                 return row;
     return NULL;
+}
+
+const cvd_onnx_operator *cvd_onnx_find_operator(const Onnx__Node *message)
+{
+    const char *type = cvd_onnx_text(message->op_type);
+    if (cvd_onnx_is_default_domain(message->domain))
+        return find_row(type);
+    char name[128];
+    snprintf(name, sizeof name, "%s.%s", message->domain, type);
+    return find_row(name);
 }
 
 const char *cvd_onnx_find_word(const char *list, const char *word)

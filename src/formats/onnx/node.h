@@ -4,14 +4,17 @@
 #pragma once
 
 #include "base/arith.h"
-#include "formats/onnx/file.h"
+#include "formats/onnx/index.h"
 
 typedef struct cvd_onnx_operator cvd_onnx_operator;
+typedef struct cvd_onnx_scope cvd_onnx_scope;
 
 typedef struct {
     cvd_builder *b;
     cvd_onnx_file *file;
+    const cvd_onnx_scope *scope;
     const Onnx__Node *message;
+    const cvd_onnx_subgraph *subgraphs;
     const cvd_onnx_operator *known;
     int opset, variant;
     bool keeps_batch;    /* where the operator removes every axis of size 1 */
@@ -22,7 +25,7 @@ typedef struct {
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): this order makes the rows readable */
 struct cvd_onnx_operator {
-    const char *name;
+    const char *name; /* after its domain and a dot, unless that is the default one */
     cvd_array *(*lower)(const cvd_onnx_node *node); /* gives the first output */
     int required_inputs; /* or CVD_ALL_INPUTS: one or more, with none left out */
     /* All that it understands, between spaces; a node with another is refused. One that is a choice
@@ -40,9 +43,13 @@ struct cvd_onnx_operator {
 enum {
     CVD_EXTRA_OUTPUTS = 1,     /* it sets every output that the file names */
     CVD_READS_ONLY_SHAPES = 2, /* so its outputs are constants, whatever its inputs are */
+    CVD_HAS_SUBGRAPHS = 4,     /* it is lowered even if inputs are lost, and those are NULL */
+    CVD_READS_SEQUENCE = 8,    /* as its first input */
+    CVD_PASSES_SEQUENCES = 16, /* any input may be one */
 };
 
 /* Each ends with a row without a name. */
+extern const cvd_onnx_operator cvd_onnx_control_flow[], cvd_onnx_sequences[];
 extern const cvd_onnx_operator cvd_onnx_arithmetic[], cvd_onnx_shaping[], cvd_onnx_indexing[],
     cvd_onnx_gathering[], cvd_onnx_sampling[], cvd_onnx_windows[], cvd_onnx_reductions[],
     cvd_onnx_selection[], cvd_onnx_resizing[], cvd_onnx_quantising[];
@@ -93,3 +100,19 @@ int64_t cvd_onnx_clamp(double value);
 /* Distinct axes in the list's order, or if it is absent all of them; gives how many. */
 int cvd_onnx_axes(const cvd_onnx_node *node, cvd_onnx_list list, int rank, int axes[CVD_MAX_RANK]);
 unsigned cvd_onnx_axis_set(const cvd_onnx_node *node, cvd_onnx_list list, int rank);
+
+/* Picks x where the condition holds, and y elsewhere. */
+cvd_array *cvd_onnx_select(cvd_builder *b, cvd_array *condition, cvd_array *x, cvd_array *y);
+
+/* A sequence travels as an array of this type, which only ops/sequences.c looks into. */
+#define CVD_ONNX_SEQUENCE CVD_TYPE_COUNT
+
+static inline bool cvd_onnx_is_sequence(const cvd_array *x)
+{
+    return x && x->type == CVD_ONNX_SEQUENCE;
+}
+
+/* Room for a list of arrays, which counts against the budget for constants. */
+cvd_array **cvd_onnx_reserve(cvd_builder *b, int64_t count);
+/* Joins arrays of one shape along a new axis. */
+cvd_array *cvd_onnx_stack(cvd_builder *b, cvd_array *const *parts, int count, int axis);

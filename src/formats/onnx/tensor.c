@@ -104,6 +104,10 @@ cvd_array *cvd_onnx_constant(cvd_builder *b, cvd_onnx_file *file, Onnx__Tensor *
         return NULL;
 
     const size_t count = (size_t)cvd_array_count(constant);
+    b->constant_budget -=
+        (int64_t)tensor->n_int32_data; /* a loop may have them copied many times */
+    if (b->constant_budget < 0)
+        return cvd_build_fail(b, "it makes more constants than a file of this size may");
     if (tensor->data_location == EXTERNAL_LOCATION)
         read_external(b, file, tensor, count * cvd_host_type_bytes(type.raw));
     const stored_elements elements =

@@ -33,8 +33,8 @@ static bool is_training(const cvd_onnx_node *node)
     if (is_one_of(node->known, "BatchNormalization"))
         return cvd_onnx_uses_batch_statistics(node) && !(x && cvd_array_is_constant(x));
     const cvd_array *mode = is_one_of(node->known, "Dropout") ? cvd_onnx_input(node, 2) : NULL;
-    return mode && cvd_array_is_constant(mode) && cvd_array_count(mode) > 0 &&
-           cvd_array_at(mode, 0).value != 0;
+    return mode && !cvd_onnx_is_sequence(mode) && cvd_array_is_constant(mode) &&
+           cvd_array_count(mode) > 0 && cvd_array_at(mode, 0).value != 0;
 }
 
 /* What to do about an operator of another kind of quantised model; "" for all others. */
@@ -73,26 +73,15 @@ bool cvd_onnx_validate(const cvd_onnx_node *node, cvd_diagnostics *diagnostics)
     return diagnostics->count == before;
 }
 
-bool cvd_onnx_needs_constant(const cvd_onnx_operator *known, int input)
+void cvd_onnx_validate_input(const cvd_onnx_node *node, int input, bool computed)
 {
-    if (known->constant_inputs >> cvd_min(input, 31) & 1)
-        return true;
-    if (is_one_of(known, "ConstantOfShape Range"))
-        return true;
-    return input > 0 &&
-           (strncmp(known->name, "Reduce", strlen("Reduce")) == 0 ||
-            is_one_of(
-                known,
-                "CumSum Expand Pad Reshape Resize Slice Split Squeeze Tile Unsqueeze Upsample"));
-}
-
-bool cvd_onnx_makes_extra_outputs(const cvd_onnx_operator *known)
-{
-    return known->traits & CVD_EXTRA_OUTPUTS || is_one_of(known, "Split LayerNormalization");
-}
-
-bool cvd_onnx_reads_only_shapes(const cvd_onnx_node *node)
-{
-    return node->known &&
-           (node->known->traits & CVD_READS_ONLY_SHAPES || is_one_of(node->known, "Shape Size"));
+    const cvd_onnx_operator *known = node->known;
+    const cvd_array *x = node->inputs[input];
+    const bool sequence = input == 0 && known->traits & CVD_READS_SEQUENCE;
+    if (x && cvd_onnx_is_sequence(x) != sequence && !(known->traits & CVD_PASSES_SEQUENCES))
+        (void)cvd_build_fail(node->b, "its input %d must be a %s", input,
+                             sequence ? "sequence" : "tensor, not a sequence");
+    else if (computed && known->constant_inputs & CVD_INPUT(cvd_min(input, 31)))
+        (void)cvd_build_fail(node->b, "its input %d must be a constant or follow from shapes",
+                             input);
 }

@@ -9,13 +9,9 @@
  * node->known is NULL for an unsupported operator. */
 bool cvd_onnx_validate(const cvd_onnx_node *node, cvd_diagnostics *diagnostics);
 
-/* For a supported operator: whether that input must be known at load time, and whether it makes
- * outputs after the first. */
-bool cvd_onnx_needs_constant(const cvd_onnx_operator *known, int input);
-bool cvd_onnx_makes_extra_outputs(const cvd_onnx_operator *known);
-
-/* Whether the node's outputs follow from its inputs' shapes alone. */
-bool cvd_onnx_reads_only_shapes(const cvd_onnx_node *node);
+/* For a supported operator: fails the builder if that input is of the wrong kind. It may be lost,
+ * and `computed` says whether it depends, or would have, on the values of the model's inputs. */
+void cvd_onnx_validate_input(const cvd_onnx_node *node, int input, bool computed);
 
 /* Whether it is in training mode. That is accepted only on a constant input, which is how NFNet
  * and BiT standardise their weights. */

@@ -136,13 +136,16 @@ static cvd_array *lower_not(const cvd_onnx_node *node)
     return negation(node, node->inputs[0]);
 }
 
+cvd_array *cvd_onnx_select(cvd_builder *b, cvd_array *condition, cvd_array *x, cvd_array *y)
+{
+    cvd_array *opposite = cvd_build_binary(b, CVD_FN_EQUAL, condition, cvd_build_scalar(b, 0));
+    cvd_array *chosen = cvd_build_binary(b, CVD_FN_MASK, x, condition);
+    return cvd_build_binary(b, CVD_FN_ADD, chosen, cvd_build_binary(b, CVD_FN_MASK, y, opposite));
+}
+
 static cvd_array *lower_where(const cvd_onnx_node *node)
 {
-    cvd_builder *b = node->b;
-    cvd_array *chosen = cvd_build_binary(b, CVD_FN_MASK, node->inputs[1], node->inputs[0]);
-    cvd_array *others =
-        cvd_build_binary(b, CVD_FN_MASK, node->inputs[2], negation(node, node->inputs[0]));
-    return cvd_build_binary(b, CVD_FN_ADD, chosen, others);
+    return cvd_onnx_select(node->b, node->inputs[0], node->inputs[1], node->inputs[2]);
 }
 
 /* All arithmetic is in the network's precision, so a cast between kinds of float does nothing. */
@@ -217,7 +220,7 @@ const cvd_onnx_operator cvd_onnx_arithmetic[] = {
     {"Where", lower_where, 3, "", 0},
     {"Cast", lower_cast, 1, "to saturate round_mode", 0},
     {"CastLike", lower_cast_like, 2, "saturate round_mode", 0},
-    {"Identity", lower_identity, 1, "", 0},
+    {"Identity", lower_identity, 1, "", 0, 0, CVD_PASSES_SEQUENCES},
     {"Dropout", lower_identity, 1, "ratio is_test seed", 0, CVD_INPUT(2)},
     {0},
 };

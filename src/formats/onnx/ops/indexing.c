@@ -179,10 +179,10 @@ static cvd_array *lower_cumulative_sum(const cvd_onnx_node *node)
 
 const cvd_onnx_operator cvd_onnx_indexing[] = {
     {"Concat", lower_concat, CVD_ALL_INPUTS, "axis", 0},
-    {"Split", lower_split, 1, "axis split num_outputs", 0},
-    {"Slice", lower_slice, 1, "starts ends axes", 0},
-    {"Pad", lower_pad, 1, PAD_MODE " pads value", 0},
-    {"CumSum", lower_cumulative_sum, 2, "exclusive reverse", 0},
-    {"Tile", lower_tile, 2, "", 0},
+    {"Split", lower_split, 1, "axis split num_outputs", 0, CVD_INPUTS_FROM(1), CVD_EXTRA_OUTPUTS},
+    {"Slice", lower_slice, 1, "starts ends axes", 0, CVD_INPUTS_FROM(1)},
+    {"Pad", lower_pad, 1, PAD_MODE " pads value", 0, CVD_INPUTS_FROM(1)},
+    {"CumSum", lower_cumulative_sum, 2, "exclusive reverse", 0, CVD_INPUTS_FROM(1)},
+    {"Tile", lower_tile, 2, "", 0, CVD_INPUTS_FROM(1)},
     {0},
 };

@@ -277,7 +277,7 @@ const cvd_onnx_operator cvd_onnx_resizing[] = {
     {"Resize", lower_resize, 1,
      MODE COORDINATES ROUNDING POLICY
      "antialias axes cubic_coeff_a exclude_outside extrapolation_value",
-     0},
-    {"Upsample", lower_resize, 1, MODE "scales", 0},
+     0, CVD_INPUTS_FROM(1)},
+    {"Upsample", lower_resize, 1, MODE "scales", 0, CVD_INPUTS_FROM(1)},
     {0},
 };
