@@ -14,6 +14,12 @@ void cvd_port_release(cvd_port *port)
     free(port->checks);
 }
 
+bool cvd_port_frame(const cvd_port *input, cvd_frame *out)
+{
+    return cvd_type_holds_pixels(input->type) && !cvd_port_is_empty(input) &&
+           cvd_frame_of(&input->shape, &input->preprocessing, out);
+}
+
 cvd_status cvd_port_check_pixels(const cvd_port *input, cvd_error *err)
 {
     if (input->preprocessing.range != CVD_RANGE_UNKNOWN)

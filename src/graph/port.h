@@ -44,11 +44,7 @@ static inline bool cvd_type_holds_pixels(cvd_type type)
 }
 
 /* Whether the input is a grey or colour picture. If so, *out describes it. */
-static inline bool cvd_port_frame(const cvd_port *input, cvd_frame *out)
-{
-    return cvd_type_holds_pixels(input->type) && !cvd_port_is_empty(input) &&
-           cvd_frame_of(&input->shape, &input->preprocessing, out);
-}
+bool cvd_port_frame(const cvd_port *input, cvd_frame *out);
 
 /* Pixels arrive as RGB, so they are reversed for a network that takes BGR. But if the model itself
  * declares a UINT8 input, such a tensor is already in the network's order. */

@@ -144,7 +144,7 @@ def test_all_that_is_unsupported_is_listed_at_once(convd, tmp_path):
 def test_faults_behind_the_first_are_listed_too(convd, tmp_path):
     g = Sketch()
     x = g.input("N", 4, "height", 6)
-    lost = g.Hardmax(g.Add(x, g.input("N", 1, dtype=np.int64)), name="first")
+    lost = g.Hardmax(g.Add(x, g.input("N", 1, dtype=np.uint64)), name="first")
     _, indices = g.MaxPool(lost, kernel_shape=[2, 2], auto_pad="SOME", outputs=2, name="pool")
     outputs = [
         g.Resize(lost, "", [1.0] * 4, mode="area", nearest_mode="even", name="resize"),
@@ -158,7 +158,7 @@ def test_faults_behind_the_first_are_listed_too(convd, tmp_path):
     assert message.count("\n") == 1
     assert "blameless" not in message
     for part in [
-        'input "x1": it is INT64',
+        'input "x1": it is UINT64',
         "--input-shape x0=4x224x6",
         "unsupported operator Hardmax (at first)",
         'auto_pad "SOME" is not supported (at pool)',

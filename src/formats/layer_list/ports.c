@@ -63,12 +63,13 @@ static cvd_status read_count(cvd_port *output, const cJSON *object, cvd_error *e
     CVD_TRY(cvd_json_require(object, "counted_by", err));
     CVD_TRY(cvd_json_require(object, "counted_axis", err));
     int64_t axis;
-    if (!cJSON_IsString(name))
+    const char *text = cJSON_GetStringValue(name);
+    if (!text)
         return cvd_json_mismatch(name, "the name of an output", err);
     if (!cvd_json_to_integer(given_axis, 0, CVD_MAX_RANK - 1, &axis))
         return cvd_json_mismatch(given_axis, "an axis", err);
     output->counted_axis = (int)axis;
-    output->counted_by = strdup(name->valuestring);
+    output->counted_by = strdup(text);
     return output->counted_by ? CVD_OK : cvd_graph_out_of_memory(err);
 }
 

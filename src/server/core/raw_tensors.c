@@ -54,7 +54,7 @@ static cvd_status check_integers(const cvd_tensor_contents *contents, const cvd_
                                  cvd_error *err)
 {
     for (int64_t i = 0; i < contents->count; i++) {
-        const bool whole = i + 1 != contents->first_fraction;
+        const bool whole = !contents->numbers || i + 1 != contents->first_fraction;
         const int64_t x =
             contents->integers ? contents->integers[i] : cvd_truncate(contents->numbers[i]);
         if (whole && x >= type->least && x <= type->most)

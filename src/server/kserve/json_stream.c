@@ -238,7 +238,7 @@ static cvd_status end_word(cvd_json_stream *s, cvd_error *err)
     if (s->in_data && parsed == CVD_NUMBER_OK)
         return add_number(s, number, err);
     if (s->in_data && is_truth(s->word))
-        return add_number(s, *s->word == 't', err);
+        return add_number(s, *s->word == 't' ? 1.0F : 0.0F, err);
     if (s->in_data)
         return cvd_fail(err, CVD_EINVAL, "found %s in `data`, expected a number%s", s->word,
                         parsed == CVD_NUMBER_TOO_LARGE ? " that fits in FP32" : "");
