@@ -158,6 +158,7 @@ static cvd_status load_shapes(cvd_model **list, const char *path, const cvd_load
         return load_shape(list, &version, path, options, err);
     cvd_load_options one = *options;
     one.input_shapes = room;
+    one.keeps_fixed_batch = true; /* The rows might prove independent at only some of the shapes. */
     for (size_t set = 0; set < sets; set++) {
         one.input_shape_count =
             cvd_input_shape_pick_set(texts, options->input_shape_count, set, room);

@@ -16,6 +16,8 @@ typedef struct {
     /* NULL unless the model is a folder's. It sizes the ONNX inputs that input_shapes leave out. */
     const cvd_triton_config *config;
     cvd_preprocessing_texts preprocessing; /* laid over the file's */
+    int max_batch; /* 0 unless the user gave one. Above 1, a batch that is fixed at 1 is shared. */
+    bool keeps_fixed_batch; /* a fixed batch is built whole, even if its rows are independent */
 } cvd_load_options;
 
 /* On success the caller owns *out. An error names the file, the layer and the cause.

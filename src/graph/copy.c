@@ -68,6 +68,7 @@ cvd_status cvd_graph_copy(cvd_graph **out, const cvd_graph *graph, cvd_error *er
         copy->input_count = graph->input_count;
         copy->output_count = graph->output_count;
         copy->batch_was_open = graph->batch_was_open;
+        copy->file_batch = graph->file_batch;
         copy->hidden_output_count = graph->hidden_output_count;
         for (int l = 0; l < graph->layer_count; l++)
             deepen_layer(graph, &copy->layers[l], &failed);

@@ -11,6 +11,8 @@
 
 enum { CVD_NO_LAYER = -1 };
 enum { CVD_MAX_LAYERS = 1 << 18, CVD_MAX_PORTS = 256 /* inputs, and outputs */ };
+/* A longer first axis is more likely to be an image's height or a list than a batch. */
+enum { CVD_MAX_FILE_BATCH = 256 };
 
 typedef struct {
     cvd_shape shape;
@@ -47,6 +49,9 @@ typedef struct {
      * and one whole set of inputs is called a row. */
     bool batched;
     bool batch_was_open; /* the file left it open, but the graph mixes rows, so it is fixed at 1 */
+    /* The batch size, if the file of a batched graph fixes one, and otherwise 0. Callers see it as
+     * the first axis, and may send up to that many rows. */
+    int file_batch;
 } cvd_graph;
 
 static inline int cvd_served_output_count(const cvd_graph *graph)

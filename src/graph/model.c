@@ -30,6 +30,8 @@ cvd_shape cvd_port_open_shape(const cvd_model *model, bool is_input, int index)
     cvd_shape shape = *cvd_port_shape(first);
     if (first->declared.one_row)
         shape.dims[0] = 1;
+    if (model->graph->file_batch && shape.dims[0] == CVD_BATCH)
+        shape.dims[0] = model->graph->file_batch;
     for (; model; model = model->next_shape) {
         const cvd_port *port = &(is_input ? model->graph->inputs : model->graph->outputs)[index];
         for (int axis = 0; axis < shape.rank; axis++)

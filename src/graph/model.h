@@ -35,8 +35,9 @@ void cvd_model_destroy(cvd_model *model); /* accepts NULL and a half-built model
 
 static inline bool cvd_model_shows_batch(const cvd_model *model)
 {
-    return model->batch_axis == CVD_BATCH_AXIS_AS_GRAPH ? model->graph->batched
-                                                        : model->batch_axis == CVD_BATCH_AXIS_SHOWN;
+    return model->batch_axis == CVD_BATCH_AXIS_AS_GRAPH
+               ? model->graph->batched && !model->graph->file_batch
+               : model->batch_axis == CVD_BATCH_AXIS_SHOWN;
 }
 
 /* The shape that the port has in requests and replies. */

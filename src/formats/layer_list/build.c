@@ -274,6 +274,7 @@ cvd_status cvd_layer_list_build(cvd_graph **out, const cvd_layer_list *list,
 {
     cvd_graph *graph;
     CVD_TRY(cvd_graph_create(&graph, list->batched, err));
+    graph->file_batch = list->file_batch;
     weights_source weights = {.path = weights_path};
     const cvd_status status = fill_graph(graph, list, &weights, err);
     cvd_safetensors_close(weights.file);

@@ -277,8 +277,9 @@ static cvd_status get_objects(const cJSON *document, const char *key, int most, 
 
 static cvd_status parse_preamble(cvd_layer_list *list, cvd_error *err)
 {
-    static const char *const keys[] = {"format",         "name",   "weights", "labels",  "batched",
-                                       "finite_weights", "inputs", "layers",  "outputs", NULL};
+    static const char *const keys[] = {
+        "format",         "name",   "weights", "labels",  "batched", "file_batch",
+        "finite_weights", "inputs", "layers",  "outputs", NULL};
     const cJSON *document = list->document;
     /* Before the keys, since a newer format will have ones that are unknown here. */
     int format = 1;
@@ -292,7 +293,12 @@ static cvd_status parse_preamble(cvd_layer_list *list, cvd_error *err)
     CVD_TRY(cvd_json_get_string(document, "labels", &list->labels, err));
     list->batched = list->finite_weights = true;
     CVD_TRY(cvd_json_get_bool(document, "finite_weights", &list->finite_weights, err));
-    return cvd_json_get_bool(document, "batched", &list->batched, err);
+    CVD_TRY(cvd_json_get_bool(document, "batched", &list->batched, err));
+    CVD_TRY(
+        cvd_json_get_int(document, "file_batch", 1, CVD_MAX_FILE_BATCH, &list->file_batch, err));
+    if (list->file_batch && !list->batched)
+        return cvd_fail(err, CVD_EINVAL, "\"file_batch\" needs \"batched\" to be true");
+    return CVD_OK;
 }
 
 cvd_status cvd_layer_list_parse(cvd_layer_list *list, const char *text,

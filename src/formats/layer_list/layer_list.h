@@ -20,6 +20,7 @@ typedef struct {
     cJSON *document;                     /* owns the strings */
     const char *name, *weights, *labels; /* each NULL if the file has no such key */
     bool batched, finite_weights;
+    int file_batch;
     bool reshaped;           /* --input-shape has changed an input */
     cvd_list_entry *entries; /* the inputs, then the layers */
     int input_count, entry_count;

@@ -156,6 +156,8 @@ static cJSON *make_list(const cvd_model *model, const cvd_text *paths)
     if (model->labels.count > 0)
         cvd_put_text(list, "labels", basename(paths[LABELS].data));
     cJSON_AddBoolToObject(list, "batched", graph->batched);
+    if (graph->file_batch)
+        cJSON_AddNumberToObject(list, "file_batch", graph->file_batch);
     cJSON *inputs = cJSON_AddArrayToObject(list, "inputs");
     cJSON *layers = cJSON_AddArrayToObject(list, "layers");
     cJSON *outputs = cJSON_AddArrayToObject(list, "outputs");

@@ -199,6 +199,8 @@ static cvd_status load_labels(cvd_model *model, const cvd_triton_tensor *output,
  * on every port. */
 static bool has_batch_of_one(const cvd_graph *graph)
 {
+    if (graph->file_batch)
+        return graph->file_batch == 1;
     for (int i = 0; i < graph->input_count + cvd_served_output_count(graph); i++) {
         const cvd_shape *shape = cvd_port_shape(
             i < graph->input_count ? &graph->inputs[i] : &graph->outputs[i - graph->input_count]);
@@ -217,7 +219,7 @@ static bool omits_batch(const cvd_graph *graph, const cvd_port *ports, int count
             const cvd_triton_tensor *tensor = &tensors->items[i];
             if (strcmp(tensor->name, port->name) == 0 && tensor->dims.rank > 0 &&
                 tensor->file_dims.rank + 1 == port->shape.rank)
-                return graph->batched || graph->batch_was_open;
+                return (graph->batched && !graph->file_batch) || graph->batch_was_open;
         }
     return false;
 }

@@ -84,10 +84,10 @@ static cvd_status check_layout(const cvd_port *port, const cvd_shape *sent, cvd_
 
 static cvd_status set_rows(cvd_call_header *header, int max_batch, int64_t rows, cvd_error *err)
 {
-    if (rows < 1 || rows > max_batch)
-        return cvd_fail(err, CVD_EINVAL,
-                        "the batch size is %" PRId64 ", expected 1 to %d (--max-batch)", rows,
-                        max_batch);
+    const int fixed = header->model->graph->file_batch, most = fixed ? fixed : max_batch;
+    if (rows < 1 || rows > most)
+        return cvd_fail(err, CVD_EINVAL, "the batch size is %" PRId64 ", expected 1 to %d%s", rows,
+                        most, fixed ? ", as the model's file fixes it" : " (--max-batch)");
     if (header->rows && header->rows != rows)
         return cvd_fail(err, CVD_EINVAL,
                         "the batch size is %" PRId64 ", expected %d as in the inputs before it",

@@ -91,7 +91,9 @@ cJSON *cvd_model_config(const char *name, const cvd_instance_info *info)
     cJSON *root = create_named(name);
     cJSON_AddStringToObject(root, "platform", "convd");
     cJSON_AddStringToObject(root, "backend", "convd");
-    cJSON_AddNumberToObject(root, "max_batch_size", shows_batch ? info->options.max_batch : 0);
+    const int most_rows =
+        model->graph->file_batch ? model->graph->file_batch : info->options.max_batch;
+    cJSON_AddNumberToObject(root, "max_batch_size", shows_batch ? most_rows : 0);
     add_ports(cJSON_AddArrayToObject(root, "input"), model, true, true);
     add_ports(cJSON_AddArrayToObject(root, "output"), model, false, true);
     if (model->graph->batched && shows_batch)

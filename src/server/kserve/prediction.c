@@ -42,7 +42,7 @@ cvd_status cvd_prediction_create(cvd_prediction **out, const cvd_model *model, i
     if (!p)
         return out_of_memory(err);
     p->first_shape = p->model = model;
-    p->max_rows = max_rows;
+    p->max_rows = model->graph->file_batch ? model->graph->file_batch : max_rows;
     p->top = top;
     *out = p;
     return CVD_OK;
@@ -105,7 +105,8 @@ cvd_status cvd_prediction_add_file(cvd_prediction *p, int input, const char *nam
     if (p->items[input] == most_items)
         return cvd_fail(err, CVD_EINVAL, "input \"%s\" takes a batch of at most %" PRId64 "%s",
                         graph->inputs[input].name, most_items,
-                        graph->batched ? " (--max-batch)" : ", as the model's shapes are fixed");
+                        graph->batched && !graph->file_batch ? " (--max-batch)"
+                                                             : ", as the model's shapes are fixed");
     file *grown = reallocarray(p->files, p->file_count + 1, sizeof *grown);
     if (!grown)
         return out_of_memory(err);
