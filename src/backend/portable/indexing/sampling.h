@@ -176,7 +176,7 @@ CVD_EVERYWHERE cvd_bin_samples cvd_samples_of(const cvd_roi_align_args *a, int64
     if (count > 2 && !align->samples) { /* and so they lie at least half a pixel apart */
         const double per_pixel = samples.in_box / length;
         const double first = (-1 - samples.start) * per_pixel - samples.before - 2;
-        samples.first = cvd_truncate(fmin(fmax(first, 0), (double)count));
+        samples.first = cvd_truncate(fmin(fmax(first, 0.0), (double)count));
         const int64_t enough = samples.first + 2 * (int64_t)samples.size + 8;
         samples.end = enough < count ? enough : count;
     }
