@@ -1,10 +1,15 @@
 /* Reductions, and matrix multiplications in which neither operand is a weight. */
 #include "ops/team.cuh"
 
+extern "C" {
+#include "backend/portable/portable.h"
+}
+
 namespace
 {
 
-/* output = the fold of x, or of x * y, over the inner loops.
+/* output = the fold of x, or of x * y, over the inner loops. T is the inputs' type. The output may
+ * have another, as a sum that is kept in fp32 and the index of a maximum do.
  * Threads  one team per output, whose members stride over the terms. */
 template <class T>
 __global__ void cvd_reduce(const __grid_constant__ cvd_team_args args)
@@ -24,19 +29,36 @@ __global__ void cvd_reduce(const __grid_constant__ cvd_team_args args)
                 x *= cvd_operand<T>(a, CVD_Y, at.of[CVD_Y]);
             part = cvd_fold_take(a.fold, part, x, term);
         }
-        const float result[] = {
-            cvd_fold_result(a.fold, cvd_team_fold(a.fold, part, args.team), inner.items)};
-        if (member == 0)
-            cvd_store<T>(a.d_output, origin.of[CVD_OUT], result, a.activation);
+        const cvd_partial all = cvd_team_fold(a.fold, part, args.team);
+        if (member != 0)
+            continue;
+        if (a.fold == CVD_FOLD_ARGMAX)
+            cvd_write_integer(a.d_output, args.output_type, origin.of[CVD_OUT], all.index,
+                              a.activation);
+        else
+            cvd_write_float(a.d_output, args.output_type, origin.of[CVD_OUT],
+                            cvd_fold_result(a.fold, all, inner.items), a.activation);
     }
+}
+
+/* A reduction of weights alone reads nothing of this type. */
+cvd_dtype input_type(const cvd_step *step)
+{
+    const cvd_node *node = &step->nodes[0];
+    return node->input_count > 0 ? cvd_node_input(step, node, 0)->type : CVD_F32;
 }
 
 const char *refusal(const cvd_step *step, const cvd_device *device)
 {
-    const auto &reduce = step->nodes[0].operation.reduce;
-    const cvd_dtype type = cvd_precision_storage(step->precision);
+    const cvd_node *node = &step->nodes[0];
+    if (cvd_node_is_integer(step, node))
+        return "computes in floats only";
+    if (node->input_count > 1 && cvd_node_input(step, node, 1)->type != input_type(step))
+        return "needs both inputs in one type";
+    const auto &reduce = node->operation.reduce;
+    const cvd_dtype type = cvd_node_output(step, node)->type;
     const int digits = type == CVD_BF16 ? 8 : type == CVD_F16 ? 11 : 24;
-    if (reduce.fold == CVD_FOLD_ARGMAX &&
+    if (reduce.fold == CVD_FOLD_ARGMAX && type != CVD_I64 &&
         cvd_nest_count(&reduce.nest, reduce.nest.marked) > 1 << digits)
         return "this precision cannot hold every index of so long an axis";
     return cvd_refuse_fused(step, device);
@@ -45,7 +67,7 @@ const char *refusal(const cvd_step *step, const cvd_device *device)
 cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
                 const cvd_binding *binding, cvd_error *err)
 {
-    const cvd_dtype type = cvd_precision_storage(step->precision);
+    const cvd_dtype type = input_type(step);
     return cvd_team_bind(state, CVD_KERNEL_FOR(cvd_reduce, type), step, config, binding, err);
 }
 
@@ -55,6 +77,7 @@ const cvd_algorithm cvd_cuda_reduce = {
     .name = "reduce",
     .revision = 1,
     .ops = 1U << CVD_OP_REDUCE,
+    .takes = CVD_TAKES_UNQUANTISED,
     .is_baseline = true,
     .refusal = refusal,
     .configs = cvd_team_configs,

@@ -11,6 +11,7 @@ enum { CVD_WARP_THREADS = 32 };
 struct cvd_team_args {
     cvd_loop_args bound;
     int team;
+    cvd_dtype output_type;
 };
 using cvd_team_call = cvd_kernel_call<cvd_team_args>;
 
@@ -63,7 +64,8 @@ inline cvd_status cvd_team_bind(void *state, void (*kernel)(cvd_team_args), cons
                                 const cvd_config *config, const cvd_binding *binding,
                                 cvd_error *err)
 {
-    cvd_team_args args = {.team = config->numbers[0]};
+    cvd_team_args args = {.team = config->numbers[0],
+                          .output_type = cvd_node_output(step, &step->nodes[0])->type};
     CVD_TRY(cvd_loop_args_bind(&args.bound, step, config, binding, err));
     *static_cast<cvd_team_call *>(state) = {
         args, kernel, cvd_blocks_for(args.bound.coalesced.outer.items * args.team)};

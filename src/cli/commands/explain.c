@@ -113,18 +113,40 @@ static cvd_precision compute_precision(const cvd_step *step)
     return step->precision;
 }
 
+static void put_kept(cJSON *kept, const char *name, const char *reason)
+{
+    if (!reason)
+        return;
+    cJSON *entry = cvd_put_row(kept);
+    cvd_put_text(entry, "layer", name);
+    cvd_put_text(entry, "reason", reason);
+}
+
+static void put_kept_in_fp32(cJSON *kept, const cvd_graph *graph, const cvd_layer *layer)
+{
+    for (const cvd_port *port = graph->inputs; port < graph->inputs + graph->input_count; port++) {
+        bool reads = false;
+        for (int i = 0; i < layer->input_count; i++)
+            reads |= layer->inputs[i] == port->tensor;
+        put_kept(kept, port->name, reads ? graph->tensors[port->tensor].fp32_reason : NULL);
+    }
+    const char *reason = NULL;
+    for (int i = 0; !reason && i < layer->output_count; i++)
+        reason = graph->tensors[layer->outputs[i]].fp32_reason;
+    put_kept(kept, layer->name, reason);
+}
+
 static void put_precision(cJSON *row, const cvd_choice *choice)
 {
     const cvd_step step = cvd_choice_step(choice);
     cvd_put_text(row, "precision", cvd_precision_name(compute_precision(&step)));
-    cJSON *kept = cJSON_AddArrayToObject(row, "kept_in_fp16");
-    for (int i = 0; cvd_precision_is_quantised(choice->precision) && i < choice->layer_count; i++) {
+    cJSON *in_fp16 = cJSON_AddArrayToObject(row, "kept_in_fp16");
+    cJSON *in_fp32 = cJSON_AddArrayToObject(row, "kept_in_fp32");
+    for (int i = 0; i < choice->layer_count; i++) {
         const cvd_layer *layer = &choice->graph->layers[choice->layers[i]];
-        if (!layer->fp16_reason)
-            continue;
-        cJSON *entry = cvd_put_row(kept);
-        cvd_put_text(entry, "layer", layer->name);
-        cvd_put_text(entry, "reason", layer->fp16_reason);
+        if (cvd_precision_is_quantised(choice->precision))
+            put_kept(in_fp16, layer->name, layer->fp16_reason);
+        put_kept_in_fp32(in_fp32, choice->graph, layer);
     }
 }
 
@@ -235,20 +257,27 @@ static bool is_best_of_its_algorithm(const cJSON *row, const cJSON *runners_up, 
     return strcmp(cvd_get_text(row, "algorithm"), algorithm) != 0;
 }
 
+static void print_kept(const cJSON *row, const char *key, const char *kind)
+{
+    const cJSON *entry;
+    cJSON_ArrayForEach(entry, cvd_json_find(row, key))
+    {
+        printf("    %-10s ", kind);
+        cvd_print_escaped(cvd_get_text(entry, "layer"));
+        fputs(": ", stdout);
+        cvd_print_escaped(cvd_get_text(entry, "reason"));
+        putchar('\n');
+    }
+}
+
 /* Prints the lines under a layer's row. Of the runners-up, it shows the first few and the best
  * of each other algorithm. */
 static void print_notes(const cJSON *row)
 {
     const cJSON *runners_up = cvd_json_find(row, "runners_up"), *entry;
     const cJSON *fastest = cvd_json_find(row, "fastest_alone");
-    cJSON_ArrayForEach(entry, cvd_json_find(row, "kept_in_fp16"))
-    {
-        printf("    %-10s ", "in fp16");
-        cvd_print_escaped(cvd_get_text(entry, "layer"));
-        fputs(": ", stdout);
-        cvd_print_escaped(cvd_get_text(entry, "reason"));
-        putchar('\n');
-    }
+    print_kept(row, "kept_in_fp16", "in fp16");
+    print_kept(row, "kept_in_fp32", "in fp32");
     if (fastest) {
         begin_note("alone", fastest);
         printf("%.2f us, the fastest alone, but the network is slower with it\n",

@@ -8,6 +8,7 @@
 #include "cli/models/repository.h"
 #include "cpu/cpu.h"
 #include "formats/load.h"
+#include "graph/passes/half_precision.h"
 #include "tune/cache/offline_device.h"
 
 #include <stdio.h>
@@ -222,10 +223,21 @@ cvd_exit cvd_setup_options(const cvd_setup *setup, const cvd_model_settings *set
     return CVD_EXIT_DONE;
 }
 
+static cvd_status protect_half_precision(const cvd_loaded_model *loaded, cvd_error *err)
+{
+    if (cvd_precision_storage(loaded->options.precision) == CVD_F32)
+        return CVD_OK;
+    for (const cvd_model *model = loaded->model; model; model = model->next_shape)
+        CVD_TRY(cvd_graph_protect_half_precision(model->graph, err));
+    return CVD_OK;
+}
+
 cvd_exit cvd_setup_fit(const cvd_setup *setup, cvd_loaded_model *loaded, cvd_error *err)
 {
-    const cvd_exit outcome = cvd_setup_options(
-        setup, &loaded->settings, loaded->model->graph->batched, &loaded->options, err);
+    cvd_exit outcome = cvd_setup_options(setup, &loaded->settings, loaded->model->graph->batched,
+                                         &loaded->options, err);
+    if (outcome == CVD_EXIT_DONE)
+        outcome = cvd_exit_for(protect_half_precision(loaded, err));
     if (outcome != CVD_EXIT_DONE) {
         cvd_wrap(err, "model %s", loaded->model->name);
         err->names_model = true;

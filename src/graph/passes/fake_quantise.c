@@ -7,7 +7,8 @@ cvd_quantisation cvd_layer_quantisation(const cvd_graph *graph, const cvd_layer 
 {
     const cvd_quantisation quantisation =
         cvd_quantisation_of(cvd_operation_function(&layer->operation));
-    if (!cvd_is_quantised(quantisation) ||
+    if (!cvd_is_quantised(quantisation) || layer->input_count != 1 ||
+        graph->tensors[layer->inputs[0]].storage != CVD_STORED_FLOAT ||
         !cvd_operand_follows(&layer->operation.map.nest, 0, true) ||
         !cvd_shape_equal(&graph->tensors[layer->inputs[0]].shape,
                          &graph->tensors[layer->outputs[0]].shape))

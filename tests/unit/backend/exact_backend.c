@@ -8,6 +8,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+enum { MOST_ALGORITHMS = 64 };
+
 typedef struct {
     cvd_step step;
     cvd_binding binding;
@@ -76,8 +78,10 @@ static cvd_status run(const void *state, cvd_stream *stream, cvd_error *err)
     (void)stream;
     const cvd_step *step = &((const bound_step *)state)->step;
     void *const *memory = ((const bound_step *)state)->binding.d_values;
+    cvd_reference_image last_image = {0};
     cvd_reference reference = {
         .step = step,
+        .last_image = &last_image,
         .memory =
             calloc((size_t)step->value_count * CVD_REMEMBERED_PER_VALUE, sizeof(cvd_remembered))};
     bool sound = true;
@@ -93,6 +97,7 @@ static cvd_status run(const void *state, cvd_stream *stream, cvd_error *err)
     for (int v = 0; v < step->value_count; v++)
         free((void *)reference.inputs[v].elements);
     free(reference.memory);
+    free(last_image.elements);
     return sound ? CVD_OK : cvd_fail(err, CVD_ENOMEM, "out of memory");
 }
 
@@ -135,21 +140,46 @@ static cvd_status open_device(cvd_device **out, const cvd_device_options *option
 {
     CVD_TRY(cvd_cpu_backend.open(out, &(cvd_device_options){.threads = 1}, err));
     (*out)->backend = exact_backend();
-    (*out)->precisions |= 1U << CVD_FP16 | 1U << CVD_BF16 | 1U << CVD_INT8 | 1U << CVD_FP8;
+    (*out)->precisions |= 1U << CVD_FP16 | 1U << CVD_BFLOAT16 | 1U << CVD_INT8 | 1U << CVD_FP8;
     snprintf((*out)->spec, sizeof(*out)->spec, "cuda:%d", options->ordinal);
     snprintf((*out)->name, sizeof(*out)->name, "exact");
     snprintf((*out)->key, sizeof(*out)->key, "exact");
     return CVD_OK;
 }
 
+static const char *refuse_fused(const cvd_step *step, const cvd_device *device)
+{
+    (void)device;
+    return step->node_count == 1 ? NULL : "runs one layer at a time";
+}
+
+/* Steps of mixed types get the very kernels that a GPU has for them, which a CPU compiles too. */
+static size_t list_algorithms(const cvd_algorithm *list[MOST_ALGORITHMS])
+{
+    static cvd_algorithm copies[MOST_ALGORITHMS];
+    size_t count = 0;
+    list[count++] = &exact;
+    for (size_t i = 0; i < cvd_cpu_backend.algorithm_count && count < MOST_ALGORITHMS; i++) {
+        const cvd_algorithm *shared = cvd_cpu_backend.algorithms[i];
+        if (shared->takes != CVD_TAKES_MIXED && shared->takes != CVD_TAKES_UNQUANTISED)
+            continue;
+        copies[count] = *shared;
+        copies[count].takes = CVD_TAKES_MIXED;
+        copies[count].refusal = refuse_fused;
+        list[count] = &copies[count];
+        count++;
+    }
+    return count;
+}
+
 const cvd_backend *exact_backend(void)
 {
-    static const cvd_algorithm *const algorithms[] = {&exact};
+    static const cvd_algorithm *algorithms[MOST_ALGORITHMS];
     static cvd_backend backend;
     if (!backend.open) {
         backend = cvd_cpu_backend;
         backend.algorithms = algorithms;
-        backend.algorithm_count = 1;
+        backend.algorithm_count = list_algorithms(algorithms);
         backend.open = open_device;
         backend.ingest = ingest;
         backend.egress = egress;
