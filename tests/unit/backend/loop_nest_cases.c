@@ -25,8 +25,9 @@ static cvd_array *image(cvd_builder *b, int64_t channels, int64_t height, int64_
 
 static cvd_array *constant(cvd_builder *b, cvd_shape shape)
 {
-    return cvd_build_reshape(
-        b, cvd_build_range(b, 1, 1, cvd_shape_elements(&shape), CVD_TYPE_FLOAT), &shape, false);
+    return cvd_build_reshape(b,
+                             cvd_build_range(b, 1, 1, cvd_shape_elements(&shape), CVD_TYPE_FLOAT),
+                             &shape, CVD_NO_BATCH);
 }
 
 static void every_function(cvd_builder *b, int64_t channels)
@@ -90,10 +91,10 @@ static void copies(cvd_builder *b)
     copy_out(b, cvd_build_slice(b, x, 1, 3, 16, 1));
     copy_out(b, cvd_build_slice(b, cvd_build_slice(b, x, 3, 7, 4, -2), 1, 31, 32, -1));
     copy_out(b, cvd_build_move_axis(b, x, 1, 3));
-    copy_out(b, cvd_build_expand(b, image(b, 8, 1, 3), &(cvd_shape){2, {4, 3}}, false));
+    copy_out(b, cvd_build_expand(b, image(b, 8, 1, 3), &(cvd_shape){2, {4, 3}}, CVD_NO_BATCH));
     const int64_t rows = x->shape.dims[0];
-    cvd_array *groups = cvd_build_reshape(b, x, &(cvd_shape){5, {rows, 4, 8, 6, 8}}, x->batched);
-    cvd_build_reshape(b, cvd_build_move_axis(b, groups, 1, 2), &x->shape, x->batched);
+    cvd_array *groups = cvd_build_reshape(b, x, &(cvd_shape){5, {rows, 4, 8, 6, 8}}, x->batch);
+    cvd_build_reshape(b, cvd_build_move_axis(b, groups, 1, 2), &x->shape, x->batch);
     cvd_build_softmax(b, constant(b, (cvd_shape){2, {3, 8}}), 1);
 }
 
