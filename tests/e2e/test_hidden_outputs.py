@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from onnx_models import QUICKLY
+from onnx_models import QUICKLY, Sketch
 from wire import decode, encode, infer, infer_path
 
 # It gives the first `size` columns of x, and requires both elements of `fine` to be true.
@@ -124,3 +124,23 @@ def test_a_faulty_list_is_refused(convd, tmp_path, index, change, message):
     outputs = [port | change if i == index else port for i, port in enumerate(LIST["outputs"])]
     (tmp_path / "m.json").write_text(json.dumps(LIST | {"outputs": outputs}))
     assert message in convd.run("tune", tmp_path / "m.json", status=1).stderr
+
+
+def test_many_checks_name_their_nodes_and_survive_convert(convd, tmp_path):
+    """There are more of them than a network may have outputs."""
+    g = Sketch()
+    x, index = g.input("N", 300, rows=1), g.input("N", 1, rows=1, dtype=np.int64)
+    picks = [
+        g.GatherElements(g.Slice(x, [n], [300], [1]), index, axis=1, name=f"pick{n}")
+        for n in range(260)
+    ]
+    g.feeds[index][:] = 40
+    case = g.case(tmp_path / "m.onnx", g.Concat(*picks, axis=1))
+    convd.run("convert", case.path, tmp_path / "list.json")
+    with convd.serve(case.path, tmp_path / "list.json", *OPTIONS) as server:
+        for name in ("m", "list"):
+            np.testing.assert_equal(infer(server, name, case.inputs), case.expected)
+            reply = server.call(
+                "POST", infer_path(name), *encode(case.inputs | {index: np.int64([[43]])})
+            )
+            assert (reply.status, "node pick257: " in reply.json()["error"]) == (400, True)

@@ -47,6 +47,28 @@ static cvd_array *reduce_constant(cvd_builder *b, cvd_fold fold, cvd_array *x, u
     return b->failed ? NULL : result;
 }
 
+/* For an empty x. Each result, if there is any, is what the fold starts from. */
+static cvd_array *reduce_nothing(cvd_builder *b, cvd_fold fold, const cvd_array *x, unsigned axes)
+{
+    cvd_array like = reduced(x, axes);
+    const bool integer = cvd_type_is_integer(x->type);
+    const cvd_type_facts *type = cvd_type_of(x->type);
+    cvd_number start = {.value = fold == CVD_FOLD_PRODUCT};
+    if (fold == CVD_FOLD_MAX)
+        start = integer ? cvd_whole_number(type->least) : (cvd_number){.value = -INFINITY};
+    else if (fold == CVD_FOLD_MIN)
+        start = integer ? cvd_whole_number(type->most) : (cvd_number){.value = INFINITY};
+    else if (fold == CVD_FOLD_ARGMAX)
+        like.type = CVD_TYPE_INT64;
+    if ((fold == CVD_FOLD_ARGMAX || fold == CVD_FOLD_MEAN) && cvd_array_count(&like) > 0)
+        return cvd_build_fail(b, "it has no value over an empty axis of shape %s",
+                              cvd_shape_format(&x->shape).text);
+    cvd_array *result = cvd_build_blank(b, &like);
+    for (int64_t i = 0, count = cvd_array_count(&like); result && i < count; i++)
+        cvd_array_put(b, result, i, start);
+    return result;
+}
+
 /* Whether the axes are just those that lie along the pixels of an image that x fills. */
 static bool covers_the_pixels(const cvd_builder *b, const cvd_array *x, unsigned axes,
                               int channel_axis)
@@ -81,7 +103,9 @@ cvd_array *cvd_build_reduce(cvd_builder *b, cvd_fold fold, cvd_array *x, unsigne
         return NULL;
     if (!cvd_builder_keeps_rows(b, x, axes))
         return NULL;
-    if (cvd_array_is_constant(x) && fold != CVD_FOLD_ARGMAX && cvd_array_count(x) > 0)
+    if (cvd_array_count(x) == 0)
+        return reduce_nothing(b, fold, x, axes);
+    if (cvd_array_is_constant(x) && fold != CVD_FOLD_ARGMAX)
         return cvd_build_cast(b, reduce_constant(b, fold, x, axes), x->type);
     return reduce_product(b, fold, x, NULL, axes, cvd_array_channel_axis(x));
 }
@@ -99,7 +123,9 @@ static cvd_array *normalise_constant(cvd_builder *b, cvd_array *x, unsigned axes
 
 cvd_array *cvd_build_normalise(cvd_builder *b, cvd_array *x, unsigned axes, float epsilon)
 {
-    if (x && cvd_array_is_constant(x) && cvd_array_count(x) > 0 && epsilon >= 0)
+    if (x && cvd_array_count(x) == 0)
+        return x;
+    if (x && cvd_array_is_constant(x) && epsilon >= 0)
         return normalise_constant(b, x, axes, fmaxf(epsilon, 1e-30F));
     x = cvd_build_on_device(b, x);
     if (!x)
@@ -119,6 +145,8 @@ cvd_array *cvd_build_softmax(cvd_builder *b, cvd_array *x, int axis)
 {
     if (x && cvd_is_batch_axis(x, axis))
         return cvd_build_fail_batch(b);
+    if (x && cvd_array_count(x) == 0)
+        return x;
     x = cvd_build_store(b, x, axis);
     return cvd_build_layer(b, &(cvd_operation){.op = CVD_OP_SOFTMAX}, x, NULL, x);
 }

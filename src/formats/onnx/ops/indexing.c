@@ -4,6 +4,7 @@
 #include "graph/build/indexing/indexing.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 static cvd_array *lower_concat(const cvd_onnx_node *node)
@@ -120,18 +121,28 @@ static cvd_array *lower_pad(const cvd_onnx_node *node)
     cvd_array *x = node->inputs[0];
     const padding mode = (padding)cvd_onnx_choice(node, "mode");
     const cvd_onnx_list pads = cvd_onnx_get_list(node, 1, "pads");
-    const float fill = (float)cvd_onnx_number(node, cvd_onnx_get_list(node, 2, "value"), 0, 0);
+    const cvd_onnx_list value = cvd_onnx_get_list(node, 2, "value");
+    float fill = (float)cvd_onnx_number(node, value, 0, 0);
     int axes[CVD_MAX_RANK];
     const int count = cvd_onnx_axes(node, cvd_onnx_get_list(node, 3, NULL), x->shape.rank, axes);
     if (pads.count != 2 * (int64_t)count)
         return cvd_build_fail(node->b, "it has %" PRId64 " pads for %d axes", pads.count, count);
+    /* A table's fill is a float. An integer too large for that is taken off x and added back, which
+     * is exact because integers wrap. */
+    cvd_array *offset = NULL;
+    if (mode == CONSTANT && cvd_type_is_integer(x->type) && cvd_onnx_input(node, 2) &&
+        fabsf(fill) >= 0x1p24F) {
+        offset = cvd_build_reshape(node->b, cvd_onnx_input(node, 2), &(cvd_shape){0}, CVD_NO_BATCH);
+        x = cvd_build_binary(node->b, CVD_FN_SUB, x, offset);
+        fill = 0;
+    }
     for (int i = 0; x && i < count; i++) {
         const int64_t before = cvd_onnx_integer(node, pads, i, 0),
                       after = cvd_onnx_integer(node, pads, count + i, 0);
         if (before != 0 || after != 0)
             x = pad_axis(node->b, x, axes[i], mode, before, after, fill);
     }
-    return x;
+    return offset ? cvd_build_binary(node->b, CVD_FN_ADD, x, offset) : x;
 }
 
 /* Repeats the batch axis, or makes one by repeating an axis `count` times for each row. */
