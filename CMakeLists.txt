@@ -46,6 +46,7 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(CJSON REQUIRED IMPORTED_TARGET libcjson)
+pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET libnghttp2 gnutls)
 pkg_check_modules(IMAGES REQUIRED IMPORTED_TARGET libjpeg libpng)
 pkg_check_modules(MHD REQUIRED IMPORTED_TARGET libmicrohttpd)
 pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
@@ -53,21 +54,30 @@ pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
 pkg_check_modules(UV REQUIRED IMPORTED_TARGET libuv)
 pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET zlib)
 
-# The parser of ONNX files is generated. Its header counts as a system one, which linters pass over.
+# ONNX files are parsed by generated code, and gRPC's replies follow generated descriptors. The
+# headers count as system ones, which linters pass over.
 find_program(PROTOC_C protoc-c REQUIRED)
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
-add_custom_command(OUTPUT ${generated}/onnx.pb-c.c ${generated}/onnx.pb-c.h
-  COMMAND ${PROTOC_C} --c_out=${generated} onnx.proto
-  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/proto DEPENDS proto/onnx.proto)
-add_library(onnx_messages STATIC ${generated}/onnx.pb-c.c)
-target_compile_options(onnx_messages PRIVATE -w)
-target_include_directories(onnx_messages SYSTEM PUBLIC ${generated})
-target_link_libraries(onnx_messages PUBLIC PkgConfig::PROTOBUF_C)
+foreach(name onnx inference)
+  add_custom_command(OUTPUT ${generated}/${name}.pb-c.c ${generated}/${name}.pb-c.h
+    COMMAND ${PROTOC_C} --c_out=${generated} ${name}.proto
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/proto DEPENDS proto/${name}.proto)
+  add_library(${name}_messages STATIC ${generated}/${name}.pb-c.c)
+  target_compile_options(${name}_messages PRIVATE -w)
+  target_include_directories(${name}_messages SYSTEM PUBLIC ${generated})
+  target_link_libraries(${name}_messages PUBLIC PkgConfig::PROTOBUF_C)
+endforeach()
 
 include(cmake/embed.cmake)
 file(GLOB page_files src/server/http/page/page.*)
 embed_files(${generated}/page_files.h ${page_files})
+# gRPC's reflection hands out the compiled form of these files.
+set(served_protos proto/inference.proto proto/health.proto)
+execute_process(COMMAND ${PROTOC_C} -Iproto --descriptor_set_out=${generated}/descriptors.bin
+                        ${served_protos} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+embed_files(${generated}/descriptors.h ${generated}/descriptors.bin)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${served_protos})
 
 # One static library per folder of src/, linked to the folders and libraries that it may use.
 function(add_room name)
@@ -92,9 +102,10 @@ add_room(planner backend)
 add_room(tune planner PkgConfig::SQLITE)
 add_room(engine tune)
 add_room(tasks graph)
-add_room(server engine formats tasks PkgConfig::MHD PkgConfig::ZLIB)
+add_room(server engine formats tasks inference_messages
+         PkgConfig::GRPC PkgConfig::MHD PkgConfig::UV PkgConfig::ZLIB)
 add_room(calibrate engine)
-add_room(cli server calibrate formats cpu cuda_host PkgConfig::UV)
+add_room(cli server calibrate formats cpu cuda_host)
 
 # One file of kernels per instruction set; the program chooses among them when it starts. Sanitizers
 # cannot see masked accesses, so they watch the portable build of the same source instead.

@@ -27,7 +27,7 @@ RUN mkdir -p /out/libraries && cp -P -t /out/libraries /usr/local/cuda/lib64/lib
 FROM ${BASE} AS runtime
 RUN apt-get update -qq \
     && apt-get install -y -qq --no-install-recommends libcjson1 libjpeg62-turbo libmicrohttpd12 \
-        libpng16-16 libprotobuf-c1 libsqlite3-0 libuv1 \
+        libgnutls30 libnghttp2-14 libpng16-16 libprotobuf-c1 libsqlite3-0 libuv1 \
     && apt-get clean && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --no-log-init --home-dir /var/cache/convd --shell /usr/sbin/nologin convd \
     && install -d -o convd -g convd /var/cache/convd

@@ -41,7 +41,7 @@ set(CPACK_STRIP_FILES ON)
 set(CPACK_PACKAGE_CONTACT "The convd project" CACHE STRING "The .deb's maintainer")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "inference daemon for convolutional networks")
 set(CPACK_PACKAGE_DESCRIPTION "convd races its convolution algorithms once per layer on a GPU or
-CPU, keeps the winners in SQLite, and answers KServe v2 requests over HTTP.")
+CPU, keeps the winners in SQLite, and answers KServe v2 requests over HTTP and gRPC.")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS passwd)

@@ -29,7 +29,8 @@ install_packages() {
 install_build_tools() {
     install_packages build-essential cmake pkg-config curl ca-certificates file \
         libcjson-dev libmicrohttpd-dev libsqlite3-dev libuv1-dev zlib1g-dev \
-        libprotobuf-c-dev protobuf-c-compiler libjpeg-dev libpng-dev
+        libprotobuf-c-dev protobuf-c-compiler libjpeg-dev libpng-dev \
+        libnghttp2-dev libgnutls28-dev
 }
 
 # build FOLDER [CMAKE_OPTION...]

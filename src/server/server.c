@@ -8,6 +8,7 @@
 #include "base/utf8.h"
 #include "server/core/limits.h"
 #include "server/core/watchdog.h"
+#include "server/grpc/endpoint.h"
 #include "server/http/io_threads.h"
 
 #include <assert.h>
@@ -22,6 +23,7 @@ enum { UPLOAD_GRACE_NS = 2000000000, RETIREE_POLL_NS = 10000000 };
 struct cvd_server {
     cvd_service service;
     cvd_endpoint *api, *probes;
+    cvd_grpc_endpoint *grpc;
     cvd_watchdog *watchdog;
 };
 
@@ -48,14 +50,15 @@ static int io_thread_count(const cvd_server_options *options)
 }
 
 /* Leaves some descriptors for the cache, the driver and the racing process. */
-static int connection_limit(void)
+static int connection_limit(const cvd_server_options *options)
 {
+    const int64_t ports = options->grpc_listen ? 2 : 1;
     enum { OTHER_FILES = 256 + CVD_MAX_PROBE_CONNECTIONS + CVD_MAX_REGIONS, FEWEST = 16 };
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) != 0 ||
-        files.rlim_cur >= CVD_MAX_CONNECTIONS + OTHER_FILES)
+        files.rlim_cur >= (rlim_t)(ports * CVD_MAX_CONNECTIONS + OTHER_FILES))
         return CVD_MAX_CONNECTIONS;
-    return (int)cvd_max((int64_t)files.rlim_cur - OTHER_FILES, FEWEST);
+    return (int)cvd_max(((int64_t)files.rlim_cur - OTHER_FILES) / ports, FEWEST);
 }
 
 static cvd_status open_service(cvd_service *service, const cvd_server_options *options,
@@ -79,6 +82,14 @@ static cvd_status open_service(cvd_service *service, const cvd_server_options *o
     return options->allow_shared_memory ? cvd_regions_create(&service->regions, err) : CVD_OK;
 }
 
+static void warn_if_exposed(const cvd_listener *listener, bool guarded)
+{
+    if (!guarded && !listener->loopback)
+        cvd_log_warning("%s can be reached from other machines and asks for no token; "
+                        "--token-file sets some",
+                        listener->url);
+}
+
 static cvd_status start(cvd_server *server, const cvd_server_options *options, cvd_error *err)
 {
     cvd_service *service = &server->service;
@@ -98,15 +109,19 @@ static cvd_status start(cvd_server *server, const cvd_server_options *options, c
     const cvd_endpoint_options api = {.service = service,
                                       .address = options->listen,
                                       .threads = io_thread_count(options),
-                                      .most_connections = connection_limit(),
+                                      .most_connections = connection_limit(options),
                                       .encrypted = options->tls_key != NULL,
                                       .polls = options->devices[0]->backend->stages_rows &&
                                                cvd_core_count() >= 4};
     CVD_TRY(cvd_endpoint_open(&server->api, &api, err));
-    if (!guarded && !cvd_endpoint_listener(server->api)->loopback)
-        cvd_log_warning("%s can be reached from other machines and asks for no token; "
-                        "--token-file sets some",
-                        cvd_server_url(server));
+    warn_if_exposed(cvd_endpoint_listener(server->api), guarded);
+    if (options->grpc_listen) {
+        const cvd_grpc_options grpc = {service, options->grpc_listen, api.threads,
+                                       api.most_connections, api.polls};
+        CVD_TRY(cvd_grpc_open(&server->grpc, &grpc, err));
+        cvd_log_info("gRPC at %s", cvd_grpc_listener(server->grpc)->url);
+        warn_if_exposed(cvd_grpc_listener(server->grpc), guarded);
+    }
     return CVD_OK;
 }
 
@@ -197,9 +212,11 @@ void cvd_server_note_reload(cvd_server *server, size_t index, const cvd_error *f
 void cvd_server_begin_drain(cvd_server *server)
 {
     server->service.draining = true;
+    cvd_grpc_shed(server->grpc);
 }
 
-/* The ports stay open so that probes and late requests get an answer, but no work is admitted. */
+/* The HTTP ports stay open so that probes and late requests get an answer, but no work is admitted.
+ */
 cvd_status cvd_server_drain(cvd_server *server, int64_t timeout_ns, cvd_error *err)
 {
     enum { TIMEOUT_AFTER_FAULT_NS = 1000000000 };
@@ -208,6 +225,8 @@ cvd_status cvd_server_drain(cvd_server *server, int64_t timeout_ns, cvd_error *e
     cvd_registry_flush(&service->registry);
     if (service->faulted)
         timeout_ns = cvd_min(timeout_ns, TIMEOUT_AFTER_FAULT_NS);
+    else
+        cvd_grpc_quiesce(server->grpc);
     const cvd_leftovers left =
         cvd_admission_drain(service->admission, timeout_ns / 5 * 4, timeout_ns);
     if (service->faulted)
@@ -226,6 +245,7 @@ void cvd_server_stop(cvd_server *server)
     if (!server)
         return;
     cvd_service *service = &server->service;
+    cvd_grpc_close(server->grpc);
     cvd_endpoint_close(server->api);
     cvd_endpoint_close(server->probes);
     cvd_watchdog_stop(server->watchdog);

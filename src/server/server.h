@@ -1,5 +1,5 @@
-/* server.h: KServe v2 and /metrics over HTTP. The server has threads of its own. Between start and
- * stop, any thread may call the rest. */
+/* server.h: KServe v2 over HTTP and gRPC, and /metrics. The server has threads of its own. Between
+ * start and stop, any thread may call the rest. */
 #pragma once
 
 #include "server/core/options.h"
@@ -35,7 +35,7 @@ void cvd_server_set_aside(cvd_server *server, size_t index, const cvd_error *fai
 /* Records a load after the first, for the metrics and the index. failure is NULL on success. */
 void cvd_server_note_reload(cvd_server *server, size_t index, const cvd_error *failure);
 
-/* Fails readiness and closes each connection after its next reply, but goes on serving. */
+/* Fails readiness and asks clients to reconnect, but goes on serving. */
 void cvd_server_begin_drain(cvd_server *server);
 
 /* Refuses new inferences and waits for the accepted ones. It fails if a device has, or if the

@@ -16,6 +16,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 DIGITS = ROOT / "config" / "digits" / "digits.json"
 QUICK = ["--precision", "fp32", "--tuning", "heuristic"]  # for tests that are not about kernels
+GRPC = ["--grpc-listen", "127.0.0.1:0"]
 PATIENCE_S = 180  # only ever spent on a failure
 SANITIZER_REPORT = re.compile(r"(Address|Leak|Thread|UndefinedBehavior)Sanitizer|runtime error:")
 
@@ -114,6 +115,10 @@ class Server:
     @property
     def url(self):
         return f"http://{self.address}"
+
+    @property
+    def grpc_address(self):
+        return self.wait_for_log(r"gRPC at grpcs?://([^\s\x22]+)")[1]
 
     def wait_for_log(self, pattern, patience_s=PATIENCE_S):
         def find():

@@ -80,6 +80,7 @@ static cvd_status start_server(cvd_model_manager *manager, cvd_error *err)
     const cvd_serve_settings *serve = &settings->serve;
     const cvd_server_options options = {
         .listen = settings->listen,
+        .grpc_listen = serve->grpc_listen,
         .metrics_listen = serve->metrics_listen,
         .tls_certificate = manager->certificate.data,
         .tls_key = manager->key.data,

@@ -89,7 +89,7 @@ typedef struct {
 } cvd_cache_settings;
 
 typedef struct {
-    const char *metrics_listen, *token_file, *tls_cert, *tls_key;
+    const char *grpc_listen, *metrics_listen, *token_file, *tls_cert, *tls_key;
     int64_t grace_ns, drain_ns, watchdog_ns, transfer_timeout_ns, slow_request_ns;
     size_t transfer_memory_bytes;
     int io_threads;

@@ -44,10 +44,11 @@ cvd_reply_cost cvd_budget_estimate(const cvd_call *call)
                     : elements * (cvd_type_is_integer(port->type) ? INTEGER_BYTES : FLOAT_BYTES);
         }
     }
-    return (cvd_reply_cost){.result_bytes = result_bytes,
-                            .encoding_bytes =
-                                result_bytes + reply_bytes + (compressed ? reply_bytes / 2 : 0),
-                            .slow = work > QUICK};
+    return (cvd_reply_cost){
+        .result_bytes = result_bytes,
+        .encoding_bytes = result_bytes + reply_bytes + (compressed ? reply_bytes / 2 : 0),
+        .slow = work > QUICK ||
+                (call->claims.count > 0 && cvd_regions_use_device(call->claims.regions))};
 }
 
 /* All requests that name no model count as one more model. */

@@ -212,13 +212,16 @@ static void post_to_decoders(cvd_call *call)
     call->codec->done(call);
 }
 
-/* A message that names shared memory is short, so the model's inputs say how much may lie there. */
+/* A message that names shared memory is short, so the model's inputs say how much may lie there.
+ * A region on a device is read through the driver, which an I/O thread must not wait for. */
 static bool is_slow_to_parse(const cvd_call *call, int64_t unparsed_bytes)
 {
     enum { QUICK_TEXT_BYTES = 256 << 10, QUICK_SHARED_ELEMENTS = 1 << 20 };
     const cvd_instance_info *info = cvd_call_info(call);
+    const bool may_share = unparsed_bytes > 0 || call->claims.count > 0;
     return unparsed_bytes > QUICK_TEXT_BYTES ||
-           (call->claims.regions && unparsed_bytes > 0 &&
+           (may_share && cvd_regions_use_device(call->claims.regions)) ||
+           (may_share && call->claims.regions &&
             cvd_max_input_elements(info->model, info->options.max_batch) >= QUICK_SHARED_ELEMENTS);
 }
 

@@ -10,8 +10,8 @@ typedef struct {
 
 /* All that it points to must outlive the server, except for the models and the tokens. */
 typedef struct {
-    /* HOST:PORT or [IPV6]:PORT; port 0 takes a free one. The second is optional. */
-    const char *listen, *metrics_listen;
+    /* HOST:PORT or [IPV6]:PORT; port 0 takes a free one. All but the first are optional. */
+    const char *listen, *grpc_listen, *metrics_listen;
     const char *tls_certificate, *tls_key; /* PEM texts; both or neither */
     cvd_text *tokens;                      /* as cvd_server_set_tokens takes them; may be empty */
     const cvd_served_model *models;

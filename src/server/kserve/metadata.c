@@ -31,6 +31,8 @@ cJSON *cvd_server_metadata(const cvd_server_options *options)
                                 cJSON_CreateStringArray(extensions, CVD_COUNT(extensions)));
     if (options->allow_shared_memory)
         cvd_put_formatted(list, NULL, "system_shared_memory");
+    if (options->allow_shared_memory && options->devices[0]->backend->open_shared)
+        cvd_put_formatted(list, NULL, "cuda_shared_memory");
     return root;
 }
 

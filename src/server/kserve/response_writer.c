@@ -14,11 +14,11 @@ static void put(cvd_text *out, const char *literal)
     cvd_text_append(out, literal, strlen(literal));
 }
 
-static void put_shape(cvd_text *out, const cvd_shape *shape, int first_axis)
+static void put_shape(cvd_text *out, const cvd_shape *shape)
 {
     put(out, ",\"shape\":[");
-    for (int axis = first_axis; axis < shape->rank; axis++)
-        cvd_text_printf(out, "%s%" PRId64, axis > first_axis ? "," : "", shape->dims[axis]);
+    for (int axis = 0; axis < shape->rank; axis++)
+        cvd_text_printf(out, "%s%" PRId64, axis > 0 ? "," : "", shape->dims[axis]);
     put(out, "]");
 }
 
@@ -57,7 +57,7 @@ static void put_tensor(const output_writer *w)
 {
     const cvd_output *output = w->output;
     cvd_text_printf(w->json, ",\"datatype\":\"%s\"", cvd_type_of(output->type)->name);
-    put_shape(w->json, &output->shape, 0);
+    put_shape(w->json, &output->shape);
     if (w->wanted->place.region)
         return;
     if (w->wanted->binary) {
@@ -98,26 +98,45 @@ static void put_class(const output_writer *w, const cvd_class *best, int64_t row
 }
 
 /* As in Triton, an output without a batch axis is ranked as a whole, however many rows it had. */
-static void put_classes(const output_writer *w)
+static cvd_shape shape_of_classes(const output_writer *w)
 {
-    const bool by_row = cvd_model_shows_batch(w->model);
-    const int64_t rows = by_row ? w->rows : 1, classes = w->output->count / rows;
-    const int64_t count = cvd_min(w->wanted->classes, classes);
+    if (cvd_model_shows_batch(w->model))
+        return (cvd_shape){2, {w->rows, cvd_min(w->wanted->classes, w->output->count / w->rows)}};
+    return (cvd_shape){1, {cvd_min(w->wanted->classes, w->output->count)}};
+}
+
+static void put_best_classes(const output_writer *w, const cvd_shape *shape)
+{
+    const int64_t rows = shape->rank == 2 ? w->rows : 1, classes = w->output->count / rows;
+    const int64_t count = shape->dims[shape->rank - 1];
     cvd_class *best = calloc(2 * (size_t)count + 1, sizeof *best);
-    if (!best) {
-        w->json->failed = true;
-        return;
-    }
-    put(w->json, ",\"datatype\":\"BYTES\"");
-    put_shape(w->json, &(cvd_shape){2, {rows, count}}, by_row ? 0 : 1);
-    put(w->json, w->wanted->binary ? "" : ",\"data\":[");
-    for (int64_t row = 0; row < rows && !w->json->failed; row++) {
+    w->json->failed |= !best;
+    for (int64_t row = 0; best && row < rows && !w->json->failed; row++) {
         w->json->failed |= !cvd_output_top_k(w->output, row * classes, classes, best, count);
         for (int64_t i = 0; i < count && goes_on(w, row * count + i); i++)
             put_class(w, &best[i], row, classes, row == 0 && i == 0);
     }
-    put(w->json, w->wanted->binary ? "" : "]");
     free(best);
+}
+
+static void put_classes(const output_writer *w)
+{
+    const cvd_shape shape = shape_of_classes(w);
+    put(w->json, ",\"datatype\":\"BYTES\"");
+    put_shape(w->json, &shape);
+    put(w->json, w->wanted->binary ? "" : ",\"data\":[");
+    put_best_classes(w, &shape);
+    put(w->json, w->wanted->binary ? "" : "]");
+}
+
+cvd_shape cvd_encode_classes(cvd_text *out, const cvd_model *model, const cvd_call_header *header,
+                             const cvd_wanted_output *wanted, const cvd_output *output)
+{
+    const output_writer writer = {
+        model, wanted, output, header->rows, out, out, header->checkpoint};
+    const cvd_shape shape = shape_of_classes(&writer);
+    put_best_classes(&writer, &shape);
+    return shape;
 }
 
 void cvd_encode_reply_start(cvd_text *out, const cvd_served_model *served)

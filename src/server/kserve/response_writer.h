@@ -15,3 +15,7 @@ size_t cvd_encode_inference(cvd_text *out, const cvd_served_model *served, const
 void cvd_encode_reply_start(cvd_text *out, const cvd_served_model *served);
 void cvd_encode_outputs(cvd_text *out, cvd_text *binary, const cvd_model *model,
                         const cvd_call_header *header, const cvd_output *outputs);
+
+/* The elements of a binary output with `classification`, whose shape it gives. */
+cvd_shape cvd_encode_classes(cvd_text *out, const cvd_model *model, const cvd_call_header *header,
+                             const cvd_wanted_output *wanted, const cvd_output *output);
