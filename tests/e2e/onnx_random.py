@@ -148,3 +148,127 @@ def random_graph(g):
         if made and math.prod(made[1]) < 10000:
             tensors.append(made)
     return sorted({tensors[-1][0], *(pick(g, tensors[1:])[0] for _ in range(3))})
+
+
+# The graphs below move the batch about. Their sizes include it, as a negative number: -3 stands for
+# an axis of 3 x N. Only the shapes are followed, so many of these moves mix rows.
+
+
+def batch_axis(sizes):
+    return next(axis for axis, size in enumerate(sizes) if size < 0)
+
+
+def shape_operand(g, sizes):
+    """The sizes as exporters write them: from the input's shape, or as numbers if it is fixed."""
+    if g.rows != "N":
+        return [size if size > 0 else -size * g.rows for size in sizes]
+    rows = g.Shape("x0", end=1)
+    return g.Concat(*([size] if size > 0 else g.Mul(rows, -size) for size in sizes), axis=0)
+
+
+def factors(g, size):
+    first = pick(g, [d for d in range(1, abs(size) + 1) if size % d == 0])
+    return [first, size // first][:: pick(g, [1, -1])]
+
+
+def reshaped(g, x, sizes):
+    inferred = [max(size, -1) for size in sizes]
+    return g.Reshape(x, inferred if between(g, 0, 2) == 0 else shape_operand(g, sizes)), sizes
+
+
+def move_batch(g, x, sizes):
+    order = g.random.permutation(len(sizes))
+    return g.Transpose(x, perm=order), [sizes[axis] for axis in order]
+
+
+def merge_axes(g, x, sizes):
+    if len(sizes) < 2:
+        return None
+    axis = between(g, 0, len(sizes) - 2)
+    return reshaped(g, x, [*sizes[:axis], sizes[axis] * sizes[axis + 1], *sizes[axis + 2 :]])
+
+
+def split_axis(g, x, sizes):
+    if len(sizes) > 4:
+        return None
+    axis = between(g, 0, len(sizes) - 1)
+    return reshaped(g, x, [*sizes[:axis], *factors(g, sizes[axis]), *sizes[axis + 1 :]])
+
+
+def along_any_axis(g, x, sizes):
+    axis = between(g, 0, len(sizes) - 1)
+    return pick(
+        g,
+        [
+            lambda: g.Softmax(x, axis=axis),
+            lambda: g.CumSum(x, axis),
+            lambda: g.Sub(x, g.ReduceMean(x, [axis])),
+            lambda: g.Add(x, g.Slice(x, [-1], [-(10**6)], [axis], [-1])),
+            lambda: g.Add(x, g.Gather(x, [0], axis=axis)),
+            lambda: g.Concat(
+                g.Slice(x, [1], [10**6], [axis]), g.Slice(x, [0], [1], [axis]), axis=axis
+            ),
+        ],
+    )(), sizes
+
+
+def repeat_axis(g, x, sizes):
+    axis = between(g, 0, len(sizes) - 1)
+    if between(g, 0, 1):
+        return g.Tile(x, resized([1] * len(sizes), axis, 2)), resized(sizes, axis, 2 * sizes[axis])
+    return g.Concat(x, g.Tanh(x), axis=axis), resized(sizes, axis, 2 * sizes[axis])
+
+
+def join_token(g, x, sizes):
+    """A constant for each row, as a class token is. A fixed file may have different ones."""
+    axis = between(g, 0, len(sizes) - 1)
+    if sizes[axis] < 0:
+        return None
+    token = resized(sizes, axis, 1)
+    if g.rows != "N" and between(g, 0, 3) == 0:
+        tokens = g.normal(*shape_operand(g, token))
+    else:
+        tokens = g.Expand(g.normal(*(max(size, 1) for size in token)), shape_operand(g, token))
+    return g.Concat(tokens, x, axis=axis), resized(sizes, axis, sizes[axis] + 1)
+
+
+def dense(g, x, sizes):
+    if sizes[-1] < 0:
+        return None
+    y, sizes = linear(g, x, sizes, None)
+    return g.Tanh(g.Add(y, g.normal(sizes[-1]))), sizes
+
+
+def attend(g, x, sizes):
+    if len(sizes) < 2 or min(sizes[-2:]) < 0 and between(g, 0, 2):
+        return None
+    keys = g.Transpose(x, perm=[*range(len(sizes) - 2), len(sizes) - 1, len(sizes) - 2])
+    return g.MatMul(g.Softmax(g.Mul(g.MatMul(x, keys), 0.1)), x), sizes
+
+
+def on_frames(g, x, sizes):
+    made = sizes[0] < 0 and pick(g, [convolve, convolve, pool])(g, x, sizes[1:], None)
+    return made and (made[0], [sizes[0], *made[1]])
+
+
+BATCH_MOVES = [move_batch, merge_axes, merge_axes, split_axis, along_any_axis, repeat_axis]
+BATCH_MOVES += [join_token, dense, attend, on_frames, on_frames]
+
+
+def random_batch_graph(g, rows):
+    """Adds a graph whose batch is `rows`, or open if that is "N". Its output has the batch first."""
+    g.rows = rows
+    sizes = [-1, *(pick(g, [2, 3, 4, 6]) for _ in range(between(g, 2, 4)))]
+    x, moves = g.input(rows, *sizes[1:]), 0
+    while moves < 5:
+        made = pick(g, BATCH_MOVES)(g, x, sizes)
+        if made and -math.prod(made[1]) < 3000:
+            (x, sizes), moves = made, moves + 1
+    axis = batch_axis(sizes)
+    inner = pick(g, [1, -sizes[axis], -sizes[axis]])
+    x, sizes = reshaped(
+        g,
+        x,
+        [math.prod(sizes[:axis]) * -sizes[axis] // inner, -1, inner * math.prod(sizes[axis + 1 :])],
+    )
+    return g.Transpose(x, perm=[1, 0, 2])

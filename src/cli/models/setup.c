@@ -47,7 +47,8 @@ static cvd_status load_file(cvd_model **out, const cvd_model_settings *wanted, c
                                       .labels_path = wanted->labels,
                                       .preprocessing = wanted->preprocessing,
                                       .input_shapes = wanted->input_shapes.items,
-                                      .input_shape_count = wanted->input_shapes.count};
+                                      .input_shape_count = wanted->input_shapes.count,
+                                      .max_batch = wanted->max_batch};
     cvd_status status = wanted->triton_config
                             ? cvd_triton_config_parse(&config, wanted->triton_config, err)
                             : CVD_OK;
@@ -232,10 +233,23 @@ static cvd_status protect_half_precision(const cvd_loaded_model *loaded, cvd_err
     return CVD_OK;
 }
 
+/* A fixed batch is the largest by default, and a request of that size must always fit. */
+static cvd_model_settings fit_file_batch(cvd_model_settings settings, int64_t rows)
+{
+    settings.max_batch = (int)cvd_max(settings.max_batch, rows);
+    if (settings.max_queue)
+        settings.max_queue = (int)cvd_max(settings.max_queue, rows);
+    else if (rows)
+        settings.max_queue = (int)cvd_max(SHORTEST_DEFAULT_QUEUE * rows,
+                                          (int64_t)QUEUED_BATCHES * settings.max_batch);
+    return settings;
+}
+
 cvd_exit cvd_setup_fit(const cvd_setup *setup, cvd_loaded_model *loaded, cvd_error *err)
 {
-    cvd_exit outcome = cvd_setup_options(setup, &loaded->settings, loaded->model->graph->batched,
-                                         &loaded->options, err);
+    const cvd_graph *graph = loaded->model->graph;
+    const cvd_model_settings settings = fit_file_batch(loaded->settings, graph->file_batch);
+    cvd_exit outcome = cvd_setup_options(setup, &settings, graph->batched, &loaded->options, err);
     if (outcome == CVD_EXIT_DONE)
         outcome = cvd_exit_for(protect_half_precision(loaded, err));
     if (outcome != CVD_EXIT_DONE) {

@@ -3,8 +3,11 @@
 
 #include "base/log.h"
 #include "formats/layer_list/layer_list.h"
+#include "formats/onnx/batch/fixed_batch.h"
+#include "formats/onnx/batch/row_numbers.h"
 #include "formats/onnx/open_sizes.h"
 #include "formats/onnx/walk.h"
+#include "graph/build/batch.h"
 #include "graph/passes/names.h"
 
 #include <stdio.h>
@@ -20,8 +23,9 @@ enum { WORK_PER_NODE = 1000 };
 /* A diagnostic that is longer might be cut off in the error. */
 enum { MOST_OFFER_BYTES = 600 };
 
-/* How an open first axis is taken. A Squeeze without axes removes a batch of one and no other. */
-typedef enum { ANY_BATCH, BATCH_OF_ONE, BATCH_OF_SEVERAL } batching;
+/* How an open first axis is taken. A Squeeze without axes removes a batch of one and no other.
+ * FILE_BATCH is as ANY_BATCH, but also opens a first axis that the file fixes. */
+typedef enum { ANY_BATCH, BATCH_OF_ONE, BATCH_OF_SEVERAL, FILE_BATCH } batching;
 
 typedef struct {
     cvd_onnx_file file;
@@ -48,10 +52,15 @@ static void import_input(importer *im, int input)
     cvd_shape shape = im->inputs.shapes[input];
     if (!b->graph->batched && shape.dims[0] == CVD_BATCH)
         shape.dims[0] = 1;
+    if (b->graph->file_batch)
+        shape.dims[0] = CVD_BATCH;
     snprintf(im->walk.label, sizeof im->walk.label, "%s", name);
     cvd_array *array = im->inputs.lacks_sizes[input]
                            ? NULL
                            : cvd_build_input(b, name, &shape, im->inputs.types[input]);
+    /* With a batch of one, the whole file is the program for one row, and needs no proof. */
+    if (b->graph->file_batch == 1)
+        array = cvd_build_with_batch(b, array, CVD_NO_BATCH);
     *cvd_onnx_value_named(&im->scope, name) =
         (cvd_onnx_value){.array = array, .lost = !array, .computed = true};
     cvd_onnx_record_failure(&im->walk, "input");
@@ -59,9 +68,13 @@ static void import_input(importer *im, int input)
 
 static cvd_array *fetch_output(importer *im, const char *name)
 {
-    cvd_array *x = cvd_onnx_fetch(&im->scope, name);
-    return cvd_onnx_is_sequence(x) ? cvd_build_fail(&im->builder, "\"%.100s\" is a sequence", name)
-                                   : x;
+    cvd_builder *b = &im->builder;
+    cvd_array *x = cvd_onnx_without_row_numbers(b, cvd_onnx_fetch(&im->scope, name));
+    if (cvd_onnx_is_sequence(x))
+        return cvd_build_fail(b, "\"%.100s\" is a sequence", name);
+    if (x && b->graph->file_batch == 1 && x->shape.rank > 0)
+        return cvd_build_with_batch(b, x, (cvd_batch_factor){0, 1});
+    return x;
 }
 
 static void import_output(importer *im, size_t output)
@@ -115,19 +128,21 @@ static cvd_status attempt(importer *im, batching how, cvd_error *err)
     bool batched = how != BATCH_OF_ONE;
     for (int i = 0; i < im->inputs.count; i++)
         batched &= im->inputs.lacks_sizes[i] || im->inputs.shapes[i].dims[0] == CVD_BATCH;
+    const int file_batch = how == FILE_BATCH ? cvd_onnx_file_batch(&im->inputs, im->options) : 0;
     im->walk = (cvd_onnx_walk){.b = b,
                                .file = &im->file,
                                .functions = &im->functions,
                                .diagnostics = &im->diagnostics,
-                               .keeps_batch = how == BATCH_OF_SEVERAL,
-                               .stops_at_fault = im->trial_shapes != NULL};
+                               .keeps_batch = how == BATCH_OF_SEVERAL || file_batch > 1,
+                               .stops_at_fault = im->trial_shapes || file_batch};
     im->scope = (cvd_onnx_scope){.walk = &im->walk,
                                  .graph = im->file.model->graph,
                                  .index = &im->index,
                                  .opset = im->file.opset};
     b->name = im->walk.label;
     b->constant_budget = SPARE_CONSTANTS + 2 * (int64_t)im->file.bytes;
-    CVD_TRY(cvd_graph_create(&b->graph, batched, err));
+    CVD_TRY(cvd_graph_create(&b->graph, batched || file_batch, err));
+    b->graph->file_batch = file_batch;
     im->scope.values = calloc(im->index.name_count + 1, sizeof *im->scope.values);
     if (!im->scope.values)
         return cvd_fail(err, CVD_ENOMEM, "out of memory for the graph");
@@ -150,7 +165,10 @@ static cvd_status attempt(importer *im, batching how, cvd_error *err)
  * use. `culprit` gets the name of the node, if any, that needs a fixed batch. */
 static cvd_status build(importer *im, char culprit[CVD_MAX_NAME_BYTES + 1], cvd_error *err)
 {
-    CVD_TRY(attempt(im, ANY_BATCH, err));
+    CVD_TRY(attempt(im, im->trial_shapes ? ANY_BATCH : FILE_BATCH, err));
+    if (im->builder.graph->file_batch &&
+        (im->builder.needs_fixed_batch || im->diagnostics.count > 0))
+        return attempt(im, ANY_BATCH, err);
     if (!im->builder.needs_fixed_batch)
         return CVD_OK;
     memcpy(culprit, im->walk.label, sizeof im->walk.label);

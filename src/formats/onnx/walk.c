@@ -1,5 +1,7 @@
 #include "formats/onnx/walk.h"
 
+#include "formats/onnx/batch/fixed_batch.h"
+#include "formats/onnx/batch/row_numbers.h"
 #include "formats/onnx/validate.h"
 
 #include <stdio.h>
@@ -182,7 +184,7 @@ bool cvd_onnx_walk_subgraph(const cvd_onnx_node *node, const char *attribute,
     walk_body(body, outputs, output_count);
     bool made = true;
     for (int i = 0; i < output_count; i++)
-        made &= outputs[i] != NULL;
+        made &= cvd_onnx_without_row_numbers(node->b, outputs[i]) != NULL;
     return made;
 }
 
@@ -231,6 +233,15 @@ static void set_label(const cvd_onnx_scope *scope, size_t position, const cvd_on
     scope->walk->b->name_uses = 0;
 }
 
+static cvd_array *lower(const cvd_onnx_node *node)
+{
+    if (cvd_onnx_has_row_numbers(node))
+        return cvd_onnx_lower_row_numbers(node);
+    if (node->b->graph->file_batch > 1)
+        cvd_onnx_open_batch(node, node->b->graph->file_batch);
+    return node->b->failed ? NULL : node->known->lower(node);
+}
+
 void cvd_onnx_walk_node(const cvd_onnx_scope *scope, size_t position)
 {
     cvd_onnx_walk *walk = scope->walk;
@@ -264,7 +275,7 @@ void cvd_onnx_walk_node(const cvd_onnx_scope *scope, size_t position)
         const bool fetched = known && fetch_inputs(&node);
         made = cvd_onnx_validate(&node, walk->diagnostics) && fetched;
         if (made)
-            node.outputs[0] = known->lower(&node);
+            node.outputs[0] = lower(&node);
     }
     name_outputs(&node, made && !b->failed);
     cvd_onnx_record_failure(walk, cvd_onnx_text(message->op_type));
