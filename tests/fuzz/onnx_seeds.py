@@ -11,6 +11,7 @@ import onnx
 from onnx import numpy_helper
 from onnx_models import Sketch
 from test_onnx_graphs import GRAPHS
+from test_onnx_indexing import GRAPHS as INDEXING_GRAPHS
 from test_onnx_quantised import EXACT_GRAPHS
 
 NUMBERS = [0, 0, 1, 1, -1, -1, 2, -2, 3, 4, 7, 8, 9, -9, 65536, 2**30, 2**31, 2**63 - 1, -(2**63)]
@@ -70,7 +71,7 @@ def main(folder, seed, count):
     random.seed(seed)
     models = {}
     quantised = {function.__name__: (function, 21, True) for function in EXACT_GRAPHS}
-    for name, (function, opset, _) in (GRAPHS | quantised).items():
+    for name, (function, opset, _) in (GRAPHS | INDEXING_GRAPHS | quantised).items():
         sketch = Sketch(opset)
         models[name] = sketch.model(*function(sketch))
     for name, model in models.items():

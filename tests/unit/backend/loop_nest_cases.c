@@ -2,6 +2,7 @@
  * steps to check. */
 #include "backend/cases.h"
 
+#include "backend/indexing_cases.h"
 #include "base/arith.h"
 #include "graph/build/builder.h"
 #include "runner.h"
@@ -291,6 +292,13 @@ static const struct {
     {"normalisation, down to groups of one and two", normalisations, false},
     {"resampling each axis", resamplings, false},
     {"gathering along each axis, from more and from fewer", gathers, false},
+    {"gathering from constant tables, and by constant indices", gathers_from_tables, false},
+    {"scattering floats, with few duplicates and many", scatters_of_floats, false},
+    {"scattering integers", scatters_of_integers, false},
+    {"cumulative sums along each axis", cumulative_sums, false},
+    {"sampling maps and volumes in every way, with ragged runs", grid_samples, false},
+    {"sampling into a convolution's columns", deformable_convs, false},
+    {"aligning boxes in every way", roi_aligns, false},
     {"every function of integers, and casts", integer_functions, false},
     {"folding, resampling and joining integers", integer_tensors, false},
     {"concat along each axis", concats, false},
