@@ -256,7 +256,7 @@ BATCH_MOVES += [join_token, dense, attend, on_frames, on_frames]
 
 
 def random_batch_graph(g, rows):
-    """Adds a graph whose batch is `rows`, or open if that is "N". Its output has the batch first."""
+    """Adds a graph whose batch is `rows`, or open if that is "N", and gives its output."""
     g.rows = rows
     sizes = [-1, *(pick(g, [2, 3, 4, 6]) for _ in range(between(g, 2, 4)))]
     x, moves = g.input(rows, *sizes[1:]), 0

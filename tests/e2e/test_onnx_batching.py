@@ -93,6 +93,12 @@ def each_row_looks_itself_up_by_pairs(g):
     return g.GatherND(x, g.Concat(*pairs, axis=-1))
 
 
+@pattern()
+def each_row_looks_up_a_constant_mask(g):
+    x, mask = g.input(g.rows, 3), g.Expand(g.normal(1, 5), shape_operand(g, [-1, 5]))
+    return g.Mul(x, g.Gather(g.Reshape(mask, [-1]), g.Add(g.Mul(row_numbers(g), 5), [[4, 0, 2]])))
+
+
 @pattern(proved=[1])
 def each_row_looks_up_its_neighbour(g):
     x = g.input(g.rows, 5)

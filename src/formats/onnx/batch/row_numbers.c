@@ -120,13 +120,19 @@ static bool picks_own_row(const cvd_array *x, const cvd_array *indices, int64_t 
 static cvd_array *lower_lookup(const cvd_onnx_node *node)
 {
     cvd_builder *b = node->b;
-    const cvd_array *x = node->inputs[0], *indices = node->inputs[1];
-    if (is_numbered(x) || !is_numbered(indices) || !cvd_array_is_batched(x))
+    cvd_array *x = node->inputs[0];
+    const cvd_array *indices = node->inputs[1];
+    if (is_numbered(x) || !is_numbered(indices) || x->shape.rank == 0)
         return cvd_build_fail_batch(b);
     const bool by_tuples = is(node, "GatherND");
-    const int last = indices->shape.rank - 1;
+    const int last = indices->shape.rank - 1, rows = b->graph->file_batch;
     const int axis =
         by_tuples ? 0 : cvd_onnx_axis(node, cvd_onnx_int(node, "axis", 0), x->shape.rank);
+    /* A file with a fixed batch may have written out a mask that is the same for each row. */
+    if (rows > 1 && !cvd_array_is_batched(x) && x->shape.dims[axis] >= rows)
+        x = cvd_build_one_row(b, x, (cvd_batch_factor){axis, x->shape.dims[axis] / rows}, rows);
+    if (!cvd_array_is_batched(x))
+        return cvd_build_fail_batch(b);
     const bool own = by_tuples
                          ? !cvd_onnx_int(node, "batch_dims", 0) && indices->batch.axis < last &&
                                picks_own_row(x, indices, indices->shape.dims[last], x->batch.axis)
