@@ -92,7 +92,7 @@ CVD_EVERYWHERE int cvd_padded_pixel(const cvd_grid_sample *sample, int at, int s
 
 CVD_EVERYWHERE cvd_axis_taps cvd_taps_at(const cvd_grid_sample *sample, float given, int size)
 {
-    const float farthest = 1 << 30;
+    const float farthest = 0x1p30F;
     float place = sample->coordinates == CVD_IN_PIXELS    ? given
                   : sample->coordinates == CVD_UNIT_EDGES ? ((given + 1) * (float)size - 1) / 2
                                                           : (given + 1) / 2 * (float)(size - 1);
@@ -169,7 +169,7 @@ CVD_EVERYWHERE cvd_bin_samples cvd_samples_of(const cvd_roi_align_args *a, int64
     const float end = cvd_flat_float(&a->boxes, 4 * box + 2 + axis) * align->scale - shift;
     const float length = align->aligned || !(end - start < 1) ? end - start : 1;
     const float wanted = align->samples ? (float)align->samples : ceilf(length / bins);
-    const int64_t count = cvd_truncate(fminf(fmaxf(wanted, 0), 1 << 30));
+    const int64_t count = cvd_truncate(fminf(fmaxf(wanted, 0), 0x1p30F));
     cvd_bin_samples samples = {
         start, length, (double)bin * (double)count, (double)bins * (double)count, count,
         0,     count,  align->sizes[axis]};
