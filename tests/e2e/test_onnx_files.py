@@ -122,7 +122,7 @@ def test_all_that_is_unsupported_is_listed_at_once(convd, tmp_path):
     x = g.input("N", 4, 6, 6)
     _, indices = g.MaxPool(x, kernel_shape=[2, 2], outputs=2)
     outputs = [
-        g.Relu(g.NonZero(g.NonZero(x, name="first"), name="second"), novelty=1, name="behind"),
+        g.Relu(g.Det(g.Det(x, name="first"), name="second"), novelty=1, name="behind"),
         g.Conv(x, domain="com.example", name="custom"),
         g.Pad(x, [0] * 8, mode="mirror", name="padding"),
         g.Conv(x, x, name="dynamic"),
@@ -131,7 +131,7 @@ def test_all_that_is_unsupported_is_listed_at_once(convd, tmp_path):
     message = refusal(convd, g.save(tmp_path / "m.onnx", *outputs))
     assert message.count("\n") == 1
     for part in [
-        "unsupported operator NonZero (at first, second)",
+        "unsupported operator Det (at first, second)",
         "unsupported attribute novelty of Relu (at behind)",
         "unsupported operator com.example.Conv (at custom)",
         'mode "mirror" is not supported (at padding)',

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from detections import GRAPHS as DETECTION_GRAPHS
 from onnx import numpy_helper
 from onnx_models import Sketch
 from test_onnx_graphs import GRAPHS
@@ -71,7 +72,8 @@ def main(folder, seed, count):
     random.seed(seed)
     models = {}
     quantised = {function.__name__: (function, 21, True) for function in EXACT_GRAPHS}
-    for name, (function, opset, _) in (GRAPHS | INDEXING_GRAPHS | quantised).items():
+    counted = {name: (function, 18, False) for name, function in DETECTION_GRAPHS.items()}
+    for name, (function, opset, _) in (GRAPHS | INDEXING_GRAPHS | quantised | counted).items():
         sketch = Sketch(opset)
         models[name] = sketch.model(*function(sketch))
     for name, model in models.items():

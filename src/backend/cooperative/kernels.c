@@ -49,7 +49,7 @@ size_t cvd_top_k_workspace_bytes(const cvd_step *step)
 {
     const int64_t room = top_k_room(step);
     const int64_t lines = cvd_view_pixels(cvd_node_output(step, step->nodes));
-    return room > CVD_SHARED_ENTRIES ? (size_t)(2 * room * lines) * sizeof(cvd_entry) : 0;
+    return room > CVD_SHARED_ENTRIES ? (size_t)(2 * room * lines) * sizeof(cvd_contender) : 0;
 }
 
 cvd_status cvd_top_k_bind(void *args, const cvd_step *step, const cvd_config *config,

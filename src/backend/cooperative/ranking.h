@@ -13,8 +13,8 @@ typedef struct {
     int64_t start;
     int count;
     bool ascending;
-    cvd_entry first;   /* entries before this one are left out */
-    uint64_t last_key; /* and so are those with a higher key */
+    cvd_contender first; /* entries before this one are left out */
+    uint64_t last_key;   /* and so are those with a higher key */
 } cvd_field;
 
 /* Ascending with the number. Both zeros are one key, and NaN has the highest. */
@@ -26,13 +26,13 @@ CVD_EVERYWHERE uint32_t cvd_float_key(float x)
     return size > 0x7f800000 ? UINT32_MAX : bits & sign ? sign - size : sign + size;
 }
 
-CVD_EVERYWHERE bool cvd_precedes(cvd_entry a, cvd_entry b)
+CVD_EVERYWHERE bool cvd_precedes(cvd_contender a, cvd_contender b)
 {
     return a.key < b.key || (a.key == b.key && a.index < b.index);
 }
 
 /* Whether the element takes part. The key of a float has 32 bits. */
-CVD_EVERYWHERE bool cvd_field_entry(const cvd_field *field, int index, cvd_entry *entry)
+CVD_EVERYWHERE bool cvd_field_entry(const cvd_field *field, int index, cvd_contender *entry)
 {
     const int64_t at = field->start + index;
     if (field->type == CVD_I64) {
@@ -49,7 +49,7 @@ CVD_EVERYWHERE bool cvd_field_entry(const cvd_field *field, int index, cvd_entry
 /* An entry is a number of twelve digits, of which the index has the last four. */
 enum { CVD_KEY_DIGITS = 8, CVD_ENTRY_DIGITS = 12 };
 
-CVD_EVERYWHERE uint32_t cvd_entry_digit(cvd_entry entry, int place)
+CVD_EVERYWHERE uint32_t cvd_entry_digit(cvd_contender entry, int place)
 {
     return (place < CVD_KEY_DIGITS ? entry.key >> 8 * (CVD_KEY_DIGITS - 1 - place)
                                    : entry.index >> 8 * (CVD_ENTRY_DIGITS - 1 - place)) %
@@ -57,7 +57,7 @@ CVD_EVERYWHERE uint32_t cvd_entry_digit(cvd_entry entry, int place)
 }
 
 /* For a digit that is 0. */
-CVD_EVERYWHERE cvd_entry cvd_entry_with_digit(cvd_entry entry, int place, uint32_t digit)
+CVD_EVERYWHERE cvd_contender cvd_entry_with_digit(cvd_contender entry, int place, uint32_t digit)
 {
     if (place < CVD_KEY_DIGITS)
         entry.key |= (uint64_t)digit << 8 * (CVD_KEY_DIGITS - 1 - place);
@@ -66,7 +66,7 @@ CVD_EVERYWHERE cvd_entry cvd_entry_with_digit(cvd_entry entry, int place, uint32
     return entry;
 }
 
-CVD_EVERYWHERE cvd_entry cvd_entry_masked(cvd_entry entry, cvd_entry mask)
+CVD_EVERYWHERE cvd_contender cvd_entry_masked(cvd_contender entry, cvd_contender mask)
 {
     entry.key &= mask.key;
     entry.index &= mask.index;
@@ -98,10 +98,10 @@ CVD_EVERYWHERE uint32_t cvd_find_digit(cvd_team team, uint32_t wanted)
 /* Writes the best entries in any order, and gives their number. That is at most `room`, and at
  * least `wanted` unless the field has fewer. 0 < wanted <= room. */
 CVD_EVERYWHERE int cvd_select_best(cvd_team team, const cvd_field *field, int wanted, int room,
-                                   cvd_entry *to)
+                                   cvd_contender *to)
 {
     cvd_team_memory *shared = team.shared;
-    cvd_entry prefix = {0, 0}, mask = {0, 0}, entry;
+    cvd_contender prefix = {0, 0}, mask = {0, 0}, entry;
     uint32_t certain = 0, undecided = (uint32_t)field->count;
     for (int place = field->type == CVD_I64 ? 0 : CVD_KEY_DIGITS / 2;
          place < CVD_ENTRY_DIGITS && certain + undecided > (uint32_t)room; place++) {
@@ -135,8 +135,8 @@ CVD_EVERYWHERE int cvd_select_best(cvd_team team, const cvd_field *field, int wa
 
 /* Writes the places from `first` up to `end` of the merge of two sorted runs. A binary search finds
  * where those start in each run, so that lanes can share one merge. */
-CVD_EVERYWHERE void cvd_merge_part(const cvd_entry *a, int a_count, const cvd_entry *b, int b_count,
-                                   int first, int end, cvd_entry *to)
+CVD_EVERYWHERE void cvd_merge_part(const cvd_contender *a, int a_count, const cvd_contender *b,
+                                   int b_count, int first, int end, cvd_contender *to)
 {
     int i = first > b_count ? first - b_count : 0;
     for (int most = cvd_fewer(first, a_count); i < most;) {
@@ -151,11 +151,12 @@ CVD_EVERYWHERE void cvd_merge_part(const cvd_entry *a, int a_count, const cvd_en
 }
 
 /* It starts and ends with all lanes seeing the same entries. */
-CVD_EVERYWHERE void cvd_sort_entries(cvd_team team, cvd_entry *entries, cvd_entry *spare, int count)
+CVD_EVERYWHERE void cvd_sort_entries(cvd_team team, cvd_contender *entries, cvd_contender *spare,
+                                     int count)
 {
     const int each = (count + team.lanes - 1) / team.lanes;
     const int first = cvd_fewer(team.lane * each, count), end = cvd_fewer(first + each, count);
-    cvd_entry *from = entries, *to = spare;
+    cvd_contender *from = entries, *to = spare;
     for (int run = 1; run < count; run *= 2) {
         for (int place = first; place < end;) {
             const int start = place & ~(2 * run - 1), length = cvd_fewer(2 * run, count - start);
@@ -165,7 +166,7 @@ CVD_EVERYWHERE void cvd_sort_entries(cvd_team team, cvd_entry *entries, cvd_entr
             place = stop;
         }
         cvd_team_barrier(team);
-        cvd_entry *const merged = to;
+        cvd_contender *const merged = to;
         to = from;
         from = merged;
     }

@@ -7,8 +7,8 @@ typedef struct {
     cvd_selection lines;
     cvd_lines count;
     bool smallest;
-    int room;               /* how many entries of a line may be sorted */
-    cvd_entry *d_workspace; /* [lines][2][room], if they do not fit in shared memory */
+    int room;                   /* how many entries of a line may be sorted */
+    cvd_contender *d_workspace; /* [lines][2][room], if they do not fit in shared memory */
 } cvd_top_k_args;
 
 cvd_portable_bind cvd_top_k_bind;
@@ -20,7 +20,8 @@ CVD_EVERYWHERE void cvd_top_k_line(const cvd_top_k_args *a, cvd_team team, int64
     const int count = cvd_count_setting(&a->lines, &a->count, line, x->length);
     const cvd_field field = {x->d_data,   x->type, line * x->pitch, count,
                              a->smallest, {0, 0},  UINT64_MAX};
-    cvd_entry *best = a->d_workspace ? a->d_workspace + 2 * line * a->room : team.shared->entries;
+    cvd_contender *best =
+        a->d_workspace ? a->d_workspace + 2 * line * a->room : team.shared->entries;
     const int found = cvd_select_best(team, &field, values->length, a->room, best);
     cvd_sort_entries(team, best, a->d_workspace ? best + a->room : team.shared->spare, found);
     CVD_TEAM_FOR (team, i, values->length) {

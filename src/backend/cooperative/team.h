@@ -24,7 +24,7 @@ enum {
 typedef struct __attribute__((aligned(16))) {
     uint64_t key;
     uint32_t index;
-} cvd_entry;
+} cvd_contender;
 
 typedef struct __attribute__((aligned(16))) {
     float low[2], high[2];
@@ -32,10 +32,10 @@ typedef struct __attribute__((aligned(16))) {
 
 /* Shared memory. */
 typedef struct {
-    cvd_entry entries[CVD_SHARED_ENTRIES];
+    cvd_contender entries[CVD_SHARED_ENTRIES];
     union {
-        cvd_entry spare[CVD_SHARED_ENTRIES]; /* for sorting them */
-        cvd_box boxes[CVD_SHARED_ENTRIES];   /* of the sorted entries */
+        cvd_contender spare[CVD_SHARED_ENTRIES]; /* for sorting them */
+        cvd_box boxes[CVD_SHARED_ENTRIES];       /* of the sorted entries */
     };
     uint32_t histogram[CVD_RADIX], sums[CVD_WARP];
     uint32_t digit, before, within, taken;           /* of a radix select */

@@ -8,6 +8,7 @@
 #include "formats/onnx/open_sizes.h"
 #include "formats/onnx/walk.h"
 #include "graph/build/batch.h"
+#include "graph/build/counted.h"
 #include "graph/passes/names.h"
 
 #include <stdio.h>
@@ -84,7 +85,7 @@ static void import_output(importer *im, size_t output)
     snprintf(im->walk.label, sizeof im->walk.label, "output_%zu", output);
     b->name_uses = 0;
     b->failed = cvd_check_name(name, &b->error) != CVD_OK;
-    cvd_build_output(b, name, fetch_output(im, name));
+    cvd_build_any_output(b, name, fetch_output(im, name));
     cvd_onnx_record_failure(&im->walk, "output");
 }
 

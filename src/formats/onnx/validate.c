@@ -1,5 +1,7 @@
 #include "formats/onnx/validate.h"
 
+#include "formats/onnx/counted/counted.h"
+
 #include <string.h>
 
 static bool is_one_of(const cvd_onnx_operator *known, const char *names)
@@ -81,7 +83,8 @@ void cvd_onnx_validate_input(const cvd_onnx_node *node, int input, bool computed
     if (x && cvd_onnx_is_sequence(x) != sequence && !(known->traits & CVD_PASSES_SEQUENCES))
         (void)cvd_build_fail(node->b, "its input %d must be a %s", input,
                              sequence ? "sequence" : "tensor, not a sequence");
-    else if (computed && known->constant_inputs & CVD_INPUT(cvd_min(input, 31)))
+    else if (computed && known->constant_inputs & CVD_INPUT(cvd_min(input, 31)) &&
+             !cvd_onnx_takes_computed_sizes(node, input))
         (void)cvd_build_fail(node->b, "its input %d must be a constant or follow from shapes",
                              input);
 }

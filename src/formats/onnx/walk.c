@@ -2,6 +2,7 @@
 
 #include "formats/onnx/batch/fixed_batch.h"
 #include "formats/onnx/batch/row_numbers.h"
+#include "formats/onnx/counted/counted.h"
 #include "formats/onnx/validate.h"
 
 #include <stdio.h>
@@ -239,7 +240,7 @@ static cvd_array *lower(const cvd_onnx_node *node)
         return cvd_onnx_lower_row_numbers(node);
     if (node->b->graph->file_batch > 1)
         cvd_onnx_open_batch(node, node->b->graph->file_batch);
-    return node->b->failed ? NULL : node->known->lower(node);
+    return node->b->failed ? NULL : cvd_onnx_lower(node);
 }
 
 void cvd_onnx_walk_node(const cvd_onnx_scope *scope, size_t position)

@@ -1,6 +1,8 @@
 /* The builder's memory and errors, and how layers get into its graph. */
 #include "graph/build/internal.h"
 
+#include "graph/build/counted.h"
+
 #include <assert.h>
 #include <inttypes.h>
 #include <stdarg.h>
@@ -80,11 +82,14 @@ bool cvd_builder_keeps_rows(cvd_builder *b, const cvd_array *x, unsigned axes)
 
 cvd_array *cvd_build_clone(cvd_builder *b, const cvd_array *like)
 {
+    if (cvd_array_is_counted(like))
+        return cvd_build_fail(b, "it cannot take a tensor whose size depends on the data");
     cvd_array *array = like ? cvd_builder_alloc(b, 1, sizeof *array) : NULL;
     if (!array)
         return NULL;
     *array = *like;
     array->copy = array->row_step = NULL;
+    array->dynamic = NULL;
     array->formula = (cvd_formula){0};
     array->padding = (cvd_padded){0};
     array->quantisation = (cvd_quantised){0};

@@ -98,6 +98,7 @@ struct cvd_array {
     cvd_formula formula;
     cvd_padded padding;
     cvd_quantised quantisation;
+    const struct cvd_dynamic *dynamic; /* NULL unless data decides sizes; see counted.h */
 };
 
 typedef struct {
@@ -112,6 +113,9 @@ typedef struct {
     cvd_error error;
     struct cvd_block *blocks;
     struct cvd_hidden *hidden; /* the checks and counts so far, the latest first */
+    /* If set, a truth that says when the layers being added have no effect. Their checks pass then.
+     */
+    cvd_array *unused_if;
 } cvd_builder;
 
 void cvd_builder_free(cvd_builder *b); /* frees the arrays, and leaves the graph */

@@ -140,6 +140,8 @@ void cvd_build_require(cvd_builder *b, cvd_array *truth, const char *format, ...
     cvd_array *all = cvd_build_cast(b, as_one_row(b, truth), CVD_TYPE_BOOL);
     if (all && cvd_array_count(all) > 1)
         all = cvd_build_reduce(b, CVD_FOLD_MIN, all, (1U << all->shape.rank) - 1);
+    if (all && b->unused_if && !(cvd_array_is_constant(all) && cvd_array_at(all, 0).value != 0))
+        all = cvd_build_binary(b, CVD_FN_MAX, all, b->unused_if);
     if (all && cvd_array_is_constant(all)) {
         if (cvd_array_at(all, 0).value == 0)
             (void)cvd_build_fail(b, "%s", cause);

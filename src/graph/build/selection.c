@@ -1,6 +1,7 @@
 #include "graph/build/selection.h"
 
 #include "graph/build/internal.h"
+#include "graph/build/sizes.h"
 #include "graph/ops/selection/lines.h"
 
 #include <inttypes.h>
@@ -52,15 +53,6 @@ static cvd_picked with_count(cvd_builder *b, cvd_array *indices)
     return (cvd_picked){count ? indices : NULL, count};
 }
 
-static cvd_array *whole(cvd_builder *b, int64_t value)
-{
-    cvd_number *number = cvd_builder_alloc(b, 1, sizeof *number);
-    if (number)
-        *number = cvd_whole_number(value);
-    return cvd_build_retype(b, cvd_build_constant(b, &(cvd_shape){0}, CVD_HOST_NUMBER, number),
-                            CVD_TYPE_INT64);
-}
-
 cvd_best cvd_build_top_k(cvd_builder *b, cvd_array *x, int64_t k, bool smallest, cvd_array *count)
 {
     const int last = x ? x->shape.rank - 1 : 0;
@@ -83,14 +75,48 @@ cvd_best cvd_build_top_k(cvd_builder *b, cvd_array *x, int64_t k, bool smallest,
     return (cvd_best){indices ? values : NULL, indices};
 }
 
+/* PyTorch repeats NonZero for each array that it indexes with one mask. Sharing the layer saves the
+ * work, and shows that those arrays have one count. Gives its first output, or CVD_NO_TENSOR. */
+static int recent_nonzero(const cvd_graph *graph, int input, int64_t capacity)
+{
+    const int reach = 256;
+    for (int l = graph->layer_count - 1; l >= 0 && l >= graph->layer_count - reach; l--) {
+        const cvd_layer *layer = &graph->layers[l];
+        if (layer->operation.op == CVD_OP_NONZERO && layer->inputs[0] == input &&
+            layer->operation.nonzero.capacity == capacity)
+            return layer->outputs[0];
+    }
+    return CVD_NO_TENSOR;
+}
+
+/* Old exporters write a range this way. The result has no padding, and needs no capacity. */
+static cvd_picked nonzero_of_constant(cvd_builder *b, const cvd_array *vector)
+{
+    const int64_t length = cvd_array_count(vector);
+    cvd_array *indices =
+        cvd_build_blank(b, &(cvd_array){.shape = {1, {length}}, .type = CVD_TYPE_INT64});
+    int64_t count = 0;
+    for (int64_t i = 0; indices && i < length; i++)
+        if (cvd_array_at(vector, i).value != 0)
+            cvd_array_put(b, indices, count++, cvd_whole_number(i));
+    return (cvd_picked){cvd_build_slice(b, indices, 0, 0, count, 1),
+                        cvd_size_array(b, cvd_known_size(count))};
+}
+
 cvd_picked cvd_build_nonzero(cvd_builder *b, cvd_array *x, int64_t capacity)
 {
+    if (x && x->shape.rank == 1 && !cvd_array_is_batched(x) &&
+        (cvd_array_is_constant(x) || cvd_array_count(x) == 0))
+        return nonzero_of_constant(b, x);
     x = as_lines(b, x);
     if (!x)
         return (cvd_picked){0};
     const cvd_operation nonzero = {.op = CVD_OP_NONZERO, .nonzero.capacity = (int)capacity};
-    const cvd_place place = place_of_lines(b, x, capacity, CVD_TYPE_INT64);
-    return with_count(b, cvd_build_layer_at(b, &nonzero, &x->tensor, 1, &place));
+    cvd_place place = place_of_lines(b, x, capacity, CVD_TYPE_INT64);
+    place.array.tensor = recent_nonzero(b->graph, x->tensor, capacity);
+    return with_count(b, place.array.tensor == CVD_NO_TENSOR
+                             ? cvd_build_layer_at(b, &nonzero, &x->tensor, 1, &place)
+                             : cvd_build_clone(b, &place.array));
 }
 
 cvd_picked cvd_build_nms(cvd_builder *b, const cvd_suppression *nms)
@@ -101,8 +127,10 @@ cvd_picked cvd_build_nms(cvd_builder *b, const cvd_suppression *nms)
         return (cvd_picked){0};
     const int64_t length = scores->shape.dims[scores->shape.rank - 1];
     int inputs[CVD_MAX_LAYER_INPUTS] = {scores->tensor, boxes->tensor};
-    inputs[CVD_NMS_COUNT] = setting_tensor(b, nms->count ? nms->count : whole(b, length));
-    inputs[CVD_NMS_LIMIT] = setting_tensor(b, nms->limit ? nms->limit : whole(b, nms->capacity));
+    inputs[CVD_NMS_COUNT] =
+        setting_tensor(b, nms->count ? nms->count : cvd_size_array(b, cvd_known_size(length)));
+    inputs[CVD_NMS_LIMIT] = setting_tensor(
+        b, nms->limit ? nms->limit : cvd_size_array(b, cvd_known_size(nms->capacity)));
     inputs[CVD_NMS_IOU] = setting_tensor(b, nms->iou);
     inputs[CVD_NMS_LEAST_SCORE] = setting_tensor(b, nms->least_score);
     const cvd_operation operation = {.op = CVD_OP_NMS, .nms = {(int)nms->capacity, nms->centres}};

@@ -3,6 +3,7 @@
 #include "backend/cases.h"
 
 #include "backend/indexing_cases.h"
+#include "backend/selection_cases.h"
 #include "base/arith.h"
 #include "graph/build/builder.h"
 #include "runner.h"
@@ -299,6 +300,9 @@ static const struct {
     {"sampling maps and volumes in every way, with ragged runs", grid_samples, false},
     {"sampling into a convolution's columns", deformable_convs, false},
     {"aligning boxes in every way", roi_aligns, false},
+    {"the best few, ties, and sorts past shared memory", top_k_cases, false},
+    {"non-zero elements, within their capacity and past it", nonzero_cases, false},
+    {"suppression in several rounds, classes and forms", nms_cases, false},
     {"every function of integers, and casts", integer_functions, false},
     {"folding, resampling and joining integers", integer_tensors, false},
     {"concat along each axis", concats, false},

@@ -24,9 +24,10 @@ static bool equals(const cvd_array *x, double value)
 static bool counts_rows(const cvd_onnx_node *node)
 {
     cvd_array *const *in = node->inputs;
-    return is(node, "Range") && in[0]->type == CVD_TYPE_INT64 && equals(in[0], 0) &&
-           equals(in[2], 1) && cvd_array_count(in[1]) == 1 && !is_numbered(in[0]) &&
-           !is_numbered(in[1]) && !is_numbered(in[2]) && cvd_array_at(in[1], 0).times_batch &&
+    return is(node, "Range") && cvd_array_is_constant(in[0]) && cvd_array_is_constant(in[1]) &&
+           in[0]->type == CVD_TYPE_INT64 && equals(in[0], 0) && equals(in[2], 1) &&
+           cvd_array_count(in[1]) == 1 && !is_numbered(in[0]) && !is_numbered(in[1]) &&
+           !is_numbered(in[2]) && cvd_array_at(in[1], 0).times_batch &&
            cvd_array_at(in[1], 0).value >= 1;
 }
 

@@ -1,13 +1,14 @@
 /* If and Loop, which are folded away. A lost input does not stop them from walking their subgraphs,
  * so that the faults in those are listed too. */
 #include "formats/onnx/walk.h"
+#include "graph/build/counted.h"
 
 enum { MOST_TRIPS = 1 << 12 };
 
 /* A condition or a count has one element, which a batch of several would not. */
 static bool is_one_number(const cvd_onnx_node *node, const cvd_array *x, const char *what)
 {
-    if (cvd_onnx_is_sequence(x) || cvd_array_count(x) != 1)
+    if (cvd_onnx_is_sequence(x) || cvd_array_count(x) != 1 || cvd_array_is_counted(x))
         (void)cvd_build_fail(node->b, "its %s must have one element", what);
     else if (cvd_array_is_batched(x))
         (void)cvd_build_fail_batch(node->b);
@@ -20,6 +21,9 @@ static cvd_array *merge_branches(cvd_builder *b, cvd_array *condition, cvd_array
 {
     if (cvd_onnx_is_sequence(then) || cvd_onnx_is_sequence(otherwise))
         return cvd_build_fail(b, "its condition is computed, so it cannot give a sequence");
+    if ((cvd_array_is_counted(then) || cvd_array_is_counted(otherwise)) &&
+        then->shape.rank == otherwise->shape.rank && then->type == otherwise->type)
+        return cvd_build_either(b, condition, then, otherwise);
     if (!cvd_shape_equal(&then->shape, &otherwise->shape) || then->type != otherwise->type)
         return cvd_build_fail(b,
                               "its condition is computed, so its branches must agree, but they "
@@ -29,7 +33,6 @@ static cvd_array *merge_branches(cvd_builder *b, cvd_array *condition, cvd_array
                               cvd_shape_format(&otherwise->shape).text);
     if (!cvd_same_batch(then, otherwise))
         return cvd_build_fail_batch(b);
-    condition = cvd_build_reshape(b, condition, &(cvd_shape){0}, CVD_NO_BATCH);
     return cvd_onnx_select(b, condition, then, otherwise);
 }
 
@@ -37,6 +40,19 @@ static bool walk_branch(const cvd_onnx_node *node, bool then, cvd_array **output
 {
     return cvd_onnx_walk_subgraph(node, then ? "then_branch" : "else_branch", NULL, 0, outputs,
                                   node->output_count);
+}
+
+/* A request must not fail for a check in the branch that it does not take. */
+static bool walk_guarded(const cvd_onnx_node *node, cvd_array *condition, bool then,
+                         cvd_array **outputs)
+{
+    cvd_builder *b = node->b;
+    cvd_array *outer = b->unused_if;
+    cvd_array *other = cvd_build_binary(b, CVD_FN_EQUAL, condition, cvd_build_scalar(b, !then));
+    b->unused_if = outer ? cvd_build_binary(b, CVD_FN_MAX, outer, other) : other;
+    const bool made = walk_branch(node, then, outputs);
+    b->unused_if = outer;
+    return made;
 }
 
 static cvd_array *lower_if(const cvd_onnx_node *node)
@@ -52,8 +68,10 @@ static cvd_array *lower_if(const cvd_onnx_node *node)
     cvd_array **otherwise = cvd_builder_alloc(node->b, node->output_count, sizeof(cvd_array *));
     if (!then || !otherwise)
         return NULL;
-    bool made = walk_branch(node, true, then);
-    made &= walk_branch(node, false, otherwise);
+    condition = cvd_build_reshape(node->b, cvd_build_cast(node->b, condition, CVD_TYPE_BOOL),
+                                  &(cvd_shape){0}, CVD_NO_BATCH);
+    bool made = walk_guarded(node, condition, true, then);
+    made &= walk_guarded(node, condition, false, otherwise);
     for (int i = 0; made && condition && i < node->output_count; i++)
         node->outputs[i] = merge_branches(node->b, condition, then[i], otherwise[i]);
     return node->outputs[0];
