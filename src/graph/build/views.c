@@ -99,7 +99,8 @@ static cvd_array *copy_for_reshape(cvd_builder *b, cvd_array *x, const cvd_shape
     if (cvd_array_is_constant(x))
         return copy_constant(b, x);
     cvd_array *copy = NULL;
-    if (shape->rank > 1 && keeps_features_last(b, x, shape))
+    const bool is_matrix = shape->rank == 2 && shape->dims[0] > 1;
+    if (is_matrix || (shape->rank > 1 && keeps_features_last(b, x, shape)))
         copy = try_copy(b, x, shape, shape->rank - 1);
     if (!copy && shape->rank > 2)
         copy = try_copy(b, x, shape, 1);
