@@ -43,6 +43,8 @@ const cvd_backend cvd_cuda_backend = {
     .egress = cvd_cuda_egress,
     .wait = cvd_cuda_wait,
     .read_gauges = cvd_cuda_read_gauges,
+    .open_shared = cvd_cuda_open_shared,
+    .close_shared = cvd_cuda_close_shared,
 };
 
 extern "C" __attribute__((visibility("default"))) const cvd_backend *cvd_module_backend()

@@ -69,6 +69,11 @@ cvd_status cvd_cuda_open_stream(cvd_cuda_device *device, cudaStream_t *out, cvd_
 /* gauges.cu */
 bool cvd_cuda_read_gauges(cvd_device *device, cvd_device_reading *out);
 
+/* ipc.cu */
+cvd_status cvd_cuda_open_shared(cvd_device *device, const void *handle, size_t handle_bytes,
+                                size_t bytes, void **d_out, cvd_error *err);
+void cvd_cuda_close_shared(cvd_device *device, void *d_memory);
+
 /* program.cu */
 cvd_status cvd_cuda_stream_create(cvd_stream **out, cvd_device *device, cvd_error *err);
 void cvd_cuda_stream_destroy(cvd_stream *stream);

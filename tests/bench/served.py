@@ -125,6 +125,7 @@ class Server:
     def __init__(self, convd: Path, model: Path, options: Sequence[str]) -> None:
         command = [str(convd), "serve", f"{MODEL}={model}", *options]
         command += ["--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"]
+        command += ["--grpc-listen", "127.0.0.1:0"]
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
         self.log: list[str] = []
         self._ended = False
@@ -133,6 +134,7 @@ class Server:
         try:
             self.port = int(self.await_log(r"ready in .* at http://[\d.]+:(\d+)"))
             self.metrics_port = int(self.await_log(r"health checks at http://[\d.]+:(\d+)"))
+            self.grpc_url = self.await_log(r"gRPC at (grpc://[\d.:]+)")
             self.metadata = json.loads(self.fetch(f"/v2/models/{MODEL}"))
             self.config = json.loads(self.fetch(f"/v2/models/{MODEL}/config"))
         except BaseException:
@@ -244,7 +246,7 @@ class Profile:
             for stage in STAGES
         )
         wall_s = times.elapsed - self.times.elapsed
-        spent = {name: cpu[name] - self.cpu[name] for name in ("io", "worker")}
+        spent = {name: cpu[name] - self.cpu[name] for name in ("io", "grpc", "worker")}
         spent["server"] = grown("process_cpu_seconds_total")
         spent["generator"] = sum(times[2:4]) - sum(self.times[2:4])
         cores = " ".join(

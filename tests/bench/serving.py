@@ -4,6 +4,7 @@
 first       the first request at each batch size, beside later ones
 latency     one client, beside `convd bench` at batch 1
 throughput  UINT8 and FP32, as shares of `convd bench` at the largest batch; also by wrk
+grpc        UINT8 over gRPC beside HTTP, in turns: throughput, and one client's latency
 overload    three times that rate: are answers right, what is the goodput, does /metrics answer
 yolo        each request's compute time on a large network (needs --yolo)
 variants    throughput with other numbers of connections and threads, and each --variant
@@ -28,7 +29,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -134,9 +135,23 @@ class Session:
         return f"{per_s:.0f}/s = {per_s / self.bench[max(self.bench)]['images_per_s']:.1%} of bench"
 
     def load(
-        self, server: Server, datatype: str, connections: int, seconds: float, *more: object
+        self,
+        server: Server,
+        datatype: str,
+        connections: int,
+        seconds: float,
+        *more: object,
+        url: str = "",
     ) -> Any:
-        command = [self.args.convd, "bench", MODEL, "--url", server.url, "--datatype", datatype]
+        command = [
+            self.args.convd,
+            "bench",
+            MODEL,
+            "--url",
+            url or server.url,
+            "--datatype",
+            datatype,
+        ]
         command += ["--concurrency", connections, "--duration", f"{seconds * 1e3:.0f}ms", *more]
         return json.loads(output_of(*command, "--json", must_succeed=False))[0]
 
@@ -229,6 +244,32 @@ def throughput(s: Session) -> None:
     for datatype, seconds in zip(DATATYPES, (s.args.seconds, s.args.seconds / 2), strict=True):
         per_s, rest = s.wrk(datatype, s.args.connections, seconds)
         say(f"  wrk, {datatype}: {s.share(per_s)}, {rest}")
+
+
+def grpc(s: Session) -> None:
+    """Each transport has two turns, and its better one counts."""
+    urls = {"HTTP": s.server.url, "gRPC": s.server.grpc_url}
+
+    def best(connections: int, seconds: float) -> list[Any]:
+        rows = defaultdict(list)
+        for name, url in 2 * list(urls.items()):
+            profile = Profile(s.server)
+            row = s.load(s.server, "UINT8", connections, seconds, url=url)
+            others = {key: row[key] for key in ("refused", "failed", "unanswered") if row[key]}
+            say(
+                f"  {name}, {connections} connections: {row['requests_per_s']:.0f}/s, "
+                f"p50 {row['p50_ms']} p99 {row['p99_ms']} ms {others or ''}\n{profile.describe()}"
+            )
+            rows[name].append(row)
+        return [max(rows[name], key=lambda row: row["requests_per_s"]) for name in urls]
+
+    busy_http, busy_grpc = best(s.args.connections, s.args.seconds * 0.75)
+    lone_http, lone_grpc = best(1, s.args.seconds * 0.35)
+    share = busy_grpc["requests_per_s"] / busy_http["requests_per_s"]
+    say(
+        f"  gRPC has {share:.1%} of HTTP's throughput, and one client's p50 is HTTP's "
+        f"{lone_grpc['p50_ms'] - lone_http['p50_ms']:+.3f} ms"
+    )
 
 
 class Scrape(NamedTuple):
@@ -415,7 +456,7 @@ def soak(s: Session) -> None:
 
 PARTS: dict[str, Callable[[Session], None]] = {
     part.__name__: part
-    for part in (first, latency, throughput, overload, yolo, variants, memory, soak)
+    for part in (first, latency, throughput, grpc, overload, yolo, variants, memory, soak)
 }
 
 

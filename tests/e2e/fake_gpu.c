@@ -7,7 +7,8 @@
  *   crawl    while it exists, a batch that is held still shows progress, as a slow CPU's does
  *   slow     if it exists, holds the milliseconds that each run of a network takes
  *   alone    if it exists, one process at a time may use memory or streams, as in exclusive mode
- *   batches  gets a line "DEVICE ROWS" as each batch starts */
+ *   batches  gets a line "DEVICE ROWS" as each batch starts
+ * A handle of shared memory is the name of a file there, padded with zeros to 64 bytes. */
 #include "cpu/cpu.h"
 
 #include <fcntl.h>
@@ -16,7 +17,9 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 __attribute__((visibility("default"))) const cvd_backend *cvd_module_backend(void);
@@ -150,6 +153,40 @@ static bool read_gauges(cvd_device *device, cvd_device_reading *out)
     return true;
 }
 
+enum {
+    HANDLE_BYTES = 64,
+    SHARED_BYTES = 1 << 20
+}; /* the second is the most that a file may have */
+
+static cvd_status open_shared(cvd_device *device, const void *handle, size_t handle_bytes,
+                              size_t bytes, void **d_out, cvd_error *err)
+{
+    (void)device;
+    if (handle_bytes != HANDLE_BYTES)
+        return cvd_fail(err, CVD_EINVAL, "`raw_handle` has %zu bytes, expected 64", handle_bytes);
+    char name[HANDLE_BYTES + 1] = "";
+    memcpy(name, handle, HANDLE_BYTES);
+    const int file = open(path_of(name).text, O_RDWR | O_CLOEXEC);
+    if (file < 0)
+        return cvd_fail(err, CVD_EINVAL, "open `raw_handle`: there is no such memory");
+    const size_t available = (size_t)lseek(file, 0, SEEK_END);
+    void *memory = bytes <= available
+                       ? mmap(NULL, SHARED_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
+                       : MAP_FAILED;
+    close(file);
+    if (memory == MAP_FAILED)
+        return cvd_fail(err, CVD_EINVAL, "`byte_size` is %zu, but the handle has %zu bytes", bytes,
+                        available);
+    *d_out = memory;
+    return CVD_OK;
+}
+
+static void close_shared(cvd_device *device, void *d_memory)
+{
+    (void)device;
+    munmap(d_memory, SHARED_BYTES);
+}
+
 const cvd_backend *cvd_module_backend(void)
 {
     if (!fake.open) {
@@ -165,6 +202,8 @@ const cvd_backend *cvd_module_backend(void)
         fake.ingest = ingest;
         fake.wait = wait_for;
         fake.read_gauges = read_gauges;
+        fake.open_shared = open_shared;
+        fake.close_shared = close_shared;
     }
     return &fake;
 }

@@ -113,6 +113,7 @@ IMAGE = RANDOM.random((3, 1, 8, 8), np.float32)
 DIGIT = {"image": IMAGE}
 TWO = {"b": np.float16([[1, -5, 2]]), "a": np.float32([[np.nan, np.inf, 3]])}
 LARGE = WIDE.random_inputs(seed=2, rows=2)
+PIXELS = {"x": np.resize(RANDOM.integers(0, 256, 9999, np.uint8), (1, 3, 512, 512))}
 FILES = np.array([saved(scene(9, 9), "PNG"), saved(scene(30, 20), "JPEG")], object)
 EXTREMES = {
     name: np.array([[0, 1] if name == "bool" else [np.iinfo(name).min, np.iinfo(name).max]], name)
@@ -134,8 +135,8 @@ ANSWERED = [
     Case("classes beside a tensor", "pair", TWO, [("sum", 0), ("positive", 1)]),
     Case("every integer type", "typed", EXTREMES),
     Case("many frames each way", "wide", LARGE),
-    Case("gzip", "wide", {"x": np.round(LARGE["x"][:1])}, coding="gzip"),
-    Case("deflate", "wide", {"x": np.round(LARGE["x"][:1])}, [("y", 0)], "1", coding="deflate"),
+    Case("gzip", "wide", PIXELS, coding="gzip"),
+    Case("deflate", "wide", PIXELS, [("y", 0)], "1", coding="deflate"),
 ]
 
 
@@ -168,12 +169,12 @@ REFUSED = [
     Case('no input "more"', "digits", DIGIT | {"more": IMAGE}),
     Case('input "b" is missing', "pair", {"a": TWO["a"]}),
     Case('no output "logits"', "digits", DIGIT, [("logits", 0)]),
-    Case('no output "scores"', "wide", {"x": 0 * LARGE["x"]}, [("scores", 0)], coding="gzip"),
+    Case('no output "scores"', "wide", PIXELS, [("scores", 0)], coding="gzip"),
     Case("asked for twice", "pair", TWO, [("sum", 0), ("sum", 0)]),
     Case("element 0", "digits", {"image": np.array([b"no picture"], object)}),
     Case('no model "digit"', "digit", DIGIT),
     Case("with version 2", "digits", DIGIT, version="2"),
-    Case("with version 3", "wide", {"x": 0 * LARGE["x"]}, version="3", coding="gzip"),
+    Case("with version 3", "wide", PIXELS, version="3", coding="gzip"),
 ]
 
 

@@ -1,6 +1,7 @@
 /* convd bench --url: asks a server what a model takes, and loads it with random tensors. */
 #include "base/arith.h"
 #include "base/random.h"
+#include "cli/loadgen/grpc_client.h"
 #include "cli/loadgen/load_generator.h"
 #include "cli/models/model_manager.h"
 #include "cli/output.h"
@@ -42,7 +43,7 @@ typedef struct {
     uint64_t lost; /* requests that were neither answered nor refused */
 } session;
 
-static cvd_status fetch_metadata(session *s, cvd_error *err)
+static cvd_status fetch_over_http(session *s, cvd_error *err)
 {
     cvd_text_printf(&s->path, "/v2/models/");
     for (const unsigned char *at = (const unsigned char *)s->model; *at; at++) {
@@ -62,9 +63,17 @@ static cvd_status fetch_metadata(session *s, cvd_error *err)
         s->metadata = cJSON_Parse(reply.text.data + reply.head_bytes);
     cvd_text_free(&request);
     cvd_text_free(&reply.text);
-    if (status == CVD_OK && !cJSON_GetArraySize(cJSON_GetObjectItem(s->metadata, "inputs")))
-        return cvd_fail(err, CVD_EIO, "the model's metadata lists no inputs");
+    cvd_text_printf(&s->path, "/infer");
     return status;
+}
+
+static cvd_status fetch_metadata(session *s, cvd_error *err)
+{
+    CVD_TRY(s->peer.speaks_grpc ? cvd_grpc_fetch_metadata(&s->metadata, &s->peer, s->model, err)
+                                : fetch_over_http(s, err));
+    if (!cJSON_GetArraySize(cJSON_GetObjectItem(s->metadata, "inputs")))
+        return cvd_fail(err, CVD_EIO, "the model's metadata lists no inputs");
+    return CVD_OK;
 }
 
 /* Integers are 0 or 1, which suit a mask and most indices. */
@@ -143,6 +152,18 @@ static cvd_status append_input(const cJSON *input, const cvd_settings *settings,
     return CVD_OK;
 }
 
+static void write_http(const session *s, const cJSON *header, const cvd_text *tensors,
+                       cvd_text *out)
+{
+    char *json = cJSON_PrintUnformatted(header);
+    const size_t json_bytes = json ? strlen(json) : 0;
+    out->failed |= !json || s->path.failed;
+    cvd_http_begin_request(out, &s->peer, "POST", s->path.data, json_bytes + tensors->length);
+    cvd_text_printf(out, CVD_JSON_LENGTH_HEADER ": %zu\r\n\r\n%s", json_bytes, json ? json : "");
+    cvd_text_append(out, tensors->data, tensors->length);
+    cJSON_free(json);
+}
+
 static cvd_status build_request(const session *s, int batch, cvd_text *out, cvd_error *err)
 {
     cvd_text tensors = {0};
@@ -153,14 +174,12 @@ static cvd_status build_request(const session *s, int batch, cvd_text *out, cvd_
     for (const cJSON *input = cJSON_GetObjectItem(s->metadata, "inputs")->child;
          input && status == CVD_OK; input = input->next)
         status = append_input(input, s->settings, batch, cvd_put_row(inputs), &tensors, err);
-    char *json = cJSON_PrintUnformatted(header);
-    const size_t json_bytes = json ? strlen(json) : 0;
-    out->failed = !json || tensors.failed || s->path.failed;
-    cvd_http_begin_request(out, &s->peer, "POST", s->path.data, json_bytes + tensors.length);
-    cvd_text_printf(out, CVD_JSON_LENGTH_HEADER ": %zu\r\n\r\n%s", json_bytes, json ? json : "");
-    cvd_text_append(out, tensors.data, tensors.length);
+    out->failed = tensors.failed;
+    if (status == CVD_OK && s->peer.speaks_grpc)
+        cvd_grpc_write_inference(out, s->model, inputs, &tensors);
+    else if (status == CVD_OK)
+        write_http(s, header, &tensors, out);
     cvd_text_free(&tensors);
-    cJSON_free(json);
     cJSON_Delete(header);
     return status;
 }
@@ -227,7 +246,10 @@ static cvd_status measure_batch(session *s, int batch, cvd_error *err)
     cvd_text request = {0};
     cvd_http_reply reply = {0};
     cvd_status status = build_request(s, batch, &request, err);
-    if (status == CVD_OK && cvd_http_call(&s->peer, &request, &reply, err) && reply.status != 503)
+    if (status == CVD_OK && s->peer.speaks_grpc)
+        status = cvd_grpc_try_inference(&s->peer, &request, err);
+    else if (status == CVD_OK && cvd_http_call(&s->peer, &request, &reply, err) &&
+             reply.status != 503)
         status = err->status;
     for (int i = 0; status == CVD_OK && i < levels->count; i++)
         status = measure(s, &request, batch, levels->items[i], err);
@@ -241,14 +263,14 @@ static cvd_status run(session *s, cvd_error *err)
     CVD_TRY(cvd_token_file_read(&s->tokens, s->settings->serve.token_file, err));
     s->peer.token = s->tokens.data;
     CVD_TRY(fetch_metadata(s, err));
-    cvd_text_printf(&s->path, "/infer");
     for (int i = 0; i < s->settings->batches.count; i++)
         CVD_TRY(measure_batch(s, s->settings->batches.items[i], err));
     cJSON *rows = s->rows;
     s->rows = NULL;
     CVD_TRY(cvd_print_rows(rows, s->settings->json, columns, err));
     if (s->lost > 0)
-        return cvd_fail(err, CVD_EIO, "%" PRIu64 " requests got neither 200 nor 503", s->lost);
+        return cvd_fail(err, CVD_EIO, "%" PRIu64 " requests were neither answered nor refused",
+                        s->lost);
     return CVD_OK;
 }
 

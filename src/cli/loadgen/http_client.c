@@ -16,17 +16,19 @@ enum { MOST_HEAD_BYTES = 64 << 10, MOST_KEPT_BYTES = 1 << 20, TIMEOUT_S = 60 };
 cvd_status cvd_http_peer_find(cvd_http_peer *out, const char *url, cvd_error *err)
 {
     static const char scheme[] = "http://";
-    const char *host = strncasecmp(url, scheme, strlen(scheme)) == 0 ? url + strlen(scheme) : url;
+    const bool speaks_grpc = strncasecmp(url, "grpc://", strlen(scheme)) == 0;
+    const char *host =
+        speaks_grpc || strncasecmp(url, scheme, strlen(scheme)) == 0 ? url + strlen(scheme) : url;
     if (strstr(host, "://"))
-        return cvd_fail(err, CVD_EINVAL, "only http:// is spoken");
+        return cvd_fail(err, CVD_EINVAL, "only http:// and grpc:// are spoken");
     const size_t host_length = strcspn(host, "/");
     size_t prefix_length = strlen(host + host_length);
     while (prefix_length > 0 && host[host_length + prefix_length - 1] == '/')
         prefix_length--;
     if (host_length + sizeof ":80" > sizeof out->host || prefix_length >= sizeof out->prefix ||
-        strpbrk(host, " \r\n"))
-        return cvd_fail(err, CVD_EINVAL, "expected http://HOST:PORT");
-    *out = (cvd_http_peer){0};
+        strpbrk(host, " \r\n") || (speaks_grpc && prefix_length > 0))
+        return cvd_fail(err, CVD_EINVAL, "expected http://HOST:PORT or grpc://HOST:PORT");
+    *out = (cvd_http_peer){.speaks_grpc = speaks_grpc};
     memcpy(out->host, host, host_length);
     memcpy(out->prefix, host + host_length, prefix_length);
     const char *colon = strrchr(out->host, ':');

@@ -12,9 +12,10 @@ typedef struct {
     char host[272];    /* as the Host header has it */
     char prefix[512];  /* the URL's path, without a slash at its end */
     const char *token; /* optional */
+    bool speaks_grpc;
 } cvd_http_peer;
 
-/* url is [http://]HOST[:PORT][/PREFIX]. */
+/* url is [http://]HOST[:PORT][/PREFIX], or grpc://HOST:PORT. */
 cvd_status cvd_http_peer_find(cvd_http_peer *out, const char *url, cvd_error *err);
 
 /* On success the caller closes *out, a blocking socket. */

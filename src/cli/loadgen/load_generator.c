@@ -4,6 +4,7 @@
 #include "base/arith.h"
 #include "base/clock.h"
 #include "base/wait.h"
+#include "cli/loadgen/grpc_client.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -28,6 +29,7 @@ typedef struct {
     size_t sent_bytes;
     bool awaits_writable;
     cvd_http_reply reply;
+    cvd_grpc_client *grpc; /* in place of the reply and sent_bytes */
 } connection;
 
 typedef struct {
@@ -61,6 +63,12 @@ static cvd_status open_connection(driver *d, connection *c)
 {
     CVD_TRY(cvd_http_connect(&c->socket, d->test->peer, &d->error));
     c->awaits_writable = false;
+    cvd_grpc_client_destroy(c->grpc);
+    c->grpc = d->test->peer->speaks_grpc ? cvd_grpc_client_create(d->test->peer, "ModelInfer",
+                                                                  d->test->request, d->request_file)
+                                         : NULL;
+    if (d->test->peer->speaks_grpc && !c->grpc)
+        return cvd_fail(&d->error, CVD_ENOMEM, "out of host memory");
     if (fcntl(c->socket, F_SETFL, O_NONBLOCK) != 0)
         return system_failure(d, "set up a connection");
     return watch(d, EPOLL_CTL_ADD, c->socket, EPOLLIN, c);
@@ -76,7 +84,9 @@ static void note_latency(driver *d, int64_t latency_ns)
 static void end_request(driver *d, connection *c, int status)
 {
     const int64_t now_ns = cvd_now_ns();
-    if (status == 0 || c->reply.closes || c->sent_bytes < d->test->request->length) {
+    const bool reusable = c->grpc ? cvd_grpc_client_may_start(c->grpc)
+                                  : !c->reply.closes && c->sent_bytes == d->test->request->length;
+    if (status == 0 || !reusable) {
         close(c->socket);
         c->socket = -1;
     }
@@ -96,20 +106,28 @@ static void end_request(driver *d, connection *c, int status)
     d->idle[d->idle_count++] = (int)(c - d->connections);
 }
 
-static cvd_status send_more(driver *d, connection *c)
+static bool send_http(const driver *d, connection *c, bool *blocked)
 {
     const cvd_text *request = d->test->request;
     const ssize_t count = sendfile(c->socket, d->request_file, &(off_t){(off_t)c->sent_bytes},
                                    request->length - c->sent_bytes);
-    if (count < 0 && errno != EAGAIN) {
-        end_request(d, c, 0);
-        return CVD_OK;
-    }
     c->sent_bytes += (size_t)cvd_max(count, 0);
-    if (c->awaits_writable == (c->sent_bytes < request->length))
+    *blocked = c->sent_bytes < request->length;
+    return count >= 0 || errno == EAGAIN;
+}
+
+/* Over gRPC there may be frames to send while idle, and a call may end with the last of its own. */
+static cvd_status send_more(driver *d, connection *c)
+{
+    bool blocked = false;
+    if (!(c->grpc ? cvd_grpc_client_send(c->grpc, c->socket, &blocked) : send_http(d, c, &blocked)))
+        end_request(d, c, 0);
+    else if (c->grpc && c->due_ns && cvd_grpc_client_status(c->grpc))
+        end_request(d, c, cvd_grpc_client_status(c->grpc));
+    if (c->socket < 0 || c->awaits_writable == blocked)
         return CVD_OK;
-    c->awaits_writable = !c->awaits_writable;
-    return watch(d, EPOLL_CTL_MOD, c->socket, EPOLLIN | (c->awaits_writable ? EPOLLOUT : 0), c);
+    c->awaits_writable = blocked;
+    return watch(d, EPOLL_CTL_MOD, c->socket, EPOLLIN | (blocked ? EPOLLOUT : 0), c);
 }
 
 static cvd_status receive_more(driver *d, connection *c)
@@ -118,7 +136,9 @@ static cvd_status receive_more(driver *d, connection *c)
     const ssize_t count = recv(c->socket, block, sizeof block, MSG_DONTWAIT);
     if (count < 0 && errno == EAGAIN)
         return CVD_OK;
-    if (count <= 0 || !c->due_ns) {
+    if (count > 0 && c->grpc && cvd_grpc_client_feed(c->grpc, block, (size_t)count))
+        return send_more(d, c);
+    if (count <= 0 || !c->due_ns || c->grpc) {
         end_request(d, c, 0);
         return CVD_OK;
     }
@@ -156,7 +176,10 @@ static cvd_status start_requests(driver *d)
         c->due_ns = due_ns;
         c->sent_bytes = 0;
         d->started++;
-        CVD_TRY(send_more(d, c));
+        if (c->grpc && !cvd_grpc_client_start(c->grpc))
+            end_request(d, c, 0);
+        else
+            CVD_TRY(send_more(d, c));
     }
     return CVD_OK;
 }
@@ -246,6 +269,7 @@ static void close_driver(driver *d)
         if (d->connections[i].socket >= 0)
             close(d->connections[i].socket);
         cvd_text_free(&d->connections[i].reply.text);
+        cvd_grpc_client_destroy(d->connections[i].grpc);
     }
     if (d->epoll >= 0)
         close(d->epoll);
