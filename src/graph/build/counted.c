@@ -43,6 +43,22 @@ cvd_array *cvd_build_counted(cvd_builder *b, cvd_array *padded, const cvd_size *
     return with_record(b, x.padded, (struct cvd_dynamic){.counted = x});
 }
 
+cvd_array *cvd_build_indices_into(cvd_builder *b, cvd_array *x, cvd_size source)
+{
+    if (!cvd_array_is_counted(x))
+        return x;
+    const cvd_counted counted = x->dynamic->counted;
+    return with_record(b, counted.padded,
+                       (struct cvd_dynamic){.counted = counted, .source = source});
+}
+
+bool cvd_indices_suit(const cvd_array *x, cvd_size size)
+{
+    if (!cvd_array_is_counted(x) || x->dynamic->source.most == 0)
+        return false;
+    return x->dynamic->source.most <= size.least || cvd_same_size(x->dynamic->source, size);
+}
+
 const cvd_size *cvd_sizes_in(cvd_builder *b, cvd_array *x)
 {
     if (!x || cvd_array_lists_sizes(x))

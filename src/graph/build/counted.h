@@ -17,6 +17,8 @@ struct cvd_dynamic {
     cvd_counted counted;
     /* For a short list of sizes, such as a counted array's shape: each one. Otherwise NULL. */
     const cvd_size *elements;
+    /* For counted indices that need no check: the size of the axis that they were picked from. */
+    cvd_size source;
 };
 
 static inline bool cvd_array_is_counted(const cvd_array *x)
@@ -33,6 +35,11 @@ static inline bool cvd_array_lists_sizes(const cvd_array *x)
  * be, and gives a plain array if all sizes are known. */
 cvd_counted cvd_counted_of(cvd_array *x);
 cvd_array *cvd_build_counted(cvd_builder *b, cvd_array *padded, const cvd_size *sizes);
+
+/* Notes that x, if it is counted, holds indices from 0 to below `source`, and tells whether such a
+ * note proves that they suit an axis of this size. */
+cvd_array *cvd_build_indices_into(cvd_builder *b, cvd_array *x, cvd_size source);
+bool cvd_indices_suit(const cvd_array *x, cvd_size size);
 
 /* A bit for each axis whose size is not known. */
 unsigned cvd_counted_axes(const cvd_counted *x);

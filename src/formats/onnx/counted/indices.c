@@ -34,9 +34,14 @@ static cvd_array *gather(const cvd_onnx_node *node, int before, int picks, int a
 {
     const cvd_counted x = cvd_counted_of(node->inputs[0]),
                       indices = cvd_counted_of(node->inputs[1]);
-    cvd_array *inputs[] = {
-        x.padded, usable_indices(node->b, &indices, x.sizes + before, after - before, false)};
-    cvd_array *padded = cvd_onnx_lower_padded(node, inputs, 2);
+    cvd_array *padded;
+    if (picks == 1 && after == before + 1 && cvd_indices_suit(node->inputs[1], x.sizes[before])) {
+        padded = cvd_build_pick(node->b, x.padded, before, indices.padded);
+    } else {
+        cvd_array *inputs[] = {
+            x.padded, usable_indices(node->b, &indices, x.sizes + before, after - before, false)};
+        padded = cvd_onnx_lower_padded(node, inputs, 2);
+    }
     cvd_size sizes[CVD_MAX_RANK];
     for (int axis = 0; padded && axis < padded->shape.rank; axis++)
         sizes[axis] = axis < before           ? x.sizes[axis]

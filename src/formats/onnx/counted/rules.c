@@ -75,7 +75,11 @@ cvd_array *cvd_onnx_lower(const cvd_onnx_node *node)
         return cvd_onnx_refuse_counted(node, "take a tensor");
     if (batched)
         return cvd_build_fail_batch(node->b);
-    return own->lower ? own->lower(node) : node->known->lower(node);
+    cvd_array *result = own->lower ? own->lower(node) : node->known->lower(node);
+    if (cvd_onnx_is(node, "Flatten Gather Identity Reshape Slice Squeeze Transpose Unsqueeze") &&
+        cvd_array_is_counted(node->inputs[0]))
+        return cvd_build_indices_into(node->b, result, node->inputs[0]->dynamic->source);
+    return result;
 }
 
 cvd_array *cvd_onnx_lower_padded(const cvd_onnx_node *node, cvd_array *const *first, int count)

@@ -25,8 +25,9 @@ static cvd_array *lower_top_k(const cvd_onnx_node *node)
         cvd_build_top_k(b, cvd_build_move_axis(b, x.padded, axis, last), x.sizes[axis].most,
                         !cvd_onnx_int(node, "largest", 1), length.value);
     if (node->output_count > 1)
-        node->outputs[1] =
-            cvd_build_counted(b, cvd_build_move_axis(b, best.indices, last, axis), x.sizes);
+        node->outputs[1] = cvd_build_indices_into(
+            b, cvd_build_counted(b, cvd_build_move_axis(b, best.indices, last, axis), x.sizes),
+            length);
     return cvd_build_counted(b, cvd_build_move_axis(b, best.values, last, axis), x.sizes);
 }
 
@@ -71,7 +72,9 @@ static cvd_array *lower_nonzero(const cvd_onnx_node *node)
     const cvd_counted x = cvd_counted_of(node->inputs[0]);
     const cvd_counted places = nonzero_places(b, cvd_build_fill_padding(b, &x, ~0U, NULL));
     const cvd_size sizes[] = {cvd_known_size(cvd_max(x.padded->shape.rank, 1)), places.sizes[0]};
-    return cvd_build_counted(b, coordinates_of(b, places.padded, &x.padded->shape), sizes);
+    cvd_array *found =
+        cvd_build_counted(b, coordinates_of(b, places.padded, &x.padded->shape), sizes);
+    return x.padded->shape.rank == 1 ? cvd_build_indices_into(b, found, x.sizes[0]) : found;
 }
 
 /* Whatever the condition says past the end of the axis is ignored. */
@@ -154,7 +157,10 @@ static cvd_array *lower_nms(const cvd_onnx_node *node)
                       "iou_threshold must be from 0 to 1");
     if (nms.capacity <= 0 || cvd_array_count(scores.padded) == 0)
         return cvd_build_reshape(b, cvd_build_places(b, 0), &(cvd_shape){2, {0, 3}}, CVD_NO_BATCH);
-    return list_kept_boxes(b, cvd_build_nms(b, &nms));
+    cvd_array *kept = list_kept_boxes(b, cvd_build_nms(b, &nms));
+    /* The columns of the image and the class are then all 0. */
+    const bool one_class = scores.sizes[0].most * scores.sizes[1].most == 1;
+    return one_class ? cvd_build_indices_into(b, kept, count) : kept;
 }
 
 const cvd_onnx_operator cvd_onnx_selection[] = {
