@@ -35,6 +35,8 @@
     X(layer_norm, cvd_offer_norm_scale)                                                            \
     X(max_pool, cvd_offer_nothing)                                                                 \
     X(separable, cvd_offer_separable)                                                              \
+    X(recurrent, cvd_offer_nothing)                                                                \
+    X(persistent_recurrent, cvd_offer_nothing)                                                     \
     X(quantised_direct, cvd_offer_nothing)                                                         \
     X(requantise, cvd_offer_nothing)
 

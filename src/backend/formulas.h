@@ -73,6 +73,10 @@ CVD_EVERYWHERE float cvd_round_e4m3(float x)
     FORMULA(CVD_FN_ELU, x < 0 ? alpha * expm1f(x) : beta * x)                                      \
     FORMULA(CVD_FN_SIGN, x > 0 ? 1.0F : x < 0 ? -1.0F : x)                                         \
     FORMULA(CVD_FN_ATAN, atanf(x))                                                                 \
+    FORMULA(CVD_FN_SOFTSIGN, x / (1 + fabsf(x)))                                                   \
+    FORMULA(CVD_FN_THRESHOLDED_RELU, x <= alpha ? 0 : x)                                           \
+    FORMULA(CVD_FN_SCALED_TANH, (alpha * tanhf(beta * x)))                                         \
+    FORMULA(CVD_FN_AFFINE, beta + alpha * x)                                                       \
     FORMULA(CVD_FN_WRAP, truncf(x) - beta * floorf((truncf(x) - alpha) / beta))                    \
     FORMULA(CVD_FN_QUANTISE_INT8, rintf(cvd_clip(x / alpha, -128 - beta, 127 - beta)) * alpha)     \
     FORMULA(CVD_FN_QUANTISE_UINT8, rintf(cvd_clip(x / alpha, -beta, 255 - beta)) * alpha)          \

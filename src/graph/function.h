@@ -39,6 +39,10 @@
     X(CVD_FN_ELU, "elu", x < 0 ? alpha * expm1(x) : beta * x)                                      \
     X(CVD_FN_SIGN, "sign", x > 0 ? 1 : x < 0 ? -1 : x)                                             \
     X(CVD_FN_ATAN, "atan", atan(x))                                                                \
+    X(CVD_FN_SOFTSIGN, "softsign", x / (1 + fabs(x)))                                              \
+    X(CVD_FN_THRESHOLDED_RELU, "thresholded_relu", x <= alpha ? 0 : x)                             \
+    X(CVD_FN_SCALED_TANH, "scaled_tanh", (alpha * tanh(beta * x)))                                 \
+    X(CVD_FN_AFFINE, "affine", beta + alpha * x)                                                   \
     X(CVD_FN_WRAP, "wrap", trunc(x) - beta * floor((trunc(x) - alpha) / beta))                     \
     X(CVD_FN_QUANTISE_INT8, "quantise_int8", fake_quantise(function, x))                           \
     X(CVD_FN_QUANTISE_UINT8, "quantise_uint8", fake_quantise(function, x))                         \

@@ -2,6 +2,7 @@
  * attributes. It is plain data. Each operator is defined, and explained, in a file of graph/ops. */
 #pragma once
 
+#include "graph/cell.h"
 #include "graph/function.h"
 #include "graph/indexing.h"
 #include "graph/loop_nest.h"
@@ -30,6 +31,7 @@
     X(TOP_K, top_k)                                                                                \
     X(NONZERO, nonzero)                                                                            \
     X(NMS, nms)                                                                                    \
+    X(RECURRENT, recurrent)                                                                        \
     X(CONCAT, concat)
 
 #define CVD_OP_ENUMERATOR(NAME, name) CVD_OP_##NAME,
@@ -64,6 +66,7 @@ typedef struct {
         struct { int k; bool smallest; } top_k;
         struct { int capacity; } nonzero;
         struct { int capacity; bool centres; } nms;
+        cvd_cell recurrent;
         struct { int run; } concat;
     };
     /* clang-format on */

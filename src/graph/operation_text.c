@@ -40,6 +40,12 @@ static void name_arithmetic(const cvd_attribute *attribute, const void *value, c
         cvd_text_printf(out, " %s", cvd_fold_name(*(const cvd_fold *)value));
 }
 
+static void key_functions(const cvd_function *functions, cvd_text *out)
+{
+    for (const cvd_function *f = functions; f < functions + CVD_CELL_FUNCTIONS; f++)
+        cvd_text_printf(out, " %s(%.9g,%.9g)", cvd_function_name(f->kind), f->alpha, f->beta);
+}
+
 static void key_attribute(const cvd_attribute *attribute, const void *value, cvd_text *out)
 {
     const cvd_attribute_type type = attribute->type;
@@ -53,6 +59,8 @@ static void key_attribute(const cvd_attribute *attribute, const void *value, cvd
         cvd_text_printf(out, " %s=%.9g", attribute->name, *(const float *)value);
     else if (type == CVD_ATTRIBUTE_FLAG && *(const bool *)value)
         cvd_text_printf(out, " %s", attribute->name);
+    else if (type == CVD_ATTRIBUTE_FUNCTIONS)
+        key_functions(value, out);
     else if (type == CVD_ATTRIBUTE_WINDOW)
         cvd_window_key(value, out);
     else if (type == CVD_ATTRIBUTE_NEST)

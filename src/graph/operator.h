@@ -16,14 +16,15 @@ enum {
 enum { CVD_MAX_LAYER_INPUTS = 8, CVD_MAX_LAYER_OUTPUTS = 3 };
 
 typedef enum {
-    CVD_ATTRIBUTE_INT,      /* an int above 0 */
-    CVD_ATTRIBUTE_FLAG,     /* a bool */
-    CVD_ATTRIBUTE_FLOAT,    /* a float */
-    CVD_ATTRIBUTE_CHOICE,   /* an enumeration, which counts the attribute's words */
-    CVD_ATTRIBUTE_FUNCTION, /* a cvd_function */
-    CVD_ATTRIBUTE_FOLD,     /* a cvd_fold */
-    CVD_ATTRIBUTE_WINDOW,   /* a cvd_window */
-    CVD_ATTRIBUTE_NEST      /* a cvd_loop_nest; without `required`, an elementwise one is implied */
+    CVD_ATTRIBUTE_INT,       /* an int above 0 */
+    CVD_ATTRIBUTE_FLAG,      /* a bool */
+    CVD_ATTRIBUTE_FLOAT,     /* a float */
+    CVD_ATTRIBUTE_CHOICE,    /* an enumeration, which counts the attribute's words */
+    CVD_ATTRIBUTE_FUNCTION,  /* a cvd_function */
+    CVD_ATTRIBUTE_FUNCTIONS, /* the CVD_CELL_FUNCTIONS of a recurrence */
+    CVD_ATTRIBUTE_FOLD,      /* a cvd_fold */
+    CVD_ATTRIBUTE_WINDOW,    /* a cvd_window */
+    CVD_ATTRIBUTE_NEST /* a cvd_loop_nest; without `required`, an elementwise one is implied */
 } cvd_attribute_type;
 
 typedef struct {
@@ -58,7 +59,7 @@ typedef struct cvd_operands {
     const void *context, *node; /* for those two */
 } cvd_operands;
 
-enum { CVD_MAX_ATTRIBUTES = 9, CVD_WEIGHTS = -1 };
+enum { CVD_MAX_ATTRIBUTES = 10, CVD_WEIGHTS = -1 };
 
 /* Only the name, the input counts and the reference are needed. */
 typedef struct {

@@ -14,6 +14,7 @@ from onnx_models import Sketch
 from test_onnx_graphs import GRAPHS
 from test_onnx_indexing import GRAPHS as INDEXING_GRAPHS
 from test_onnx_quantised import EXACT_GRAPHS
+from test_recurrent import GATES, recurrences
 
 NUMBERS = [0, 0, 1, 1, -1, -1, 2, -2, 3, 4, 7, 8, 9, -9, 65536, 2**30, 2**31, 2**63 - 1, -(2**63)]
 FRACTIONS = [0, -1, 0.5, 1e-30, 1e30, np.inf, np.nan]
@@ -76,6 +77,9 @@ def main(folder, seed, count):
     for name, (function, opset, _) in (GRAPHS | INDEXING_GRAPHS | quantised | counted).items():
         sketch = Sketch(opset)
         models[name] = sketch.model(*function(sketch))
+    for kind in GATES:
+        sketch = Sketch()
+        models[kind] = sketch.model(*recurrences(sketch, kind))
     for name, model in models.items():
         onnx.save(model, folder / f"{name}.onnx")
         for index in range(count):

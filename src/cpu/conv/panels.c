@@ -62,6 +62,12 @@ cvd_status cvd_panels_pack(cvd_cpu_layer *layer, const cvd_node *node, const cvd
     return get_packed(pool, node->bias, &(source_shape){panels, 1, 1}, &layer->bias, err);
 }
 
+cvd_status cvd_panels_pack_matrix(const float *matrix, int64_t depth, const cvd_panels *panels,
+                                  cvd_weight_pool *pool, const float **out, cvd_error *err)
+{
+    return get_packed(pool, matrix, &(source_shape){panels, depth, 1}, out, err);
+}
+
 /* Assumes a core with two FMA units of four cycles' latency, and two load ports. */
 double cvd_panels_efficiency(const cvd_panels *panels, const cvd_kernels *kernels, int64_t rows)
 {

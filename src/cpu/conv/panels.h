@@ -48,6 +48,10 @@ static inline int64_t cvd_panels_columns(const cvd_panels *panels)
 cvd_status cvd_panels_pack(cvd_cpu_layer *layer, const cvd_node *node, const cvd_panels *panels,
                            cvd_weight_pool *pool, cvd_error *err);
 
+/* Packs weights [filters of all groups][depth]. */
+cvd_status cvd_panels_pack_matrix(const float *matrix, int64_t depth, const cvd_panels *panels,
+                                  cvd_weight_pool *pool, const float **out, cvd_error *err);
+
 /* The share of the peak rate that a GEMM of this many rows reaches, for the cost model. */
 double cvd_panels_efficiency(const cvd_panels *panels, const cvd_kernels *kernels, int64_t rows);
 

@@ -34,6 +34,8 @@ enum { MAX_THREADS = 1024, FLOATS_PER_RUN = 16384, HUGE_PAGE_BYTES = 2 << 20 };
     X(normalise)                                                                                   \
     X(resample)                                                                                    \
     X(scatter)                                                                                     \
+    X(recurrent)                                                                                   \
+    X(recurrent_gemm)                                                                              \
     X(concat)
 
 #define DECLARE(name) extern const cvd_algorithm cvd_cpu_##name;

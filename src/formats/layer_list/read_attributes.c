@@ -152,11 +152,37 @@ static cvd_status get_nest(const cJSON *layer, cvd_loop_nest *nest, cvd_error *e
     return get_access(cvd_json_find(layer, "out"), nest->rank, &nest->output, err);
 }
 
+static cvd_status get_function(const cJSON *object, cvd_function *function, cvd_error *err)
+{
+    const char *words[CVD_FN_COUNT];
+    for (int i = 0; i < CVD_FN_COUNT; i++)
+        words[i] = cvd_function_name((cvd_function_kind)i);
+    int word = 0;
+    CVD_TRY(get_word(object, "function", words, CVD_FN_COUNT, &word, err));
+    function->kind = (cvd_function_kind)word;
+    CVD_TRY(get_float(object, "alpha", &function->alpha, err));
+    return get_float(object, "beta", &function->beta, err);
+}
+
+static cvd_status get_functions(const cJSON *list, cvd_function *functions, cvd_error *err)
+{
+    static const char *const keys[] = {"function", "alpha", "beta", NULL};
+    bool suits = cJSON_IsArray(list) && cJSON_GetArraySize(list) == CVD_CELL_FUNCTIONS;
+    for (int i = 0; suits && i < CVD_CELL_FUNCTIONS; i++) {
+        const cJSON *object = cJSON_GetArrayItem(list, i);
+        if (!(suits = cJSON_IsObject(object)))
+            break;
+        CVD_TRY(cvd_json_check_keys(object, keys, err));
+        CVD_TRY(get_function(object, &functions[i], err));
+    }
+    return suits ? CVD_OK
+                 : cvd_json_mismatch(list, "a list of three objects with a \"function\"", err);
+}
+
 static cvd_status get_attribute(const cJSON *layer, const cvd_attribute *attribute, void *value,
                                 cvd_error *err)
 {
-    const char *key = attribute->name, *words[CVD_FN_COUNT];
-    cvd_function *function = value;
+    const char *key = attribute->name, *words[CVD_FOLD_COUNT];
     int word = 0;
     if (attribute->required)
         CVD_TRY(cvd_json_require(layer, key, err));
@@ -184,12 +210,9 @@ static cvd_status get_attribute(const cJSON *layer, const cvd_attribute *attribu
         *(cvd_fold *)value = (cvd_fold)word;
         break;
     case CVD_ATTRIBUTE_FUNCTION:
-        for (int i = 0; i < CVD_FN_COUNT; i++)
-            words[i] = cvd_function_name((cvd_function_kind)i);
-        CVD_TRY(get_word(layer, key, words, CVD_FN_COUNT, &word, err));
-        function->kind = (cvd_function_kind)word;
-        CVD_TRY(get_float(layer, "alpha", &function->alpha, err));
-        return get_float(layer, "beta", &function->beta, err);
+        return get_function(layer, value, err);
+    case CVD_ATTRIBUTE_FUNCTIONS:
+        return get_functions(cvd_json_find(layer, key), value, err);
     }
     return CVD_OK;
 }

@@ -36,6 +36,22 @@ static void put_float(cJSON *object, const char *key, float value)
         (isfinite(value) ? cJSON_AddRawToObject : cJSON_AddStringToObject)(object, key, digits);
 }
 
+static void put_function(cJSON *object, const cvd_function *function)
+{
+    cJSON_AddStringToObject(object, "function", cvd_function_name(function->kind));
+    put_float(object, "alpha", function->alpha);
+    put_float(object, "beta", function->beta);
+}
+
+static void put_functions(cJSON *list, const cvd_function *functions)
+{
+    for (int i = 0; list && i < CVD_CELL_FUNCTIONS; i++) {
+        cJSON *object = cJSON_CreateObject();
+        put_function(object, &functions[i]);
+        cJSON_AddItemToArray(list, object);
+    }
+}
+
 static void put_access(cJSON *object, const cvd_access *access, int rank)
 {
     int pixels[CVD_MAX_RANK + 1], channels[CVD_MAX_RANK + 1];
@@ -82,7 +98,6 @@ void cvd_layer_put_attributes(cJSON *object, const cvd_graph *graph, const cvd_l
     bool needs_shape = definition->shape_is_given;
     for (const cvd_attribute *a = definition->attributes; a->name; a++) {
         const void *value = cvd_attribute_in(&layer->operation, a);
-        const cvd_function *function = value;
         switch (a->type) {
         case CVD_ATTRIBUTE_INT:
             if (*(const int *)value != a->initial)
@@ -96,9 +111,10 @@ void cvd_layer_put_attributes(cJSON *object, const cvd_graph *graph, const cvd_l
             put_float(object, a->name, *(const float *)value);
             break;
         case CVD_ATTRIBUTE_FUNCTION:
-            cJSON_AddStringToObject(object, a->name, cvd_function_name(function->kind));
-            put_float(object, "alpha", function->alpha);
-            put_float(object, "beta", function->beta);
+            put_function(object, value);
+            break;
+        case CVD_ATTRIBUTE_FUNCTIONS:
+            put_functions(cJSON_AddArrayToObject(object, a->name), value);
             break;
         case CVD_ATTRIBUTE_CHOICE:
             cJSON_AddStringToObject(object, a->name, a->words[*(const int *)value]);

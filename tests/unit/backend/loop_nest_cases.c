@@ -3,6 +3,7 @@
 #include "backend/cases.h"
 
 #include "backend/indexing_cases.h"
+#include "backend/recurrent_cases.h"
 #include "backend/selection_cases.h"
 #include "base/arith.h"
 #include "graph/build/builder.h"
@@ -278,6 +279,23 @@ static void global_pools(cvd_builder *b)
     average(b, image(b, 264, 7, 7));
 }
 
+static cvd_array *in_fp32(cvd_builder *b, cvd_array *x)
+{
+    b->graph->tensors[x->tensor].storage = CVD_STORED_FP32;
+    return x;
+}
+
+static void kept_in_fp32(cvd_builder *b)
+{
+    cvd_array *x = image(b, 13, 9, 31), *wide = in_fp32(b, image(b, 13, 9, 31));
+    in_fp32(b, cvd_build_reduce(b, CVD_FOLD_SUM, x, 1U << 2 | 1U << 3));
+    in_fp32(b, cvd_build_reduce(b, CVD_FOLD_L2, x, 1U << 1));
+    cvd_build_reduce(b, CVD_FOLD_MAX, wide, 1U << 3);
+    in_fp32(b, cvd_build_binary(b, CVD_FN_MUL, x, x));
+    cvd_build_binary(b, CVD_FN_DIV, x, wide);
+    in_fp32(b, cvd_build_concat(b, (cvd_array *[]){wide, x}, 2, 1));
+}
+
 static const struct {
     const char *why;
     void (*build)(cvd_builder *b);
@@ -310,6 +328,10 @@ static const struct {
     {"global pools that a block shares", global_pools, false},
     {"normalisation over channels and a scale, fused", layer_norms, true},
     {"squeeze-and-excite, fused", squeezes_and_excites, true},
+    {"half-precision tensors beside ones that are kept in fp32", kept_in_fp32, false},
+    {"LSTM, GRU and RNN as PyTorch has them", usual_recurrences, false},
+    {"recurrences with peepholes, two products a step and other activations", unusual_recurrences,
+     false},
 };
 
 /* Each row comes twice: with an open batch, and then with a ReLU after every step and either fixed

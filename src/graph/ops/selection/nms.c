@@ -116,6 +116,9 @@ const cvd_operator cvd_op_nms = {
     .least_inputs = CVD_NMS_LEAST_SCORE,
     .most_inputs = CVD_NMS_LEAST_SCORE + 1,
     .further_outputs = 1,
+    .numerics = {.effect = CVD_COMPARES,
+                 .coordinate_inputs = ~0U,
+                 .mixes_types = true}, /* thresholds and scores too */
     .infer = infer,
     .reference_image = reference_image,
     .test_data = test_data,

@@ -41,6 +41,7 @@ const cvd_operator cvd_op_nonzero = {
     .least_inputs = 1,
     .most_inputs = 1,
     .further_outputs = 1,
+    .numerics = {.effect = CVD_COMPARES, .mixes_types = true},
     .infer = infer,
     .reference_image = reference_image,
     .test_data = test_data,

@@ -46,6 +46,7 @@ const cvd_operator cvd_op_top_k = {
     .least_inputs = 1,
     .most_inputs = 2,
     .further_outputs = 1,
+    .numerics = {.effect = CVD_MOVES, .mixes_types = true},
     .infer = infer,
     .reference_image = reference_image,
     .test_data = test_data,
