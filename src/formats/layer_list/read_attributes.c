@@ -222,7 +222,7 @@ static cvd_status check_keys(const cJSON *layer, const cvd_layer_settings *setti
     const cvd_operator *definition = cvd_operator_of(settings->operation.op);
     const char *keys[6 + CVD_MAX_ATTRIBUTES * CVD_COUNT(*further_keys)] = {"op", "name", "from"};
     size_t count = 3;
-    if (definition->shape_is_given)
+    if (definition->shape_is_given || definition->further_outputs > 0)
         keys[count++] = "int64";
     if (definition->shape_is_given || settings->is_batch_norm)
         keys[count++] = settings->is_batch_norm ? "eps" : "shape";
