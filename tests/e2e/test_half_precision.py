@@ -185,11 +185,36 @@ def index_from_a_float(g):
     return g.Cast(g.Add(g.Mul(fed(g, g.normal(2, 40)), 4096.0), 7.0), to=TensorProto.INT64)
 
 
+def running_area(g):
+    mask = g.Greater(features(g, g.normal(2, 1, 2, 5000)), -1.0)
+    return g.CumSum(g.Cast(mask, to=TensorProto.FLOAT), 3)
+
+
 @pytest.mark.parametrize("half", HALVES)
-@pytest.mark.parametrize("build", [area_of_a_mask, best_class_as_a_float, index_from_a_float])
+@pytest.mark.parametrize(
+    "build", [running_area, area_of_a_mask, best_class_as_a_float, index_from_a_float]
+)
 def test_counts_and_indices_are_exact(halves, tmp_path, build, half):
     g = Sketch()
     np.testing.assert_array_equal(*run(halves, g, build(g), tmp_path, half))
+
+
+def sampled_by_a_grid(g, x):
+    places = g.Add(g.Mul(features(g, g.normal(2, 2, 1, 50)), 0.01), 0.9)
+    return g.GridSample(x, g.Transpose(places, perm=[0, 2, 3, 1]))
+
+
+def sampled_by_offsets(g, x):
+    offsets = features(g, g.normal(2, 2, 3, 3000) / 3)
+    return g.DeformConv(x, np.eye(2).reshape(2, 2, 1, 1), offsets)
+
+
+@pytest.mark.parametrize("half", HALVES)
+@pytest.mark.parametrize("build", [sampled_by_a_grid, sampled_by_offsets])
+def test_a_wide_map_is_sampled_at_the_right_places(halves, tmp_path, build, half):
+    g = Sketch(20)
+    got, expected = run(halves, g, build(g, features(g, g.normal(2, 2, 3, 3000))), tmp_path, half)
+    np.testing.assert_allclose(got, expected, rtol=4 * HALVES[half], atol=4 * HALVES[half])
 
 
 SIDE, STRIDE = 20, 64.0

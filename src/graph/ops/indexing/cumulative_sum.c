@@ -9,6 +9,11 @@ static cvd_status infer(const cvd_operation *operation, const cvd_shape *inputs,
     return cvd_lines_check(operation->cumulative_sum.lines, inputs, output, err);
 }
 
+static double terms(const cvd_operands *x)
+{
+    return x->operation->cumulative_sum.lines.extent;
+}
+
 static void reference_line(const cvd_operands *x, int64_t outer, int64_t inner, double *line)
 {
     const cvd_cumulative_sum *scan = &x->operation->cumulative_sum;
@@ -42,5 +47,6 @@ const cvd_operator cvd_op_cumulative_sum = {
     .numerics = {.effect = CVD_SUMS, .mixes_types = true},
     .infer = infer,
     .is_never_negative = cvd_keeps_sign,
+    .terms = terms,
     .reference_image = reference_image,
 };
