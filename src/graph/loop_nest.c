@@ -1,5 +1,11 @@
 #include "graph/loop_nest.h"
 
+const char *cvd_operand_name(int operand)
+{
+    static const char *const names[CVD_MAX_NEST_OPERANDS] = {"x", "y", "z", "bias", "mask"};
+    return names[operand];
+}
+
 cvd_loop_nest cvd_nest_elementwise(const cvd_shape *shape, int operand_count)
 {
     const int channels = (int)shape->dims[1], pixels = (int)(cvd_shape_elements(shape) / channels);

@@ -17,7 +17,11 @@ typedef struct {
     bool in_weights; /* it reads the layer's weights, and otherwise the layer's next input */
 } cvd_access;
 
-enum { CVD_MAX_OPERANDS = 2 };
+/* Most operators have x and y at most. Attention has more. */
+enum { CVD_MAX_OPERANDS = 2, CVD_MAX_NEST_OPERANDS = 5 };
+
+/* "x", "y", "z", "bias" or "mask", in layer lists and cache keys. */
+const char *cvd_operand_name(int operand);
 
 typedef struct {
     int rank, sizes[CVD_MAX_RANK];
@@ -27,7 +31,7 @@ typedef struct {
     int extent;
     bool per_image; /* the loops cover one image, and are run for each */
     int operand_count, weight_count;
-    cvd_access operands[CVD_MAX_OPERANDS];
+    cvd_access operands[CVD_MAX_NEST_OPERANDS];
     /* It starts at 0 and writes every element once. No stride mixes pixels and channels. */
     cvd_access output;
 } cvd_loop_nest;
@@ -53,5 +57,8 @@ static inline int64_t cvd_nest_count(const cvd_loop_nest *nest, unsigned axes)
 /* Which of the layer's inputs an operand reads, unless it is in the weights. */
 static inline int cvd_nest_input(const cvd_loop_nest *nest, int operand)
 {
-    return operand > 0 && !nest->operands[0].in_weights;
+    int input = 0;
+    for (int i = 0; i < operand; i++)
+        input += !nest->operands[i].in_weights;
+    return input;
 }

@@ -23,6 +23,8 @@
     X(REDUCE, reduce)                                                                              \
     X(NORMALISE, normalise)                                                                        \
     X(RESAMPLE, resample)                                                                          \
+    X(MATMUL, matmul)                                                                              \
+    X(ATTENTION, attention)                                                                        \
     X(GATHER, gather)                                                                              \
     X(SCATTER, scatter)                                                                            \
     X(CUMULATIVE_SUM, cumulative_sum)                                                              \
@@ -67,6 +69,8 @@ typedef struct {
         struct { int capacity; } nonzero;
         struct { int capacity; bool centres; } nms;
         cvd_cell recurrent;
+        struct { cvd_loop_nest nest; } matmul;
+        struct { cvd_loop_nest nest; float scale; bool guarded; } attention;
         struct { int run; } concat;
     };
     /* clang-format on */

@@ -26,7 +26,7 @@ void cvd_nest_key(const cvd_loop_nest *nest, cvd_text *out)
     for (int axis = 0; axis < nest->rank; axis++)
         cvd_text_printf(out, cvd_axis_in(nest->marked, axis) ? "x[%d]" : "x%d", nest->sizes[axis]);
     for (int i = 0; i < nest->operand_count; i++)
-        key_access(i ? "y" : "x", &nest->operands[i], nest->rank, out);
+        key_access(cvd_operand_name(i), &nest->operands[i], nest->rank, out);
     key_access("out", &nest->output, nest->rank, out);
 }
 

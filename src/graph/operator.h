@@ -32,7 +32,9 @@ typedef struct {
     cvd_attribute_type type;
     size_t offset; /* in cvd_operation */
     bool required;
-    int initial; /* the default of an int or a flag, or a window's stride (0: the window's size) */
+    /* The default of an int or a flag, a window's stride (0: the window's size), or how many
+     * operands a nest may have if that is more than x and y. */
+    int initial;
     const char *const *words; /* of a choice. The first is the default, and NULL ends them. */
 } cvd_attribute;
 

@@ -11,6 +11,7 @@ import onnx
 from detections import GRAPHS as DETECTION_GRAPHS
 from onnx import numpy_helper
 from onnx_models import Sketch
+from test_attention import ATTENTIONS
 from test_onnx_graphs import GRAPHS
 from test_onnx_indexing import GRAPHS as INDEXING_GRAPHS
 from test_onnx_quantised import EXACT_GRAPHS
@@ -74,7 +75,8 @@ def main(folder, seed, count):
     models = {}
     quantised = {function.__name__: (function, 21, True) for function in EXACT_GRAPHS}
     counted = {name: (function, 18, False) for name, function in DETECTION_GRAPHS.items()}
-    for name, (function, opset, _) in (GRAPHS | INDEXING_GRAPHS | quantised | counted).items():
+    graphs = GRAPHS | INDEXING_GRAPHS | ATTENTIONS | quantised | counted
+    for name, (function, opset, _) in graphs.items():
         sketch = Sketch(opset)
         models[name] = sketch.model(*function(sketch))
     for kind in GATES:

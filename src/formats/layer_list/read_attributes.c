@@ -138,17 +138,21 @@ static cvd_status get_nest(const cJSON *layer, cvd_loop_nest *nest, cvd_error *e
     for (int axis = 0; axis < loops.rank; axis++)
         nest->sizes[axis] = (int)loops.dims[axis];
 
-    const cJSON *over = cvd_json_find(layer, "over"), *y = cvd_json_find(layer, "y");
+    const cJSON *over = cvd_json_find(layer, "over");
     int64_t marked[CVD_MAX_RANK];
     const int count = over ? cvd_json_to_integers(over, 0, nest->rank - 1, marked, nest->rank) : 0;
     if (count < 0)
         return cvd_json_mismatch(over, "a list of indices into \"loops\"", err);
     for (int i = 0; i < count; i++)
         nest->marked |= 1U << marked[i];
-    nest->operand_count = y ? 2 : 1;
-    if (y)
-        CVD_TRY(get_access(y, nest->rank, &nest->operands[1], err));
-    CVD_TRY(get_access(cvd_json_find(layer, "x"), nest->rank, &nest->operands[0], err));
+    for (int i = 0; i < CVD_MAX_NEST_OPERANDS; i++)
+        nest->operand_count =
+            cvd_json_find(layer, cvd_operand_name(i)) ? i + 1 : nest->operand_count;
+    for (int i = 0; i < nest->operand_count; i++) {
+        const char *name = cvd_operand_name(i);
+        CVD_TRY(cvd_json_require(layer, name, err));
+        CVD_TRY(get_access(cvd_json_find(layer, name), nest->rank, &nest->operands[i], err));
+    }
     return get_access(cvd_json_find(layer, "out"), nest->rank, &nest->output, err);
 }
 
@@ -232,6 +236,9 @@ static cvd_status check_keys(const cJSON *layer, const cvd_layer_settings *setti
             keys[count++] = *key;
         if (attribute->type == CVD_ATTRIBUTE_NEST && attribute->required)
             keys[count++] = "over"; /* A nest that may be elementwise has no marked axes. */
+        for (int i = CVD_MAX_OPERANDS;
+             attribute->type == CVD_ATTRIBUTE_NEST && i < attribute->initial; i++)
+            keys[count++] = cvd_operand_name(i);
     }
     return cvd_json_check_keys(layer, keys, err);
 }

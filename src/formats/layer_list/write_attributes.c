@@ -76,7 +76,8 @@ static void put_nest(cJSON *object, const cvd_loop_nest *nest)
     if (count > 0)
         put_ints(object, "over", over, count);
     for (int i = 0; i < nest->operand_count; i++)
-        put_access(cJSON_AddObjectToObject(object, i ? "y" : "x"), &nest->operands[i], nest->rank);
+        put_access(cJSON_AddObjectToObject(object, cvd_operand_name(i)), &nest->operands[i],
+                   nest->rank);
     put_access(cJSON_AddObjectToObject(object, "out"), &nest->output, nest->rank);
 }
 

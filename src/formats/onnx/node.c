@@ -11,7 +11,7 @@ static const cvd_onnx_operator *const tables[] = {
     cvd_onnx_windows,    cvd_onnx_arithmetic, cvd_onnx_shaping,      cvd_onnx_indexing,
     cvd_onnx_reductions, cvd_onnx_selection,  cvd_onnx_resizing,     cvd_onnx_gathering,
     cvd_onnx_sampling,   cvd_onnx_quantising, cvd_onnx_control_flow, cvd_onnx_sequences,
-    cvd_onnx_recurrent,
+    cvd_onnx_recurrent,  cvd_onnx_attention,  cvd_onnx_einsum,
 };
 
 static const cvd_onnx_operator *find_row(const char *name)

@@ -51,8 +51,9 @@ enum {
 /* Each ends with a row without a name. */
 extern const cvd_onnx_operator cvd_onnx_control_flow[], cvd_onnx_sequences[];
 extern const cvd_onnx_operator cvd_onnx_arithmetic[], cvd_onnx_shaping[], cvd_onnx_indexing[],
-    cvd_onnx_gathering[], cvd_onnx_recurrent[], cvd_onnx_sampling[], cvd_onnx_windows[],
-    cvd_onnx_reductions[], cvd_onnx_selection[], cvd_onnx_resizing[], cvd_onnx_quantising[];
+    cvd_onnx_attention[], cvd_onnx_einsum[], cvd_onnx_gathering[], cvd_onnx_recurrent[],
+    cvd_onnx_sampling[], cvd_onnx_windows[], cvd_onnx_reductions[], cvd_onnx_selection[],
+    cvd_onnx_resizing[], cvd_onnx_quantising[];
 
 /* NULL if the node's operator is not supported. */
 const cvd_onnx_operator *cvd_onnx_find_operator(const Onnx__Node *message);

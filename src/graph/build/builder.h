@@ -220,6 +220,8 @@ cvd_array *cvd_build_reduce(cvd_builder *b, cvd_fold fold, cvd_array *x, unsigne
 cvd_array *cvd_build_normalise(cvd_builder *b, cvd_array *x, unsigned axes, float epsilon);
 cvd_array *cvd_build_softmax(cvd_builder *b, cvd_array *x, int axis);
 cvd_array *cvd_build_matmul(cvd_builder *b, cvd_array *x, cvd_array *y);
+/* A view in which `kept` walks the diagonal of two axes, and `other` has size 1. */
+cvd_array *cvd_build_diagonal(cvd_builder *b, cvd_array *x, int kept, int other);
 /* The result has the shape of the indices, which choose the place in x along one axis. Neither
  * their range nor their shape is checked, as they are by the functions of indexing/indexing.h. */
 cvd_array *cvd_build_gather(cvd_builder *b, cvd_array *x, cvd_array *indices, int axis);

@@ -1,5 +1,4 @@
-/* Operations whose every result depends on whole axes: reductions, normalisation, softmax and the
- * product of matrices. */
+/* Operations whose every result depends on whole axes: reductions, normalisation and softmax. */
 #include "graph/build/internal.h"
 
 #include <math.h>
@@ -79,10 +78,9 @@ static bool covers_the_pixels(const cvd_builder *b, const cvd_array *x, unsigned
     return cvd_array_is_at(b, x, &place) && (!b->graph->batched || x->shape.dims[0] == 1);
 }
 
-/* x and y have one shape, or y is NULL. */
-static cvd_array *reduce_product(cvd_builder *b, cvd_fold fold, cvd_array *x, cvd_array *y,
-                                 unsigned axes, int channel_axis)
+static cvd_array *reduce_tensor(cvd_builder *b, cvd_fold fold, cvd_array *x, unsigned axes)
 {
+    const int channel_axis = cvd_array_channel_axis(x);
     const bool integer = cvd_type_is_integer(x->type);
     cvd_array like = reduced(x, axes);
     if (fold == CVD_FOLD_ARGMAX || (integer && fold != CVD_FOLD_MAX && fold != CVD_FOLD_MIN))
@@ -93,7 +91,7 @@ static cvd_array *reduce_product(cvd_builder *b, cvd_fold fold, cvd_array *x, cv
                                &place.array);
     const cvd_operation reduce = {.op = CVD_OP_REDUCE,
                                   .reduce = {.nest.marked = axes, .fold = fold}};
-    cvd_array *result = cvd_build_nest(b, reduce, x, y, &place);
+    cvd_array *result = cvd_build_nest(b, reduce, x, NULL, &place);
     return fold == CVD_FOLD_ARGMAX ? result : cvd_build_cast(b, result, x->type);
 }
 
@@ -107,7 +105,7 @@ cvd_array *cvd_build_reduce(cvd_builder *b, cvd_fold fold, cvd_array *x, unsigne
         return reduce_nothing(b, fold, x, axes);
     if (cvd_array_is_constant(x) && fold != CVD_FOLD_ARGMAX)
         return cvd_build_cast(b, reduce_constant(b, fold, x, axes), x->type);
-    return reduce_product(b, fold, x, NULL, axes, cvd_array_channel_axis(x));
+    return reduce_tensor(b, fold, x, axes);
 }
 
 /* For weights that a model standardises, which must stay constants. */
@@ -149,75 +147,4 @@ cvd_array *cvd_build_softmax(cvd_builder *b, cvd_array *x, int axis)
         return x;
     x = cvd_build_store(b, x, axis);
     return cvd_build_layer(b, &(cvd_operation){.op = CVD_OP_SOFTMAX}, x, NULL, x);
-}
-
-/* x [..., K] times constant weights [K, M] is a 1x1 convolution, and so is raced like one. */
-static cvd_array *multiply_by_weights(cvd_builder *b, cvd_array *x, cvd_array *weights)
-{
-    const int last = x->shape.rank - 1;
-    const cvd_array *filters = cvd_build_move_axis(b, weights, 1, 0);
-    cvd_array like = *x;
-    like.shape.dims[last] = weights->shape.dims[1];
-    if (!filters || !cvd_builder_admits(b, &like.shape) ||
-        !cvd_builder_spend(b, cvd_array_count(filters)))
-        return NULL;
-    const cvd_operation conv = {
-        .op = CVD_OP_CONV,
-        .conv = {.window = {.size = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}},
-                 .filters = (int)filters->shape.dims[0],
-                 .groups = 1}};
-    /* The order of the pixels does not matter to it, so they may stay as they are. */
-    if (!cvd_array_fills_tensor(b, x) || x->steps[last].channels != 1 ||
-        x->shape.dims[last] != b->graph->tensors[x->tensor].shape.dims[1]) {
-        x = cvd_build_store(b, x, last);
-        like = cvd_place_by_axis(b, &like, last).array;
-    }
-    cvd_array *result = cvd_build_layer(b, &conv, x, NULL, &like);
-    return result && cvd_array_read(b, filters, cvd_builder_producer(b, result)->weights) ? result
-                                                                                          : NULL;
-}
-
-/* Both have at least two axes. The loops are [..., rows, columns, K]. */
-static cvd_array *multiply_matrices(cvd_builder *b, cvd_array *x, cvd_array *y)
-{
-    const int x_last = x->shape.rank - 1, y_last = y->shape.rank - 1;
-    if (!cvd_builder_keeps_rows(b, x, 1U << x_last) ||
-        !cvd_builder_keeps_rows(b, y, 1U << (y_last - 1)))
-        return NULL;
-    if (x->shape.dims[x_last] != y->shape.dims[y_last - 1])
-        return cvd_build_fail(b, "cannot multiply matrices %s and %s",
-                              cvd_shape_format(&x->shape).text, cvd_shape_format(&y->shape).text);
-    if (cvd_array_is_constant(y) && y_last == 1 && !cvd_array_is_batched(y) &&
-        !cvd_array_is_constant(x) && !cvd_type_is_integer(x->type))
-        return multiply_by_weights(b, x, y);
-    x = cvd_build_unsqueeze(b, x, x_last);
-    y = cvd_build_unsqueeze(b, cvd_build_move_axis(b, y, y_last, y_last - 1), y_last - 1);
-    if (!x || !y)
-        return NULL;
-    cvd_array *rows = cvd_build_broadcast(b, x, y);
-    cvd_array *columns = cvd_build_broadcast(b, y, x);
-    if (!rows || !columns)
-        return NULL;
-    const int last = rows->shape.rank - 1;
-    cvd_array *sums =
-        cvd_array_is_constant(x) && cvd_array_is_constant(y)
-            ? cvd_build_reduce(b, CVD_FOLD_SUM, cvd_build_binary(b, CVD_FN_MUL, x, y), 1U << last)
-            : reduce_product(b, CVD_FOLD_SUM, rows, columns, 1U << last, last - 1);
-    return cvd_build_squeeze(b, sums, 1U << last);
-}
-
-cvd_array *cvd_build_matmul(cvd_builder *b, cvd_array *x, cvd_array *y)
-{
-    if (!x || !y)
-        return NULL;
-    if (x->shape.rank == 0 || y->shape.rank == 0)
-        return cvd_build_fail(b, "a scalar is not a matrix");
-    const bool x_is_row = x->shape.rank == 1, y_is_column = y->shape.rank == 1;
-    x = x_is_row ? cvd_build_unsqueeze(b, x, 0) : x;
-    y = y_is_column ? cvd_build_unsqueeze(b, y, 1) : y;
-    cvd_array *product = x && y ? multiply_matrices(b, x, y) : NULL;
-    if (!product)
-        return NULL;
-    const unsigned added = (x_is_row ? 1U : 0U) | (y_is_column ? 2U : 0U);
-    return cvd_build_squeeze(b, product, added << (product->shape.rank - 2));
 }

@@ -96,11 +96,15 @@ int64_t cvd_pixel_of(const int64_t *dims, cvd_point at)
     return (at.n * dims[CVD_H] + at.h) * dims[CVD_W] + at.w;
 }
 
+static cvd_point point_of(const int64_t *dims, int64_t pixel, int64_t channel)
+{
+    const int64_t line = pixel / dims[CVD_W];
+    return (cvd_point){line / dims[CVD_H], channel, line % dims[CVD_H], pixel % dims[CVD_W]};
+}
+
 double cvd_read_pixel(const cvd_operands *x, int input, int64_t pixel, int64_t channel)
 {
-    const int64_t *dims = x->input_dims[input], line = pixel / dims[CVD_W];
-    const cvd_point at = {line / dims[CVD_H], channel, line % dims[CVD_H], pixel % dims[CVD_W]};
-    return x->read(x, input, at);
+    return x->read(x, input, point_of(x->input_dims[input], pixel, channel));
 }
 
 cvd_iteration cvd_iteration_at(const cvd_operands *x, cvd_point at)
@@ -118,10 +122,8 @@ cvd_iteration cvd_iteration_at(const cvd_operands *x, cvd_point at)
     return it;
 }
 
-double cvd_iteration_operand(const cvd_iteration *it, int operand, double absent)
+static cvd_point operand_point(const cvd_iteration *it, int operand)
 {
-    if (operand >= it->nest->operand_count)
-        return absent;
     const cvd_access *access = &it->nest->operands[operand];
     int64_t pixel = access->start.pixels, channel = access->start.channels;
     for (int axis = 0; axis < it->nest->rank; axis++) {
@@ -129,10 +131,27 @@ double cvd_iteration_operand(const cvd_iteration *it, int operand, double absent
         channel += it->indices[axis] * access->steps[axis].channels;
     }
     if (access->in_weights)
-        return it->x->weights[channel];
-    const int input = cvd_nest_input(it->nest, operand);
-    const int64_t *dims = it->x->input_dims[input];
-    return cvd_read_pixel(it->x, input, it->image * dims[CVD_H] * dims[CVD_W] + pixel, channel);
+        return (cvd_point){.c = channel};
+    const int64_t *dims = it->x->input_dims[cvd_nest_input(it->nest, operand)];
+    return point_of(dims, it->image * dims[CVD_H] * dims[CVD_W] + pixel, channel);
+}
+
+double cvd_iteration_operand(const cvd_iteration *it, int operand, double absent)
+{
+    if (operand >= it->nest->operand_count)
+        return absent;
+    const cvd_point at = operand_point(it, operand);
+    return it->nest->operands[operand].in_weights
+               ? it->x->weights[at.c]
+               : it->x->read(it->x, cvd_nest_input(it->nest, operand), at);
+}
+
+const float *cvd_iteration_channels(const cvd_iteration *it, int operand)
+{
+    const cvd_point at = operand_point(it, operand);
+    return it->nest->operands[operand].in_weights
+               ? it->x->weights + at.c
+               : it->x->channels(it->x, cvd_nest_input(it->nest, operand), at);
 }
 
 double cvd_iteration_fold(cvd_iteration it, cvd_fold fold, double centre)

@@ -27,6 +27,9 @@ cvd_iteration cvd_iteration_at(const cvd_operands *x, cvd_point at);
 /* `absent` stands in for an operand that the nest does not have. */
 double cvd_iteration_operand(const cvd_iteration *it, int operand, double absent);
 
+/* A shortcut to that element and the channels after it. NULL if they are not in memory. */
+const float *cvd_iteration_channels(const cvd_iteration *it, int operand);
+
 /* Folds the product of the operands, less `centre`, over the marked axes. */
 double cvd_iteration_fold(cvd_iteration it, cvd_fold fold, double centre);
 

@@ -1,5 +1,5 @@
 /* reduce: a sum, a maximum or another fold of its operands' product over the marked axes. With two
- * operands it multiplies matrices that are both computed. */
+ * operands it multiplies by a vector, or multiplies matrices of integers. */
 #include "graph/ops/nest.h"
 
 #include <math.h>

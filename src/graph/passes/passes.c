@@ -6,6 +6,8 @@ cvd_status cvd_graph_optimise(cvd_graph *graph, cvd_error *err)
 {
     cvd_pass_lower(graph);
     CVD_TRY(cvd_pass_remove_dead(graph, err)); /* an unused reader must not stand in fusion's way */
+    CVD_TRY(cvd_pass_attention(graph, err));
+    CVD_TRY(cvd_pass_remove_dead(graph, err));
     CVD_TRY(cvd_pass_fuse(graph, err));
     return cvd_pass_remove_dead(graph, err);
 }

@@ -10,6 +10,10 @@ cvd_status cvd_pass_remove_dead(cvd_graph *graph, cvd_error *err);
 /* Turns linear layers into convolutions, and bypasses flattens wherever that is possible. */
 void cvd_pass_lower(cvd_graph *graph);
 
+/* Turns two products with a softmax between them into an attention, if nothing else reads the
+ * scores. */
+cvd_status cvd_pass_attention(cvd_graph *graph, cvd_error *err);
+
 /* Merges scales, sums and activations into the layer that feeds them. */
 cvd_status cvd_pass_fuse(cvd_graph *graph, cvd_error *err);
 

@@ -2,6 +2,7 @@
  * steps to check. */
 #include "backend/cases.h"
 
+#include "backend/attention_cases.h"
 #include "backend/indexing_cases.h"
 #include "backend/recurrent_cases.h"
 #include "backend/selection_cases.h"
@@ -116,7 +117,7 @@ static void reductions(cvd_builder *b)
 static void matrix_products(cvd_builder *b)
 {
     cvd_array *x = image(b, 2, 9, 37);
-    cvd_build_matmul(b, x, image(b, 2, 37, 5));
+    cvd_build_matmul(b, x, image(b, 2, 37, 1));
     cvd_build_matmul(b, x, cvd_build_move_axis(b, x, 3, 2));
     cvd_build_matmul(b, constant(b, (cvd_shape){2, {4, 9}}), x);
 }
@@ -308,6 +309,9 @@ static const struct {
     {"slices, transposes and a copy of constants", copies, false},
     {"every fold, over few terms and many", reductions, false},
     {"matrix products", matrix_products, false},
+    {"matmuls in every layout", awkward_matmuls, false},
+    {"attention of each head size and layout", attention_of_each_size, false},
+    {"attention with biases and masks", attention_with_addends, false},
     {"normalisation, down to groups of one and two", normalisations, false},
     {"resampling each axis", resamplings, false},
     {"gathering along each axis, from more and from fewer", gathers, false},
