@@ -111,6 +111,14 @@ typedef struct {
     float epsilon, least;
 } cvd_norm_rows;
 
+/* A block of an attention's scores, [keys][queries], with the queries in whole vectors. Each query
+ * has the largest score and the total weight so far. The scores become weights relative to the new
+ * largest one, and the sums, [sum_rows][queries], are rescaled to match. */
+typedef struct {
+    float *scores, *sums, *most, *total;
+    int64_t keys, sum_rows, queries;
+} cvd_online_softmax_args;
+
 typedef struct {
     cvd_isa isa;
     int lanes, panel, tile_rows; /* floats in a vector; a GEMM tile's columns and rows */
@@ -135,6 +143,7 @@ typedef struct {
     void (*normalise_whole)(const cvd_norm_rows *block);
     void (*normalise_columns)(const cvd_norm_rows *block);
     void (*softmax)(const float *x, float *y, int64_t count);
+    void (*online_softmax)(const cvd_online_softmax_args *job);
 } cvd_kernels;
 
 extern const cvd_kernels cvd_kernels_portable;

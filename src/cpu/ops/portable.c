@@ -4,6 +4,17 @@
 
 enum { ITEM_OVERHEAD = 16 }; /* finding an item's place costs about as much as this many floats */
 
+/* A specialised kernel should be preferred even where nothing is timed. */
+static size_t configs(const cvd_step *step, const cvd_device *device,
+                      cvd_config out[CVD_MAX_CONFIGS])
+{
+    const double flops_per_s = 0.5e9, item_s = 10e-9;
+    const size_t count = cvd_cpu_layer_configs(step, device, out);
+    const double items = (double)cvd_view_elements(cvd_node_output(step, &step->nodes[0]));
+    out[0].estimate_s += (cvd_step_flops(step) / flops_per_s + items * item_s) / device->threads;
+    return count;
+}
+
 #define ALGORITHM(kernel, kernel_revision, op, operand_types)                                      \
     static void kernel##_items(const void *args, int64_t first, int64_t end, int slot)             \
     {                                                                                              \
@@ -22,7 +33,9 @@ enum { ITEM_OVERHEAD = 16 }; /* finding an item's place costs about as much as t
                                             .revision = (kernel_revision),                         \
                                             .ops = 1U << (op),                                     \
                                             .takes = (operand_types),                              \
-                                            CVD_CPU_PLAIN,                                         \
+                                            .is_baseline = true,                                   \
+                                            .refusal = cvd_cpu_layer_refusal,                      \
+                                            .configs = configs,                                    \
                                             .state_bytes = sizeof(cvd_##kernel##_args),            \
                                             .bind = cvd_##kernel##_bind,                           \
                                             .run = run_##kernel};

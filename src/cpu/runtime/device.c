@@ -24,6 +24,8 @@ enum { MAX_THREADS = 1024, FLOATS_PER_RUN = 16384, HUGE_PAGE_BYTES = 2 << 20 };
     X(grouped)                                                                                     \
     X(separable)                                                                                   \
     X(gated_gemm)                                                                                  \
+    X(packed_matmul)                                                                               \
+    X(blocked_attention)                                                                           \
     X(elementwise)                                                                                 \
     X(pool)                                                                                        \
     X(global_pool)                                                                                 \

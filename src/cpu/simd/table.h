@@ -2,6 +2,7 @@
  * gives that file alone the set's compiler flags, so the program still starts without it. */
 #pragma once
 
+#include "cpu/simd/attention.h"
 #include "cpu/simd/depthwise.h"
 #include "cpu/simd/gemm.h"
 #include "cpu/simd/reductions.h"
@@ -14,4 +15,5 @@
         .winograd_input = winograd_input, .winograd_output = winograd_output, .map = map,          \
         .scale = scale, .pool = pool, .normalise_whole = normalise_whole,                          \
         .normalise_columns = normalise_columns, .softmax = softmax,                                \
+        .online_softmax = online_softmax,                                                          \
     }
