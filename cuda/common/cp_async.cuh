@@ -20,6 +20,14 @@ CVD_DEVICE void cvd_cp_async_16(void *to, const void *d_from, int bytes = 16)
 #endif
 }
 
+/* Likewise for 8 bytes, but only from compute capability 8.0 on. */
+CVD_DEVICE void cvd_cp_async_8(void *to, const void *d_from, int bytes)
+{
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(cvd_shared_address(to)),
+                 "l"(d_from), "r"(bytes)
+                 : "memory");
+}
+
 /* Writes a float, or zero if it is not wanted. */
 CVD_DEVICE void cvd_cp_async_4(void *to, const void *d_from, bool wanted)
 {

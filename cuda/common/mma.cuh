@@ -16,7 +16,28 @@ CVD_DEVICE void cvd_ldmatrix_x4(uint32_t (&rows)[4], uint32_t shared_address)
                  : "memory");
 }
 
-/* Stores a fragment, with the same addressing. */
+/* Loads four 8 x 8 matrices of 16-bit elements, each transposed. Lanes 8i to 8i + 7 address the
+ * rows of matrix i. */
+CVD_DEVICE void cvd_ldmatrix_x4_transposed(uint32_t (&words)[4], uint32_t shared_address)
+{
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(shared_address)
+                 : "memory");
+}
+
+/* Rounds a fragment of floats to tf32, since tensor cores would truncate. Others stay as they are.
+ */
+template <class T>
+CVD_DEVICE void cvd_round_fragment([[maybe_unused]] uint32_t (&words)[4])
+{
+    if constexpr (std::is_same_v<T, float>)
+#pragma unroll
+        for (uint32_t &word : words)
+            asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(__uint_as_float(word)));
+}
+
+/* Stores a fragment, with the addressing of cvd_ldmatrix_x4. */
 CVD_DEVICE void cvd_stmatrix_x4(uint32_t shared_address, const uint32_t (&rows)[4])
 {
 #if __CUDA_ARCH__ >= 900

@@ -12,6 +12,8 @@
     HOPPER(hopper_stem, cvd_offer_stem)                                                            \
     X(fma_igemm, cvd_offer_nothing)                                                                \
     X(mma_igemm, cvd_offer_nothing)                                                                \
+    X(mma_matmul, cvd_offer_nothing)                                                               \
+    X(mma_attention, cvd_offer_nothing)                                                            \
     X(winograd, cvd_offer_nothing)                                                                 \
     X(fft, cvd_offer_nothing)                                                                      \
     X(tiled_direct, cvd_offer_nothing)                                                             \

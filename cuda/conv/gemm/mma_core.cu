@@ -11,10 +11,7 @@ template <class T>
 CVD_DEVICE void load_fragment(unsigned (&x)[4], const uint8_t *piece)
 {
     cvd_ldmatrix_x4(x, cvd_shared_address(piece));
-    if constexpr (std::is_same_v<T, float>) /* tensor cores would truncate */
-#pragma unroll
-        for (unsigned &word : x)
-            asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(__uint_as_float(word)));
+    cvd_round_fragment<T>(x);
 }
 
 template <class T, int WARP_ROWS, int WARP_COLUMNS>
