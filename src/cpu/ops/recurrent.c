@@ -18,6 +18,14 @@ static cvd_status run(const void *state, cvd_stream *stream, cvd_error *err)
     return CVD_OK;
 }
 
+/* Its weights are laid out for a GPU, so racing it on a large layer would take seconds. */
+static const char *refusal(const cvd_step *step, const cvd_device *device)
+{
+    const double most_flops = 2e7;
+    return cvd_step_flops(step) > most_flops ? "too slow to race on a layer of this size"
+                                             : cvd_cpu_layer_refusal(step, device);
+}
+
 static size_t configs(const cvd_step *step, const cvd_device *device, cvd_config *out)
 {
     const double scalar_flops_per_s = 1e9;
@@ -32,7 +40,7 @@ const cvd_algorithm cvd_cpu_recurrent = {
     .revision = 1,
     .ops = 1U << CVD_OP_RECURRENT,
     .is_baseline = true,
-    .refusal = cvd_cpu_layer_refusal,
+    .refusal = refusal,
     .configs = configs,
     .state_bytes = sizeof(cvd_recurrence),
     .bind = cvd_plain_recurrence_bind,
