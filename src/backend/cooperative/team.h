@@ -48,8 +48,10 @@ typedef struct {
     void (*barrier)(void); /* for several lanes on a CPU */
 } cvd_team;
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the index is declared */
 #define CVD_TEAM_FOR(team, index, count)                                                           \
     for (int index = (team).lane; (index) < (count); (index) += (team).lanes)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 CVD_EVERYWHERE int cvd_fewer(int a, int b)
 {

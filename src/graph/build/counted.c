@@ -36,7 +36,7 @@ cvd_array *cvd_build_counted(cvd_builder *b, cvd_array *padded, const cvd_size *
     cvd_counted x = {.padded = cvd_build_fitted(b, padded, sizes)};
     for (int axis = 0; x.padded && axis < x.padded->shape.rank; axis++)
         x.sizes[axis] = sizes[axis];
-    if (!cvd_counted_axes(&x))
+    if (!x.padded || !cvd_counted_axes(&x))
         return x.padded;
     if (cvd_array_is_batched(x.padded))
         return cvd_build_fail_batch(b);

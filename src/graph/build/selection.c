@@ -14,16 +14,11 @@ static cvd_array *as_lines(cvd_builder *b, cvd_array *x)
     return cvd_build_store(b, x, x->shape.rank - 1);
 }
 
-/* A constant threshold keeps its digits in every precision. */
 static int setting_tensor(cvd_builder *b, cvd_array *setting)
 {
     cvd_array *stored =
         setting ? as_lines(b, cvd_build_unsqueeze(b, setting, setting->shape.rank)) : NULL;
-    if (!stored)
-        return CVD_NO_TENSOR;
-    if (cvd_array_is_constant(setting) && !cvd_type_is_integer(setting->type))
-        b->graph->tensors[stored->tensor].storage = CVD_STORED_FP32;
-    return stored->tensor;
+    return stored ? stored->tensor : CVD_NO_TENSOR;
 }
 
 static cvd_place place_of_lines(const cvd_builder *b, const cvd_array *x, int64_t length,

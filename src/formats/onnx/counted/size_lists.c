@@ -40,7 +40,9 @@ static bool is_short_constant(const cvd_array *x)
 static bool move(const cvd_onnx_node *node, int data_inputs)
 {
     const numbering all = number_inputs(node, data_inputs);
-    node->outputs[0] = all.sizes ? cvd_onnx_lower_padded(node, all.places, data_inputs) : NULL;
+    if (!all.sizes)
+        return true;
+    node->outputs[0] = cvd_onnx_lower_padded(node, all.places, data_inputs);
     for (int i = 0; i < node->output_count && !node->b->failed; i++) {
         const cvd_array *places = node->outputs[i];
         if (!places)
