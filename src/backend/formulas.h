@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backend/loops.h"
+#include "base/half.h"
 
 #include <math.h>
 
@@ -77,6 +78,16 @@ CVD_EVERYWHERE float cvd_round_e4m3(float x)
     FORMULA(CVD_FN_THRESHOLDED_RELU, x <= alpha ? 0 : x)                                           \
     FORMULA(CVD_FN_SCALED_TANH, (alpha * tanhf(beta * x)))                                         \
     FORMULA(CVD_FN_AFFINE, beta + alpha * x)                                                       \
+    FORMULA(CVD_FN_TAN, tanf(x))                                                                   \
+    FORMULA(CVD_FN_ASIN, asinf(x))                                                                 \
+    FORMULA(CVD_FN_ACOS, acosf(x))                                                                 \
+    FORMULA(CVD_FN_SINH, sinhf(x))                                                                 \
+    FORMULA(CVD_FN_COSH, coshf(x))                                                                 \
+    FORMULA(CVD_FN_ASINH, asinhf(x))                                                               \
+    FORMULA(CVD_FN_ACOSH, acoshf(x))                                                               \
+    FORMULA(CVD_FN_ATANH, atanhf(x))                                                               \
+    FORMULA(CVD_FN_ROUND_FP16, cvd_half_to_float(cvd_half_from_float(x)))                          \
+    FORMULA(CVD_FN_ROUND_BF16, cvd_bfloat_to_float(cvd_bfloat_from_float(x)))                      \
     FORMULA(CVD_FN_WRAP, truncf(x) - beta * floorf((truncf(x) - alpha) / beta))                    \
     FORMULA(CVD_FN_QUANTISE_INT8, rintf(cvd_clip(x / alpha, -128 - beta, 127 - beta)) * alpha)     \
     FORMULA(CVD_FN_QUANTISE_UINT8, rintf(cvd_clip(x / alpha, -beta, 255 - beta)) * alpha)          \
@@ -93,7 +104,7 @@ CVD_EVERYWHERE float cvd_round_e4m3(float x)
     FORMULA(CVD_FN_LESS, x < y ? 1.0F : 0.0F)                                                      \
     FORMULA(CVD_FN_FMOD, fmodf(x, y))                                                              \
     FORMULA(CVD_FN_MOD, cvd_modulo(x, y))                                                          \
-    FORMULA(CVD_FN_MASK, y != 0 ? x : 0.0F)
+    FORMULA(CVD_FN_MASK, y != 0 ? x : -0.0F)
 
 #ifdef __CUDA_ARCH__
 #define CVD_UNROLL_ON_GPU _Pragma("unroll")

@@ -1,5 +1,7 @@
 #include "graph/function.h"
 
+#include "base/half.h"
+
 #include <math.h>
 
 const char *cvd_function_name(cvd_function_kind kind)

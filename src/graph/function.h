@@ -9,7 +9,8 @@
  *
  * A quantiser is ONNX's QuantizeLinear followed by DequantizeLinear, with alpha as the scale and
  * beta as the zero point, which is 0 for fp8 (E4M3). It saturates, and rounds ties to even.
- * `wrap` truncates, and brings the result into the beta integers from alpha on, as a cast does. */
+ * `wrap` truncates, and brings the result into the beta integers from alpha on, as a cast does.
+ * `mask` fills with -0, because adding that changes no number, not even -0. */
 #define CVD_FUNCTIONS(X)                                                                           \
     X(CVD_FN_COPY, "copy", x)                                                                      \
     X(CVD_FN_NEG, "neg", -x)                                                                       \
@@ -43,6 +44,16 @@
     X(CVD_FN_THRESHOLDED_RELU, "thresholded_relu", x <= alpha ? 0 : x)                             \
     X(CVD_FN_SCALED_TANH, "scaled_tanh", (alpha * tanh(beta * x)))                                 \
     X(CVD_FN_AFFINE, "affine", beta + alpha * x)                                                   \
+    X(CVD_FN_TAN, "tan", tan(x))                                                                   \
+    X(CVD_FN_ASIN, "asin", asin(x))                                                                \
+    X(CVD_FN_ACOS, "acos", acos(x))                                                                \
+    X(CVD_FN_SINH, "sinh", sinh(x))                                                                \
+    X(CVD_FN_COSH, "cosh", cosh(x))                                                                \
+    X(CVD_FN_ASINH, "asinh", asinh(x))                                                             \
+    X(CVD_FN_ACOSH, "acosh", acosh(x))                                                             \
+    X(CVD_FN_ATANH, "atanh", atanh(x))                                                             \
+    X(CVD_FN_ROUND_FP16, "round_fp16", cvd_half_to_float(cvd_half_from_float((float)x)))           \
+    X(CVD_FN_ROUND_BF16, "round_bf16", cvd_bfloat_to_float(cvd_bfloat_from_float((float)x)))       \
     X(CVD_FN_WRAP, "wrap", trunc(x) - beta * floor((trunc(x) - alpha) / beta))                     \
     X(CVD_FN_QUANTISE_INT8, "quantise_int8", fake_quantise(function, x))                           \
     X(CVD_FN_QUANTISE_UINT8, "quantise_uint8", fake_quantise(function, x))                         \
@@ -59,7 +70,7 @@
     X(CVD_FN_LESS, "less", x < y)                                                                  \
     X(CVD_FN_FMOD, "fmod", fmod(x, y))                                                             \
     X(CVD_FN_MOD, "mod", modulo(x, y))                                                             \
-    X(CVD_FN_MASK, "mask", y != 0 ? x : 0)
+    X(CVD_FN_MASK, "mask", y != 0 ? x : -0.0)
 
 #define CVD_FN_ENUMERATOR(kind, name, value) kind,
 typedef enum { CVD_FUNCTIONS(CVD_FN_ENUMERATOR) CVD_FN_COUNT } cvd_function_kind;

@@ -110,6 +110,8 @@ class Sketch:
         ports = [onnx.ValueInfoProto(name=name) for name in outputs]
         graph = helper.make_graph(self.nodes, "sketch", self.ports, ports, self.initializers)
         opsets = [helper.make_opsetid("", self.opset)]
+        if any(node.domain == "com.microsoft" for node in self.nodes):
+            opsets.append(helper.make_opsetid("com.microsoft", 1))
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def save(self, path, *outputs):

@@ -120,13 +120,13 @@ def test_open_sizes_are_asked_for_with_an_option_that_works(convd, tmp_path):
 def test_all_that_is_unsupported_is_listed_at_once(convd, tmp_path):
     g = Sketch()
     x = g.input("N", 4, 6, 6)
-    _, indices = g.MaxPool(x, kernel_shape=[2, 2], outputs=2)
+    _, extra = g.Relu(x, outputs=2)
     outputs = [
         g.Relu(g.Det(g.Det(x, name="first"), name="second"), novelty=1, name="behind"),
         g.Conv(x, domain="com.example", name="custom"),
         g.Pad(x, [0] * 8, mode="mirror", name="padding"),
         g.Conv(x, x, name="dynamic"),
-        g.Neg(indices, name="reader"),
+        g.Neg(extra, name="reader"),
     ]
     message = refusal(convd, g.save(tmp_path / "m.onnx", *outputs))
     assert message.count("\n") == 1
@@ -136,7 +136,7 @@ def test_all_that_is_unsupported_is_listed_at_once(convd, tmp_path):
         "unsupported operator com.example.Conv (at custom)",
         'mode "mirror" is not supported (at padding)',
         "Conv: its input 1 must be a constant or follow from shapes (at dynamic)",
-        "an extra output of MaxPool that is not supported (at reader)",
+        "an extra output of Relu that is not supported (at reader)",
     ]:
         assert part in message
 
@@ -144,14 +144,14 @@ def test_all_that_is_unsupported_is_listed_at_once(convd, tmp_path):
 def test_faults_behind_the_first_are_listed_too(convd, tmp_path):
     g = Sketch()
     x = g.input("N", 4, "height", 6)
-    lost = g.Hardmax(g.Add(x, g.input("N", 1, dtype=np.uint64)), name="first")
-    _, indices = g.MaxPool(lost, kernel_shape=[2, 2], auto_pad="SOME", outputs=2, name="pool")
+    lost = g.Novel(g.Add(x, g.input("N", 1, dtype=np.uint64)), name="first")
+    _, extra = g.AveragePool(lost, kernel_shape=[2, 2], auto_pad="SOME", outputs=2, name="pool")
     outputs = [
         g.Resize(lost, "", [1.0] * 4, mode="area", nearest_mode="even", name="resize"),
         g.Cast(lost, to=TensorProto.STRING, name="cast"),
         g.Dropout(lost, 0.5, True, name="dropout"),
-        g.Gather(x, lost, name="gather"),
-        g.Neg(indices, name="reader"),
+        g.Tile(x, lost, name="tile"),
+        g.Neg(extra, name="reader"),
         g.Reshape(x, g.Shape(lost), name="blameless"),
     ]
     message = refusal(convd, g.save(tmp_path / "m.onnx", *outputs))
@@ -160,14 +160,14 @@ def test_faults_behind_the_first_are_listed_too(convd, tmp_path):
     for part in [
         'input "x1": it is UINT64',
         "--input-shape x0=4x224x6",
-        "unsupported operator Hardmax (at first)",
+        "unsupported operator Novel (at first)",
         'auto_pad "SOME" is not supported (at pool)',
         'mode "area" is not supported (at resize)',
         'nearest_mode "even" is not supported (at resize)',
         "a cast to STRING is not supported (at cast)",
         "evaluation mode (at dropout)",
-        "must be a constant or follow from shapes (at gather)",
-        "an extra output of MaxPool that is not supported (at reader)",
+        "must be a constant or follow from shapes (at tile)",
+        "an extra output of AveragePool that is not supported (at reader)",
     ]:
         assert part in message
 
@@ -270,13 +270,14 @@ def test_deeply_nested_subgraphs_are_not_followed(convd, tmp_path):
     graph = b""
     for _ in range(10_000):  # a node, with an attribute, with a graph
         graph = field(1, field(2, b"y") + field(4, b"If") + field(5, field(6, graph)))
+        graph += field(12, field(1, b"y"))
     g = Sketch()
     g.input(1, 3)
     model = g.model("y")
     graph += model.graph.SerializeToString()
     model.ClearField("graph")
     (tmp_path / "m.onnx").write_bytes(model.SerializeToString() + field(7, graph))
-    assert "unsupported operator If" in refusal(convd, tmp_path / "m.onnx")
+    assert "nested more than 32 deep" in refusal(convd, tmp_path / "m.onnx")
 
 
 def test_convert_overwrites_nothing_and_leaves_nothing_half_done(convd, tmp_path):

@@ -156,17 +156,6 @@ def test_a_network_from_quantize_static(
         assert_network_agrees(reference(tmp_path / "float.onnx", feeds), case.expected)
 
 
-def test_the_qoperator_format_is_refused_with_advice(convd: Convd, tmp_path: Path) -> None:
-    path, _ = quantised_network(
-        tmp_path,
-        quant_format=quantization.QuantFormat.QOperator,
-        activation_type=quantization.QuantType.QUInt8,
-    )
-    log = convd.run("tune", path, status=1).stderr
-    assert "QLinearConv, of the QOperator format; quantise the model in the QDQ format" in log
-    assert "(at conv0_quant" in log
-
-
 REFUSED: dict[str, Callable[[Sketch, str], str]] = {
     "blocked quantisation is not supported; quantise the model per": lambda g, x: g.QuantizeLinear(
         x, np.ones((2, 2)), block_size=2, name="q"
@@ -179,7 +168,6 @@ REFUSED: dict[str, Callable[[Sketch, str], str]] = {
         x, 1.0, output_dtype=TensorProto.FLOAT8E5M2, name="q"
     ),
     "saturate=0": lambda g, x: g.QuantizeLinear(x, 1.0, output_dtype=E4M3, saturate=0, name="q"),
-    "quantise the model statically": lambda g, x: g.DynamicQuantizeLinear(x, name="q"),
     "its scale is 0": lambda g, x: g.QuantizeLinear(x, [1.0, 0, 1, 1], name="q"),
     "does not suit axis 1 of [2, 4]": lambda g, x: g.QuantizeLinear(x, [1.0, 2.0], name="q"),
     "but its zero point [2]": lambda g, x: g.QuantizeLinear(x, 1.0, np.int8([0, 0]), name="q"),

@@ -21,54 +21,64 @@ from wire import infer
 # Their weights are all one number, so they say little, and they take minutes under a sanitizer.
 SLOW = {"light_bvlc_alexnet", "light_densenet121", "light_inception_v1", "light_inception_v2"}
 SLOW |= {"light_resnet50", "light_vgg19", "light_zfnet512"}
-# Each has an input or an output without elements.
-REFUSED = {
-    "test_reshape_allowzero_reordered",
-    "test_slice_start_out_of_bounds",
-    "test_split_zero_size_splits_opset13",
-    "test_split_zero_size_splits_opset18",
-}
+# Cases of these operators are served with all inputs but the first as constants.
+NEED_CONSTANTS = {"AffineGrid", "CumSum", "DeformConv", "GRU", "LSTM", "MaxUnpool", "OneHot", "Pad"}
+NEED_CONSTANTS |= {"NonMaxSuppression", "QLinearConv", "QLinearMatMul", "ReduceMax", "ReduceMin"}
+NEED_CONSTANTS |= {"Resize", "TopK"}
+SUITES = ["onnx-suite", "onnx-suite-more", "onnx-traps", "cases/operators"]
 NETWORKS = {
     "mnist_cntk": (1, 1, 28, 28),
     "mtcnn_rnet_keras": (3, 24, 24, 3),
+    "openseeface_detector": (2, 3, 224, 224),
+    "point_history_lstm": (3, 32),
     "ppocr_cls": (3, 3, 48, 192),
+    "selfie_segmentation": (1, 144, 256, 3),
     "super_resolution": (1, 1, 224, 224),
     "ultraface_rfb320": (1, 3, 240, 320),
+    "yolox_nano": (1, 3, 416, 416),
     "yunet_n_dynamic": (2, 3, 96, 128),
 }
-FIXED_BATCH = {"mnist_cntk", "ultraface_rfb320"}
+FIXED_BATCH = {"mnist_cntk", "selfie_segmentation", "yolox_nano", "ultraface_rfb320"}
 
 
 def case_folders():
-    folders = [*(SHARED / "onnx-suite").glob("*/model.onnx"), *SHARED.glob("onnx-traps/*/*.onnx")]
+    folders = [model for name in SUITES for model in (SHARED / name).glob("*/*.onnx")]
     return {model.parent.name: model.parent for model in sorted(folders)}
 
 
 def prepare(folder, target):
-    """The case with all inputs but the first turned into constants."""
     model = onnx.load(folder / "model.onnx")
     ports = open_inputs(model)
     arrays = read_tensors(folder / "test_data_set_0", "input")
     if not arrays:
         shape = [dim.dim_value for dim in ports[0].type.tensor_type.shape.dim]
         arrays = [(np.arange(np.prod(shape)).reshape(shape) / np.prod(shape)).astype(np.float32)]
-    for port, array in zip(ports[1:], arrays[1:], strict=True):
-        model.graph.initializer.append(numpy_helper.from_array(array, port.name))
+    inputs = {port.name: array for port, array in zip(ports, arrays, strict=True)}
+    operators = {node.op_type for node in model.graph.node}
+    if folder.parent.name == "onnx-suite" or operators & NEED_CONSTANTS:
+        for port in ports[1:]:
+            tensor = numpy_helper.from_array(inputs.pop(port.name), port.name)
+            model.graph.initializer.append(tensor)
     path = target / f"{folder.name}.onnx"
     onnx.save(model, path)
     names = [port.name for port in model.graph.output]
     expected = dict(zip(names, read_tensors(folder / "test_data_set_0", "output"), strict=True))
-    return Case(path, {ports[0].name: arrays[0]}, expected)
+    return Case(path, inputs, expected)
 
 
 def assert_case_passes(server, case):
     got = infer(server, case.path.stem, case.inputs)
     for name, expected in case.expected.items():
-        assert got[name].shape == expected.shape
-        np.testing.assert_allclose(got[name], expected, rtol=1e-3, atol=1e-5)
+        assert (got[name].shape, got[name].dtype) == (expected.shape, expected.dtype)
+        if expected.dtype == np.float16:  # its answers were rounded after every step
+            np.testing.assert_allclose(got[name], expected, rtol=4e-3, atol=1e-5)
+        elif expected.dtype.kind == "f":
+            np.testing.assert_allclose(got[name], expected, rtol=1e-3, atol=1e-5)
+        else:
+            np.testing.assert_equal(got[name], expected)
 
 
-SERVED = [name for name in case_folders() if name not in SLOW | REFUSED]
+SERVED = [name for name in case_folders() if name not in SLOW]
 
 
 @pytest.fixture(scope="module")
@@ -96,18 +106,14 @@ def test_large_case(convd, tmp_path, request, name):
         assert_case_passes(server, case)
 
 
-@pytest.mark.parametrize("name", sorted(REFUSED))
-def test_refused_case(convd, tmp_path, name):
-    case = prepare(shared_folder("onnx-suite") / name, tmp_path)
-    assert "empty" in convd.run("tune", case.path, status=1).stderr
-
-
 @pytest.fixture(scope="module")
 def networks():
     cases = {}
     for name, shape in NETWORKS.items():
         path = shared_folder("models") / f"{name}.onnx"
-        pixels = np.random.default_rng(1).uniform(0, 255 if "yunet" in name else 1, shape)
+        pixels = np.random.default_rng(1).uniform(
+            0, 255 if name.startswith(("yolox", "yunet")) else 1, shape
+        )
         inputs = {open_inputs(onnx.load(path))[0].name: pixels.astype(np.float32)}
         cases[name] = Case(path, inputs, reference(path, inputs))
     return cases

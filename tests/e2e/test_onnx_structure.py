@@ -46,6 +46,15 @@ MODELS = {
     ),
     "a_test_of_the_batch_size": (model(size_is(0, 1) + branch("Neg(x)", "Exp(x)")), False),
     "a_computed_condition": (model(IS_POSITIVE + branch("Exp(x)", "Log(x)")), False),
+    "an_index_is_out_of_range_only_in_the_branch_not_taken": (
+        model(
+            NUMBERS
+            + IS_POSITIVE
+            + """ one = Cast<to = 7>(holds) nine = Mul(n3, n3) far = Mul(one, nine)"""
+            + branch("Gather<axis = 1>(x, n2)", "Gather<axis = 1>(x, far)")
+        ),
+        False,
+    ),
     "functions_pass_attributes_on": (
         model(
             "a = local.Outer<slope = 0.5>(x) b = local.Outer(x) y = Sub(a, b)",

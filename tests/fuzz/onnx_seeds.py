@@ -14,7 +14,9 @@ from onnx_models import Sketch
 from test_attention import ATTENTIONS
 from test_onnx_graphs import GRAPHS
 from test_onnx_indexing import GRAPHS as INDEXING_GRAPHS
+from test_onnx_operators import SMALL_GRAPHS
 from test_onnx_quantised import EXACT_GRAPHS
+from test_onnx_structure import MODELS
 from test_recurrent import GATES, recurrences
 
 NUMBERS = [0, 0, 1, 1, -1, -1, 2, -2, 3, 4, 7, 8, 9, -9, 65536, 2**30, 2**31, 2**63 - 1, -(2**63)]
@@ -53,7 +55,7 @@ def mutate(model, donors):
         change_constant(random.choice(graph.initializer))
     elif kind == 2 and node.attribute:
         change_attribute(random.choice(node.attribute))
-    elif kind == 3:
+    elif kind == 3 and node.input:
         node.input[random.randrange(len(node.input))] = random.choice(["", *earlier])
     elif kind == 4:
         dims = graph.input[0].type.tensor_type.shape.dim
@@ -72,10 +74,10 @@ def mutate(model, donors):
 
 def main(folder, seed, count):
     random.seed(seed)
-    models = {}
+    models = {name: model for name, (model, _) in MODELS.items()}
     quantised = {function.__name__: (function, 21, True) for function in EXACT_GRAPHS}
     counted = {name: (function, 18, False) for name, function in DETECTION_GRAPHS.items()}
-    graphs = GRAPHS | INDEXING_GRAPHS | ATTENTIONS | quantised | counted
+    graphs = GRAPHS | INDEXING_GRAPHS | ATTENTIONS | SMALL_GRAPHS | quantised | counted
     for name, (function, opset, _) in graphs.items():
         sketch = Sketch(opset)
         models[name] = sketch.model(*function(sketch))

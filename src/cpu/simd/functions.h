@@ -129,6 +129,7 @@ INLINE vec round_e4m3(vec x)
     FORMULA(CVD_FN_TANH, hyperbolic_tangent(x))                                                    \
     FORMULA(CVD_FN_SIGMOID, gated(splat(1), x))                                                    \
     FORMULA(CVD_FN_MISH, mish(x))                                                                  \
+    FORMULA(CVD_FN_SOFTSIGN, x / (1 + absolute(x)))                                                \
     FORMULA(CVD_FN_SILU, gated(x, (alpha * x)))                                                    \
     FORMULA(CVD_FN_GELU, gelu(x))                                                                  \
     FORMULA(CVD_FN_GELU_TANH, gated(x, 1.59576912F * (x + 0.044715F * x * x * x)))                 \

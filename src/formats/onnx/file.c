@@ -10,7 +10,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum { OLDEST_OPSET = 6, SNIFFED_BYTES = 256, PARSER_SPARE_BYTES = 80 << 20 };
+enum { OLDEST_OPSET = 1, SNIFFED_BYTES = 256, PARSER_SPARE_BYTES = 80 << 20 };
 
 bool cvd_onnx_is_model(const char *path)
 {

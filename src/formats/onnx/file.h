@@ -47,7 +47,14 @@ cvd_status cvd_onnx_check_versions(const cvd_onnx_file *file, uint64_t *version,
 /* The builder must not outlive the file. */
 cvd_array *cvd_onnx_constant(cvd_builder *b, cvd_onnx_file *file, Onnx__Tensor *tensor);
 
-enum { CVD_ONNX_UINT8 = 2, CVD_ONNX_INT8 = 3, CVD_ONNX_BOOL = 9, CVD_ONNX_E4M3 = 17 };
+enum {
+    CVD_ONNX_UINT8 = 2,
+    CVD_ONNX_INT8 = 3,
+    CVD_ONNX_BOOL = 9,
+    CVD_ONNX_FLOAT16 = 10,
+    CVD_ONNX_BFLOAT16 = 16,
+    CVD_ONNX_E4M3 = 17
+};
 
 #define CVD_ONNX_USE_8_BITS "; quantise the model to INT8, UINT8 or FLOAT8E4M3FN"
 

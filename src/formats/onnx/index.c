@@ -102,6 +102,8 @@ static cvd_status visit(search *s, const char *name, node_state from, cvd_error 
         return cvd_fail(err, CVD_EINVAL, "tensor \"%.200s\" is read, but nothing makes it", name);
     if (!found && from == UNUSED)
         cvd_text_append(s->outer_names, name, strlen(name) + 1);
+    if (found)
+        s->index->names[found - s->index->names].is_read = true;
     if (!found || found->origin != CVD_FROM_NODE)
         return CVD_OK;
     if (s->states[found->position] == OPEN)

@@ -9,6 +9,7 @@ typedef struct {
     const char *name;
     cvd_onnx_origin origin;
     size_t position; /* among the graph's initializers, inputs or nodes */
+    bool is_read;    /* by an output or an ordered node */
 } cvd_onnx_name;
 
 enum { CVD_ONNX_MAX_DEPTH = 32 }; /* of subgraphs and functions inside each other */

@@ -1,5 +1,6 @@
 #include "formats/onnx/node.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -8,10 +9,13 @@
 enum { FLOAT_ATTRIBUTE = 1, INT_ATTRIBUTE = 2 };
 
 static const cvd_onnx_operator *const tables[] = {
-    cvd_onnx_windows,    cvd_onnx_arithmetic, cvd_onnx_shaping,      cvd_onnx_indexing,
-    cvd_onnx_reductions, cvd_onnx_selection,  cvd_onnx_resizing,     cvd_onnx_gathering,
-    cvd_onnx_sampling,   cvd_onnx_quantising, cvd_onnx_control_flow, cvd_onnx_sequences,
-    cvd_onnx_recurrent,  cvd_onnx_attention,  cvd_onnx_einsum,
+    cvd_onnx_windows,     cvd_onnx_arithmetic,   cvd_onnx_shaping,
+    cvd_onnx_indexing,    cvd_onnx_reductions,   cvd_onnx_selection,
+    cvd_onnx_resizing,    cvd_onnx_gathering,    cvd_onnx_sampling,
+    cvd_onnx_quantising,  cvd_onnx_control_flow, cvd_onnx_sequences,
+    cvd_onnx_recurrent,   cvd_onnx_attention,    cvd_onnx_einsum,
+    cvd_onnx_elementwise, cvd_onnx_norms,        cvd_onnx_placing,
+    cvd_onnx_fused,       cvd_onnx_qoperators,   cvd_onnx_dynamic_quantising,
 };
 
 static const cvd_onnx_operator *find_row(const char *name)
@@ -31,6 +35,21 @@ const cvd_onnx_operator *cvd_onnx_find_operator(const Onnx__Node *message)
     char name[128];
     snprintf(name, sizeof name, "%s.%s", message->domain, type);
     return find_row(name);
+}
+
+cvd_array *cvd_onnx_lower_as(const cvd_onnx_node *node, const char *name, cvd_array **inputs,
+                             int input_count)
+{
+    cvd_onnx_node inner = *node;
+    cvd_array *output = NULL;
+    inner.known = find_row(name);
+    assert(inner.known);
+    inner.variant = inner.known->variant;
+    inner.inputs = inputs;
+    inner.input_count = input_count;
+    inner.outputs = &output;
+    inner.output_count = 1;
+    return node->b->failed ? NULL : inner.known->lower(&inner);
 }
 
 const char *cvd_onnx_find_word(const char *list, const char *word)

@@ -49,7 +49,9 @@ enum {
 };
 
 /* Each ends with a row without a name. */
-extern const cvd_onnx_operator cvd_onnx_control_flow[], cvd_onnx_sequences[];
+extern const cvd_onnx_operator cvd_onnx_control_flow[], cvd_onnx_sequences[],
+    cvd_onnx_elementwise[], cvd_onnx_norms[], cvd_onnx_placing[], cvd_onnx_fused[],
+    cvd_onnx_qoperators[], cvd_onnx_dynamic_quantising[];
 extern const cvd_onnx_operator cvd_onnx_arithmetic[], cvd_onnx_shaping[], cvd_onnx_indexing[],
     cvd_onnx_attention[], cvd_onnx_einsum[], cvd_onnx_gathering[], cvd_onnx_recurrent[],
     cvd_onnx_sampling[], cvd_onnx_windows[], cvd_onnx_reductions[], cvd_onnx_selection[],
@@ -57,6 +59,13 @@ extern const cvd_onnx_operator cvd_onnx_arithmetic[], cvd_onnx_shaping[], cvd_on
 
 /* NULL if the node's operator is not supported. */
 const cvd_onnx_operator *cvd_onnx_find_operator(const Onnx__Node *message);
+/* Lowers a valid node whose sizes are all known. An operator that only picks elements of a
+ * quantised tensor is put between a dequantisation and a quantisation, as the QDQ format has it. */
+cvd_array *cvd_onnx_lower_dense(const cvd_onnx_node *node);
+/* The first output that the operator of this name makes of the node's attributes and these inputs.
+ * It does nothing after a failure. */
+cvd_array *cvd_onnx_lower_as(const cvd_onnx_node *node, const char *name, cvd_array **inputs,
+                             int input_count);
 /* What follows the word in a list such as `attributes`; NULL if it is not there. */
 const char *cvd_onnx_find_word(const char *list, const char *word);
 
@@ -67,6 +76,8 @@ static inline cvd_array *cvd_onnx_input(const cvd_onnx_node *node, int index)
 
 /* Whether the file names that output. */
 bool cvd_onnx_has_output(const cvd_onnx_node *node, int output);
+/* Whether something that the model needs reads it. */
+bool cvd_onnx_output_is_read(const cvd_onnx_node *node, int output);
 
 const Onnx__Attribute *cvd_onnx_attribute(const cvd_onnx_node *node,
                                           const char *name); /* or NULL */
@@ -101,6 +112,11 @@ int64_t cvd_onnx_clamp(double value);
 /* Distinct axes in the list's order, or if it is absent all of them; gives how many. */
 int cvd_onnx_axes(const cvd_onnx_node *node, cvd_onnx_list list, int rank, int axes[CVD_MAX_RANK]);
 unsigned cvd_onnx_axis_set(const cvd_onnx_node *node, cvd_onnx_list list, int rank);
+
+/* A window for each spatial axis of the first input, padded as convolutions and pools are.
+ * `weights` is NULL for a pool. False after a failure. */
+bool cvd_onnx_read_windows(const cvd_onnx_node *node, const cvd_array *weights,
+                           cvd_sliding_window windows[CVD_MAX_RANK]);
 
 /* Picks x where the condition holds, and y elsewhere. */
 cvd_array *cvd_onnx_select(cvd_builder *b, cvd_array *condition, cvd_array *x, cvd_array *y);

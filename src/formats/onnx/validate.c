@@ -15,6 +15,8 @@ static void validate_attributes(const cvd_onnx_node *node, cvd_diagnostics *diag
         const Onnx__Attribute *attribute = node->message->attribute[i];
         const char *name = cvd_onnx_text(attribute->name);
         const char *rest = cvd_onnx_find_word(node->known->attributes, name);
+        if (node->opset < 6 && strcmp(name, "consumed_inputs") == 0) /* a hint about memory */
+            continue;
         if (!rest)
             cvd_diagnose(diagnostics, node->b->name, "unsupported attribute %.64s of %s", name,
                          node->known->name);
@@ -39,15 +41,17 @@ static bool is_training(const cvd_onnx_node *node)
            cvd_array_count(mode) > 0 && cvd_array_at(mode, 0).value != 0;
 }
 
-/* What to do about an operator of another kind of quantised model; "" for all others. */
-static const char *quantising_advice(const char *name)
+/* What to do about an unsupported operator; "" if there is nothing to say. */
+static const char *advice_for(const Onnx__Node *message)
 {
-    if (strncmp(name, "QLinear", strlen("QLinear")) == 0 || strcmp(name, "QGemm") == 0)
-        return ", of the QOperator format; quantise the model in the QDQ format";
-    if (cvd_onnx_find_word("ConvInteger MatMulInteger DynamicQuantizeLinear", name))
-        return ", of dynamic quantisation; quantise the model statically, in the QDQ format";
-    if (cvd_onnx_find_word("QuantizeLinear DequantizeLinear MatMulNBits", name))
-        return "; quantise the model to 8 bits with ONNX's own operators, in the QDQ format";
+    const char *name = cvd_onnx_text(message->op_type);
+    if (cvd_onnx_find_word("com.microsoft.nchwc com.ms.internal.nhwc",
+                           cvd_onnx_text(message->domain)))
+        return ", of one processor's layout; use the original model, or have ONNX Runtime save it "
+               "with ORT_ENABLE_EXTENDED";
+    if (strncmp(name, "QLinear", strlen("QLinear")) == 0 ||
+        cvd_onnx_find_word("QAttention MatMulNBits", name))
+        return "; quantise the model to 8 bits in the QDQ format";
     return "";
 }
 
@@ -59,8 +63,13 @@ bool cvd_onnx_validate(const cvd_onnx_node *node, cvd_diagnostics *diagnostics)
         const bool plain = cvd_onnx_is_default_domain(message->domain);
         cvd_diagnose(diagnostics, node->b->name, "unsupported operator %.64s%s%.64s%s",
                      plain ? "" : message->domain, plain ? "" : ".",
-                     cvd_onnx_text(message->op_type),
-                     quantising_advice(cvd_onnx_text(message->op_type)));
+                     cvd_onnx_text(message->op_type), advice_for(message));
+        return false;
+    }
+    if (node->opset < 6 && is_one_of(node->known, "Cast Selu Tile")) {
+        cvd_diagnose(diagnostics, node->b->name,
+                     "%s: its form before opset 6 is not supported; export a later opset",
+                     node->known->name);
         return false;
     }
     validate_attributes(node, diagnostics);

@@ -51,7 +51,7 @@ void cvd_onnx_record_failure(cvd_onnx_walk *walk, const char *subject)
 {
     if (!walk->b->failed || walk->b->needs_fixed_batch)
         return;
-    cvd_diagnose(walk->diagnostics, walk->label, "%.40s: %.270s", subject, walk->b->error.text);
+    cvd_diagnose(walk->diagnostics, walk->label, "%.48s: %.270s", subject, walk->b->error.text);
     walk->b->failed = false;
 }
 
@@ -79,6 +79,12 @@ static const char *input_name(const cvd_onnx_node *node, int input)
 bool cvd_onnx_has_input(const cvd_onnx_node *node, int input)
 {
     return *input_name(node, input);
+}
+
+bool cvd_onnx_output_is_read(const cvd_onnx_node *node, int output)
+{
+    return cvd_onnx_has_output(node, output) &&
+           cvd_onnx_index_find(node->scope->index, node->message->output[output])->is_read;
 }
 
 /* For a supported operator. False if an input is invalid, or is lost and cannot be done without. */

@@ -132,8 +132,7 @@ static double reference(const cvd_operands *x, int output, cvd_point at)
                               cvd_iteration_operand(&it, 1, 0));
 }
 
-/* Roots, logarithms and powers are tried on positive numbers, where they are finite, and a wrap
- * on large ones. */
+/* Each function is tried where it is finite, and a wrap on large numbers. */
 static void test_data(const cvd_operation *operation, int input, float *values, int64_t count,
                       uint64_t *random)
 {
@@ -144,6 +143,11 @@ static void test_data(const cvd_operation *operation, int input, float *values, 
             values[i] = fabsf(values[i]);
     for (int64_t i = 0; kind == CVD_FN_WRAP && i < count; i++)
         values[i] *= 100;
+    for (int64_t i = 0; kind == CVD_FN_ACOSH && i < count; i++)
+        values[i] = 1 + fabsf(values[i]);
+    if (kind == CVD_FN_ASIN || kind == CVD_FN_ACOS || kind == CVD_FN_ATANH || kind == CVD_FN_TAN)
+        for (int64_t i = 0; i < count; i++)
+            values[i] = fmodf(values[i], 0.875F);
 }
 
 const cvd_operator cvd_op_map = {

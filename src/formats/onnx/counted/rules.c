@@ -11,7 +11,9 @@ static const rule rules[] = {
     {"Abs Add And Atan Cast Ceil Celu Clip Cos Div Elu Equal Erf Exp Floor Gelu Greater "
      "GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max "
      "Mean Min Mish Mod Mul Neg Not Or Pow Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus "
-     "Softsign Sqrt Sub Sum Swish Tanh Where Xor CastLike",
+     "Softsign Sqrt Sub Sum Swish Tanh Where Xor CastLike Tan Asin Acos Sinh Cosh Asinh Acosh "
+     "Atanh "
+     "Shrink ThresholdedRelu BitwiseAnd BitwiseOr BitwiseXor BitwiseNot",
      cvd_counted_elementwise, 0, false},
     {"ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare",
      cvd_counted_reduce, 0, false},
@@ -69,7 +71,7 @@ cvd_array *cvd_onnx_lower(const cvd_onnx_node *node)
         batched |= x && cvd_array_is_batched(x);
     }
     if (!counted && !sized)
-        return cvd_onnx_lower_size_lists(node) ? node->outputs[0] : node->known->lower(node);
+        return cvd_onnx_lower_size_lists(node) ? node->outputs[0] : cvd_onnx_lower_dense(node);
     const rule *own = find_rule(node);
     if (!own)
         return cvd_onnx_refuse_counted(node, "take a tensor");

@@ -148,11 +148,15 @@ static cvd_array *lower_where(const cvd_onnx_node *node)
     return cvd_onnx_select(node->b, node->inputs[0], node->inputs[1], node->inputs[2]);
 }
 
-/* All arithmetic is in the network's precision, so a cast between kinds of float does nothing. */
+/* A cast to a short float rounds, though arithmetic on the result is in the network's precision. */
 static cvd_array *lower_cast(const cvd_onnx_node *node)
 {
     const int64_t to = cvd_onnx_int(node, "to", 0);
     cvd_array *x = cvd_build_cast(node->b, node->inputs[0], cvd_onnx_type_of(to).type);
+    const bool is_small = cvd_type_is_integer(node->inputs[0]->type) &&
+                          cvd_type_storage(node->inputs[0]->type) == CVD_STORED_FLOAT;
+    if (!is_small && (to == CVD_ONNX_FLOAT16 || to == CVD_ONNX_BFLOAT16))
+        x = apply(node, to == CVD_ONNX_FLOAT16 ? CVD_FN_ROUND_FP16 : CVD_FN_ROUND_BF16, x);
     if (x && cvd_array_is_constant(x)) /* a zero point's type says what to quantise to */
         x = cvd_build_with_file_type(node->b, x, (int)to);
     return x;
@@ -166,6 +170,18 @@ static cvd_array *lower_cast_like(const cvd_onnx_node *node)
 static cvd_array *lower_identity(const cvd_onnx_node *node)
 {
     return node->inputs[0];
+}
+
+/* Nothing is dropped outside training, so the mask is all true. */
+static cvd_array *lower_dropout(const cvd_onnx_node *node)
+{
+    cvd_array *x = node->inputs[0];
+    if (cvd_onnx_output_is_read(node, 1)) {
+        cvd_array *one = cvd_build_retype(node->b, cvd_build_scalar(node->b, 1),
+                                          node->opset < 10 ? x->type : CVD_TYPE_BOOL);
+        node->outputs[1] = cvd_build_broadcast(node->b, one, x);
+    }
+    return x;
 }
 
 #define OLD_BROADCAST "axis broadcast"
@@ -197,6 +213,15 @@ const cvd_onnx_operator cvd_onnx_arithmetic[] = {
     {"Sin", lower_unary, 1, "", CVD_FN_SIN},
     {"Cos", lower_unary, 1, "", CVD_FN_COS},
     {"Atan", lower_unary, 1, "", CVD_FN_ATAN},
+    {"Softsign", lower_unary, 1, "", CVD_FN_SOFTSIGN},
+    {"Tan", lower_unary, 1, "", CVD_FN_TAN},
+    {"Asin", lower_unary, 1, "", CVD_FN_ASIN},
+    {"Acos", lower_unary, 1, "", CVD_FN_ACOS},
+    {"Sinh", lower_unary, 1, "", CVD_FN_SINH},
+    {"Cosh", lower_unary, 1, "", CVD_FN_COSH},
+    {"Asinh", lower_unary, 1, "", CVD_FN_ASINH},
+    {"Acosh", lower_unary, 1, "", CVD_FN_ACOSH},
+    {"Atanh", lower_unary, 1, "", CVD_FN_ATANH},
     {"Sign", lower_unary, 1, "", CVD_FN_SIGN},
     {"Reciprocal", lower_reciprocal, 1, "", 0},
     {"Add", lower_binary, 2, OLD_BROADCAST, CVD_FN_ADD},
@@ -221,6 +246,6 @@ const cvd_onnx_operator cvd_onnx_arithmetic[] = {
     {"Cast", lower_cast, 1, "to saturate round_mode", 0},
     {"CastLike", lower_cast_like, 2, "saturate round_mode", 0},
     {"Identity", lower_identity, 1, "", 0, 0, CVD_PASSES_SEQUENCES},
-    {"Dropout", lower_identity, 1, "ratio is_test seed", 0, CVD_INPUT(2)},
+    {"Dropout", lower_dropout, 1, "ratio is_test seed", 0, CVD_INPUT(2), CVD_EXTRA_OUTPUTS},
     {0},
 };

@@ -99,9 +99,9 @@ static cvd_array *lower_triangle(const cvd_onnx_node *node)
         k = cvd_build_unary(b, (cvd_function){CVD_FN_CLIP, -0x1p32F, 0x1p32F}, k);
         rows = cvd_build_binary(b, CVD_FN_ADD, rows, k);
     }
-    return cvd_build_binary(
-        b, CVD_FN_MASK, x,
-        cvd_build_binary(b, CVD_FN_LESS, upper ? rows : columns, upper ? columns : rows));
+    cvd_array *kept =
+        cvd_build_binary(b, CVD_FN_LESS, upper ? rows : columns, upper ? columns : rows);
+    return cvd_onnx_select(b, kept, x, cvd_build_retype(b, cvd_build_scalar(b, 0), x->type));
 }
 
 const cvd_onnx_operator cvd_onnx_gathering[] = {

@@ -103,7 +103,7 @@ static cvd_array *pad_axis(cvd_builder *b, cvd_array *x, int axis, padding mode,
         return cvd_build_fail_batch(b);
     const int64_t cropped = cvd_max(-before, 0),
                   kept = x->shape.dims[axis] - cropped - cvd_max(-after, 0);
-    if (kept < 0)
+    if (kept < 0 && (mode != CONSTANT || x->shape.dims[axis] + before + after < 0))
         return cvd_build_fail(b, "it crops more than all of axis %d", axis);
     cvd_table *table = cvd_builder_table(b, x->shape.dims[axis] + before + after, 1);
     if (!table)

@@ -2,6 +2,7 @@
 #include "formats/onnx/validate.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 static cvd_array *apply(cvd_builder *b, cvd_function_kind kind, cvd_array *x)
 {
@@ -23,8 +24,19 @@ static cvd_array *keep_or_drop(const cvd_onnx_node *node, cvd_array *reduced, un
     return cvd_onnx_int(node, "keepdims", 1) ? reduced : cvd_build_squeeze(node->b, reduced, axes);
 }
 
-/* The sums of absolute values and of squares, numbered after the plain reductions. */
-enum { SUM_OF_MAGNITUDES = CVD_FOLD_COUNT, SUM_OF_SQUARES };
+/* Other kinds of sum, numbered after the plain reductions. */
+enum { SUM_OF_MAGNITUDES = CVD_FOLD_COUNT, SUM_OF_SQUARES, LOG_SUM, LOG_SUM_EXP };
+
+/* The largest term is taken out first, unless it is infinite, so that nothing overflows. */
+static cvd_array *log_sum_exp(cvd_builder *b, cvd_array *x, unsigned axes)
+{
+    cvd_array *most = cvd_build_reduce(b, CVD_FOLD_MAX, x, axes);
+    most = cvd_build_binary(b, CVD_FN_MASK, most,
+                            with_number(b, CVD_FN_LESS, apply(b, CVD_FN_ABS, most), INFINITY));
+    cvd_array *terms = apply(b, CVD_FN_EXP, cvd_build_binary(b, CVD_FN_SUB, x, most));
+    cvd_array *sum = cvd_build_reduce(b, CVD_FOLD_SUM, terms, axes);
+    return cvd_build_binary(b, CVD_FN_ADD, apply(b, CVD_FN_LOG, sum), most);
+}
 
 static cvd_array *lower_reduce(const cvd_onnx_node *node)
 {
@@ -33,6 +45,14 @@ static cvd_array *lower_reduce(const cvd_onnx_node *node)
     const unsigned axes = given.count > 0 ? cvd_onnx_axis_set(node, given, x->shape.rank)
                           : cvd_onnx_int(node, "noop_with_empty_axes", 0) ? 0
                                                                           : axes_from(x, 0);
+    if (node->variant == LOG_SUM || node->variant == LOG_SUM_EXP) {
+        cvd_builder *b = node->b;
+        cvd_array *y = cvd_build_cast(b, x, CVD_TYPE_FLOAT);
+        y = node->variant == LOG_SUM
+                ? apply(b, CVD_FN_LOG, cvd_build_reduce(b, CVD_FOLD_SUM, y, axes))
+                : log_sum_exp(b, y, axes);
+        return keep_or_drop(node, cvd_build_cast(b, y, x->type), axes);
+    }
     if (node->variant == SUM_OF_MAGNITUDES)
         x = apply(node->b, CVD_FN_ABS, x);
     else if (node->variant == SUM_OF_SQUARES)
@@ -211,6 +231,8 @@ const cvd_onnx_operator cvd_onnx_reductions[] = {
     {"ReduceL1", lower_reduce, 1, REDUCE, SUM_OF_MAGNITUDES, CVD_INPUTS_FROM(1)},
     {"ReduceL2", lower_reduce, 1, REDUCE, CVD_FOLD_L2, CVD_INPUTS_FROM(1)},
     {"ReduceSumSquare", lower_reduce, 1, REDUCE, SUM_OF_SQUARES, CVD_INPUTS_FROM(1)},
+    {"ReduceLogSum", lower_reduce, 1, REDUCE, LOG_SUM, CVD_INPUT(1)},
+    {"ReduceLogSumExp", lower_reduce, 1, REDUCE, LOG_SUM_EXP, CVD_INPUT(1)},
     {"ArgMax", lower_argmax, 1, "axis keepdims select_last_index", CVD_FOLD_MAX},
     {"ArgMin", lower_argmax, 1, "axis keepdims select_last_index", CVD_FOLD_MIN},
     {"Softmax", lower_softmax, 1, "axis", PLAIN},

@@ -224,6 +224,63 @@ static cvd_array *repeat_pixels(cvd_builder *b, cvd_array *x, int64_t down, int6
         b, y, &(cvd_shape){4, {dims[0], dims[1], dims[2] * down, dims[3] * across}}, x->batch);
 }
 
+/* Gives each row whole coefficients that add up to `one`, so that a flat region keeps its value. */
+static void make_whole(cvd_table *table, double one)
+{
+    for (int64_t row = 0; row < table->size; row++) {
+        cvd_tap *taps = table->taps + row * table->taps_each;
+        double sum = 0, given = 0;
+        for (int64_t t = 0; t < table->taps_each; t++) {
+            sum += taps[t].coefficient;
+            const double upto = rint(sum * one);
+            taps[t].coefficient = (float)(upto - given);
+            given = upto;
+        }
+    }
+}
+
+/* Rounds a fixed-point number as `offset` says, and saturates it to the type. */
+static cvd_array *to_whole(cvd_builder *b, cvd_array *x, double one, double offset, cvd_type type)
+{
+    cvd_array *away = cvd_build_unary(b, (cvd_function){.kind = CVD_FN_SIGN}, x);
+    x = cvd_build_binary(b, CVD_FN_ADD, x,
+                         cvd_build_binary(b, CVD_FN_MUL, away, cvd_build_scalar(b, one * offset)));
+    x = cvd_build_binary(b, CVD_FN_DIV, x, cvd_build_scalar(b, one));
+    const cvd_type_facts *facts = cvd_type_of(type);
+    return cvd_build_unary(b, (cvd_function){CVD_FN_CLIP, (float)facts->least, (float)facts->most},
+                           x);
+}
+
+/* Bytes are interpolated in fixed point, which gives the same in every precision. As in ONNX
+ * Runtime, antialiasing rounds after each axis, and otherwise the result is truncated once. A
+ * slight offset keeps a coefficient such as 1/3 from taking a whole number down by one. */
+static cvd_array *interpolate_bytes(cvd_builder *b, const settings *s, cvd_array *x,
+                                    cvd_table *const *tables)
+{
+    enum { MOST_BITS = 22, SPARE_BITS = 51 };
+    const cvd_type type = x->type;
+    const int rank = x->shape.rank;
+    int axes = 0;
+    for (int axis = 0; axis < rank; axis++)
+        axes += tables[axis] != NULL;
+    const double step =
+        ldexp(1, s->antialias ? MOST_BITS : (int)cvd_min(MOST_BITS, SPARE_BITS / cvd_max(axes, 1)));
+    double one = 1;
+    x = cvd_build_cast(b, x, CVD_TYPE_INT64);
+    for (int axis = rank - 1; axis >= 0; axis--) {
+        if (!tables[axis])
+            continue;
+        make_whole(tables[axis], step);
+        tables[axis]->fill = (float)(truncf(tables[axis]->fill) * one);
+        x = cvd_build_resample(b, x, axis, tables[axis]);
+        if (s->antialias)
+            x = to_whole(b, x, step, 0.5, type);
+        else
+            one *= step;
+    }
+    return cvd_build_cast(b, one > 1 ? to_whole(b, x, one, 0x1p-12, type) : x, type);
+}
+
 static cvd_array *lower_resize(const cvd_onnx_node *node)
 {
     cvd_builder *b = node->b;
@@ -247,7 +304,7 @@ static cvd_array *lower_resize(const cvd_onnx_node *node)
     if (!changes)
         return x;
 
-    const cvd_table *tables[CVD_MAX_RANK] = {0};
+    cvd_table *tables[CVD_MAX_RANK] = {0};
     for (int i = 0; i < count && !b->failed; i++) {
         const stretch *axis = &stretches[i];
         /* With antialiasing, they do so axis by axis. */
@@ -268,9 +325,18 @@ static cvd_array *lower_resize(const cvd_onnx_node *node)
             tables[2] = tables[3] = NULL;
         }
     }
+    if (!x || b->failed)
+        return NULL;
+    const cvd_type type = x->type;
+    const bool blends = s.mode != NEAREST && cvd_type_is_integer(type);
+    if (blends && cvd_type_of(type)->bytes == 1)
+        return interpolate_bytes(b, &s, x, tables);
+    x = blends ? cvd_build_cast(b, x, CVD_TYPE_FLOAT) : x;
     for (int axis = rank - 1; axis >= 0; axis--)
         x = tables[axis] ? cvd_build_resample(b, x, axis, tables[axis]) : x;
-    return x;
+    if (blends && s.antialias)
+        x = cvd_build_unary(b, (cvd_function){.kind = CVD_FN_ROUND}, x);
+    return cvd_build_cast(b, x, type);
 }
 
 const cvd_onnx_operator cvd_onnx_resizing[] = {

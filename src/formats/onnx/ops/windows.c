@@ -67,9 +67,8 @@ static void share_padding(cvd_sliding_window *window, int64_t total, auto_pad ru
     window->after = total - window->before;
 }
 
-/* Also applies auto_pad, as convolutions and pools do. */
-static bool read_padded_windows(const cvd_onnx_node *node, const cvd_array *weights,
-                                cvd_sliding_window windows[CVD_MAX_RANK])
+bool cvd_onnx_read_windows(const cvd_onnx_node *node, const cvd_array *weights,
+                           cvd_sliding_window windows[CVD_MAX_RANK])
 {
     const int axes = read_windows(node, weights, windows);
     const auto_pad rule = padding_rule(node);
@@ -99,7 +98,7 @@ static cvd_array *lower_conv(const cvd_onnx_node *node)
 {
     cvd_array *weights = node->inputs[1];
     cvd_sliding_window windows[CVD_MAX_RANK];
-    if (!read_padded_windows(node, weights, windows))
+    if (!cvd_onnx_read_windows(node, weights, windows))
         return NULL;
     return cvd_build_conv(node->b, node->inputs[0], weights,
                           bias_of(node, 2, weights->shape.dims[0]), groups_of(node), windows);
@@ -157,10 +156,10 @@ static cvd_array *lower_pool(const cvd_onnx_node *node)
                                  .ceil = cvd_onnx_int(node, "ceil_mode", 0) &&
                                          padding_rule(node) < SAME_UPPER};
     cvd_sliding_window windows[CVD_MAX_RANK];
-    if (!read_padded_windows(node, NULL, windows))
+    if (!cvd_onnx_read_windows(node, NULL, windows))
         return NULL;
     cvd_array *pooled = cvd_build_pool(node->b, node->inputs[0], pooling, windows);
-    if (pooling.op == CVD_OP_MAX_POOL && cvd_onnx_has_output(node, 1))
+    if (pooling.op == CVD_OP_MAX_POOL && cvd_onnx_output_is_read(node, 1))
         node->outputs[1] = cvd_build_pool_indices(node->b, node->inputs[0], pooled, windows,
                                                   cvd_onnx_int(node, "storage_order", 0));
     return pooled;
