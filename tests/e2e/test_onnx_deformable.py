@@ -83,8 +83,8 @@ def test_rt_detr(torch, convd, tmp_path, precision):
 def test_deformable_network(torch, convd, tmp_path, precision):
     from torchvision.ops import DeformConv2d
 
-    @torch.onnx.symbolic_helper.parse_args(*"vvvvviiiiiiiib")
-    def as_onnx(g, x, weights, offsets, mask, bias, *numbers):
+    def as_onnx(g, x, weights, offsets, mask, bias, *settings):
+        numbers = [int(setting.node().t("value")) for setting in settings]
         return g.op(
             *("DeformConv", x, weights, offsets, bias, *[mask] * numbers[8]),
             strides_i=numbers[:2],
