@@ -92,6 +92,8 @@ static cvd_effect effect_of(const cvd_operation *operation, const float *weights
     case CVD_FN_POW:
         return effect_of_power(&operation->map.nest, weights);
     case CVD_FN_EXP:
+    case CVD_FN_SINH:
+    case CVD_FN_COSH:
         return CVD_EXPONENTIATES;
     case CVD_FN_SQRT:
         return CVD_TAKES_ROOT;
