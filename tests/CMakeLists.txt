@@ -4,7 +4,7 @@ pkg_check_modules(CHECK REQUIRED IMPORTED_TARGET check)
 # helpers, and it links that room and the libraries named here.
 function(add_unit_tests room)
   file(GLOB tests CONFIGURE_DEPENDS unit/${room}/*_test.c)
-  file(GLOB helpers CONFIGURE_DEPENDS unit/${room}/*.c)
+  file(GLOB_RECURSE helpers CONFIGURE_DEPENDS unit/${room}/*.c)
   list(FILTER helpers EXCLUDE REGEX "_test\\.c$")
   add_library(${room}_testing STATIC unit/runner.c ${helpers})
   target_include_directories(${room}_testing PUBLIC unit)
@@ -34,7 +34,7 @@ add_unit_tests(cli)
 add_unit_tests(cuda_host)
 target_sources(cuda_host_testing PRIVATE unit/backend/cases.c unit/backend/case_steps.c
                unit/backend/quantised_cases.c unit/backend/fused_gemm_cases.c
-               unit/backend/attention_cases.c)
+               unit/backend/operators/attention_cases.c)
 
 add_subdirectory(fuzz)
 

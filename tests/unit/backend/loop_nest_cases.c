@@ -2,10 +2,10 @@
  * steps to check. */
 #include "backend/cases.h"
 
-#include "backend/attention_cases.h"
-#include "backend/indexing_cases.h"
-#include "backend/recurrent_cases.h"
-#include "backend/selection_cases.h"
+#include "backend/operators/attention_cases.h"
+#include "backend/operators/indexing_cases.h"
+#include "backend/operators/recurrent_cases.h"
+#include "backend/operators/selection_cases.h"
 #include "base/arith.h"
 #include "graph/build/builder.h"
 #include "runner.h"

@@ -1,7 +1,7 @@
 /* Runs the cooperative kernels with several lanes, as a GPU does, each of which is a thread here.
  */
 #include "backend/cooperative/kernels.h"
-#include "backend/selection_cases.h"
+#include "backend/operators/selection_cases.h"
 #include "backend/subject.h"
 #include "backend/trial.h"
 #include "base/arith.h"

@@ -1,6 +1,6 @@
 /* The plans of mma_matmul and mma_attention, whose kernels trust them to be aligned and to fit. */
 #include "attention/tiling.h"
-#include "backend/attention_cases.h"
+#include "backend/operators/attention_cases.h"
 #include "base/arith.h"
 #include "runner.h"
 

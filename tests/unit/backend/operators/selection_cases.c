@@ -1,4 +1,4 @@
-#include "backend/selection_cases.h"
+#include "backend/operators/selection_cases.h"
 
 #include "graph/build/selection.h"
 

@@ -1,4 +1,4 @@
-#include "backend/attention_cases.h"
+#include "backend/operators/attention_cases.h"
 
 #include "base/arith.h"
 #include "runner.h"

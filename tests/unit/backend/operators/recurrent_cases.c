@@ -1,4 +1,4 @@
-#include "backend/recurrent_cases.h"
+#include "backend/operators/recurrent_cases.h"
 
 #include "base/arith.h"
 #include "runner.h"

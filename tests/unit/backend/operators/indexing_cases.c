@@ -1,6 +1,6 @@
 /* A trial makes up all indices and coordinates, so only shapes matter here. Indices are constants
  * where that spares the layers of a range check. */
-#include "backend/indexing_cases.h"
+#include "backend/operators/indexing_cases.h"
 
 #include "graph/build/indexing/indexing.h"
 
