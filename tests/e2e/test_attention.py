@@ -67,7 +67,7 @@ def guarded_against_blind_rows(g):
     q, k, v = packed(g)
     mask = g.Where(g.Greater(g.input("N", 1, TOKENS, TOKENS), 1.3), 0.0, -np.inf)
     weights = g.Softmax(g.Add(g.MatMul(q, flip(g, k)), mask))
-    return [g.MatMul(g.Where(g.Not(g.Equal(weights, weights)), 0.0, weights), v)]
+    return [g.MatMul(g.Where(g.IsNaN(weights), 0.0, weights), v)]
 
 
 @graph()

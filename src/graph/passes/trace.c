@@ -64,7 +64,7 @@ static bool split_like(cvd_trace *trace, int from, const cvd_loop_nest *nest)
             return false;
         for (int axis = 0; axis < nest->rank; axis++) {
             const int64_t each = index_at(nest, axis, step);
-            if (each * (trace->sizes[loop] - 1) < nest->sizes[axis])
+            if (each == 0 || each * (trace->sizes[loop] - 1) < nest->sizes[axis])
                 continue;
             if (!split(trace, loop, (int)(nest->sizes[axis] / each)))
                 return false;

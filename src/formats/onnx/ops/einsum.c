@@ -1,6 +1,7 @@
 /* Einsum, as transposes, sums and products of matrices. Operands are taken from left to right. */
 #include "formats/onnx/node.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <string.h>
 
@@ -79,6 +80,7 @@ static bool parse_result(const char *text, const int uses[LABELS], labels *out)
 
 static void drop_axis(cvd_builder *b, term *t, int axis)
 {
+    assert(axis >= 0 && axis < CVD_MAX_RANK);
     t->array = cvd_build_squeeze(b, t->array, 1U << axis);
     memmove(t->axes.of + axis, t->axes.of + axis + 1, (size_t)(--t->axes.count - axis));
 }
@@ -99,6 +101,7 @@ static void take_diagonals(cvd_builder *b, term *t)
  * broadcast along. */
 static void sum_lone_axes(cvd_builder *b, term *t, const term *other, const int uses[LABELS])
 {
+    assert(t->axes.count >= 0 && t->axes.count <= CVD_MAX_RANK);
     unsigned axes = 0;
     bool adds = false;
     for (int axis = 0; t->array && axis < t->axes.count; axis++) {
