@@ -30,7 +30,7 @@ NETWORKS = {
     "mnist_cntk": (1, 1, 28, 28),
     "mtcnn_rnet_keras": (3, 24, 24, 3),
     "openseeface_detector": (2, 3, 224, 224),
-    "point_history_lstm": (3, 32),
+    "point_history_lstm": (1, 32),
     "ppocr_cls": (3, 3, 48, 192),
     "selfie_segmentation": (1, 144, 256, 3),
     "super_resolution": (1, 1, 224, 224),
@@ -38,7 +38,13 @@ NETWORKS = {
     "yolox_nano": (1, 3, 416, 416),
     "yunet_n_dynamic": (2, 3, 96, 128),
 }
-FIXED_BATCH = {"mnist_cntk", "selfie_segmentation", "yolox_nano", "ultraface_rfb320"}
+FIXED_BATCH = {
+    "mnist_cntk",
+    "point_history_lstm",
+    "selfie_segmentation",
+    "yolox_nano",
+    "ultraface_rfb320",
+}
 
 
 def case_folders():
@@ -111,10 +117,11 @@ def networks():
     cases = {}
     for name, shape in NETWORKS.items():
         path = shared_folder("models") / f"{name}.onnx"
-        pixels = np.random.default_rng(1).uniform(
-            0, 255 if name.startswith(("yolox", "yunet")) else 1, shape
-        )
+        most = 255 if name.startswith(("yolox", "yunet")) else 1
+        pixels = np.random.default_rng(1).uniform(0, most, shape)
         inputs = {open_inputs(onnx.load(path))[0].name: pixels.astype(np.float32)}
+        if name == "point_history_lstm":
+            inputs["score_threshold"] = np.array(0.5, np.float32)
         cases[name] = Case(path, inputs, reference(path, inputs))
     return cases
 
@@ -125,7 +132,7 @@ def network_server(convd, networks, precision, tmp_path_factory):
         {
             "name": name,
             "path": str(networks[name].path),
-            "input_shape": "x".join(map(str, shape[1:])),
+            "input_shape": f"{next(iter(networks[name].inputs))}=" + "x".join(map(str, shape[1:])),
             "max_batch": shape[0],
         }
         for name, shape in NETWORKS.items()
