@@ -110,7 +110,8 @@ size_t configs(const cvd_step *step, const cvd_device *device, cvd_config *out)
 {
     const cvd_conv pool = cvd_node_conv(step, &step->nodes[0]);
     const double cache_bytes_per_s = 128 * CVD_GPU_CLOCK_HZ * cvd_cuda_gpu(device)->multiprocessors;
-    const double y_bytes = double(cvd_view_bytes(cvd_node_output(step, &step->nodes[0])));
+    const cvd_view *y = cvd_node_output(step, &step->nodes[0]);
+    const double y_bytes = double(cvd_view_elements(y)) * double(cvd_dtype_bytes(y->type));
     const double load_s = 0.01e-6;
     size_t count = 0;
     for (const variant &v : variants) {

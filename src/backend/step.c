@@ -1,13 +1,14 @@
 #include "backend/step.h"
 
 #include "base/arith.h"
+#include "graph/placement.h"
 #include "graph/quantisation/eligibility.h"
 
 #include <assert.h>
 #include <math.h>
 #include <string.h>
 
-enum { PITCH_BYTES = 16, MAX_DENSE_CHANNELS = 4 };
+enum { MAX_DENSE_CHANNELS = 4 };
 
 const char *cvd_precision_name(cvd_precision precision)
 {
@@ -57,9 +58,11 @@ cvd_view cvd_tensor_view(const cvd_graph *graph, int tensor, int batch, cvd_prec
                                                           : cvd_precision_storage(precision);
     const bool dense =
         graph->tensors[tensor].producer == CVD_NO_LAYER && dims[CVD_C] <= MAX_DENSE_CHANNELS;
-    const int64_t multiple = dense ? 1 : PITCH_BYTES / (int64_t)cvd_dtype_bytes(type);
+    const int64_t multiple = dense ? 1 : CVD_PITCH_BYTES / (int64_t)cvd_dtype_bytes(type);
+    const cvd_home home = cvd_tensor_home(graph, tensor);
     cvd_view view = cvd_view_make(type, dims[CVD_N], dims[CVD_C], dims[CVD_H], dims[CVD_W],
-                                  cvd_round_up(dims[CVD_C], multiple));
+                                  cvd_round_up(home.channels, multiple));
+    view.start_bytes = home.first_channel * (int64_t)cvd_dtype_bytes(type);
     view.scale = cvd_is_quantised(quantisation) ? quantisation.scale : 1;
     return view;
 }
@@ -92,10 +95,25 @@ static int value_for(cvd_step *step, int tensors[CVD_MAX_VALUES], int tensor, cv
     return step->value_count++;
 }
 
-cvd_step cvd_step_from_layers(const cvd_graph *graph, const int *layers, int layer_count, int batch,
-                              cvd_precision precision, int tensors[CVD_MAX_VALUES])
+/* Narrows a concat to the inputs that it has to copy, and returns the channel where they start. */
+static int64_t drop_placed_inputs(const cvd_graph *graph, cvd_layer *concat, int64_t *channels)
 {
-    assert(layer_count >= 1 && layer_count <= CVD_MAX_NODES);
+    const cvd_home home = cvd_tensor_home(graph, concat->outputs[0]);
+    const int end = concat->input_count - home.trailing_inputs;
+    int64_t first = 0;
+    concat->input_count = 0;
+    for (int i = 0; i < end; i++) {
+        const bool copied = i >= home.leading_inputs;
+        *(copied ? channels : &first) += graph->tensors[concat->inputs[i]].shape.dims[1];
+        if (copied)
+            concat->inputs[concat->input_count++] = concat->inputs[i];
+    }
+    return first;
+}
+
+static cvd_step make_step(const cvd_graph *graph, const cvd_layer *layers, int layer_count,
+                          int batch, cvd_precision precision, int tensors[CVD_MAX_VALUES])
+{
     cvd_step step;
     memset(&step, 0, sizeof step);
     step.precision = cvd_precision_is_quantised(precision) ? CVD_FP16 : precision;
@@ -103,7 +121,7 @@ cvd_step cvd_step_from_layers(const cvd_graph *graph, const int *layers, int lay
 
     int reads[CVD_MAX_VALUES] = {0};
     for (int i = 0; i < layer_count; i++) {
-        const cvd_layer *layer = &graph->layers[layers[i]];
+        const cvd_layer *layer = &layers[i];
         cvd_node *node = &step.nodes[i];
         node->operation = layer->operation;
         node->weights = layer->weights;
@@ -133,6 +151,25 @@ cvd_step cvd_step_from_layers(const cvd_graph *graph, const int *layers, int lay
             value->role = CVD_VALUE_INNER;
     }
     step.precision = all_fp32 ? CVD_FP32 : step.precision;
+    return step;
+}
+
+cvd_step cvd_step_from_layers(const cvd_graph *graph, const int *layers, int layer_count, int batch,
+                              cvd_precision precision, int tensors[CVD_MAX_VALUES])
+{
+    assert(layer_count >= 1 && layer_count <= CVD_MAX_NODES);
+    cvd_layer own[CVD_MAX_NODES];
+    for (int i = 0; i < layer_count; i++)
+        own[i] = graph->layers[layers[i]];
+    if (layer_count > 1 || own->operation.op != CVD_OP_CONCAT || own->operation.concat.run)
+        return make_step(graph, own, layer_count, batch, precision, tensors);
+    assert(!cvd_layer_is_view(graph, layers[0]));
+    int64_t channels = 0;
+    const int64_t first = drop_placed_inputs(graph, own, &channels);
+    cvd_step step = make_step(graph, own, 1, batch, precision, tensors);
+    cvd_view *output = &step.values[step.nodes[0].output].view;
+    output->dims[CVD_C] = channels;
+    output->start_bytes += first * (int64_t)cvd_dtype_bytes(output->type);
     return step;
 }
 

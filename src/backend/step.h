@@ -38,26 +38,35 @@ static inline cvd_dtype cvd_precision_storage(cvd_precision precision)
                                                           : CVD_F16;
 }
 
-/* Every tensor starts at a multiple of this many bytes, and so does a workspace. */
-enum { CVD_ALIGNMENT = 256 };
+/* A buffer or a workspace starts at a multiple of CVD_ALIGNMENT bytes. A tensor may be a range of a
+ * buffer's channels, so a kernel can only rely on CVD_PITCH_BYTES. */
+enum { CVD_ALIGNMENT = 256, CVD_PITCH_BYTES = 16 };
 
 /* How a step sees a tensor. [N, C] is seen as [N, C, 1, 1].
  * Channels are last: strides[CVD_C] is 1 and pixels follow each other strides[CVD_W] elements apart
  * (the pitch), with no gap between rows or images. Elements between the channel count and the pitch
- * are not the step's: they may hold NaN, and must not be written. */
+ * are not the step's: they may hold NaN or another tensor, and must not be written. */
 typedef struct {
     cvd_dtype type;
     float scale; /* a number is its element times this; 1 unless the type is quantised */
     int64_t dims[CVD_VIEW_RANK], strides[CVD_VIEW_RANK]; /* strides count elements */
+    int64_t start_bytes; /* in its buffer. A binding's pointers already include this. */
 } cvd_view;
+
+/* The largest power of two that divides a view's start, or 0 if it starts on a cache line. Steps
+ * that differ in this differ in speed, so it is part of their key. */
+static inline int64_t cvd_view_skew_bytes(const cvd_view *view)
+{
+    return (view->start_bytes & -view->start_bytes) % 128;
+}
 
 cvd_view cvd_view_make(cvd_dtype type, int64_t n, int64_t c, int64_t h, int64_t w, int64_t pitch);
 size_t cvd_view_bytes(const cvd_view *view);     /* whole pixels, the last one's pitch included */
 int64_t cvd_view_pixels(const cvd_view *view);   /* N * H * W */
 int64_t cvd_view_elements(const cvd_view *view); /* that times C */
 
-/* The layout of a graph's tensor: the pitch is padded to 16 bytes, but for graph inputs of up to
- * four channels, which stay dense. batch replaces CVD_BATCH. */
+/* The layout of a graph's tensor: the pitch is its buffer's channels padded to 16 bytes, but for
+ * graph inputs of up to four channels, which stay dense. batch replaces CVD_BATCH. */
 cvd_view cvd_tensor_view(const cvd_graph *graph, int tensor, int batch, cvd_precision precision);
 
 typedef enum {
@@ -100,7 +109,8 @@ typedef struct {
 /* The step made of these layers, given in graph order. A tensor that only they read is inner.
  * A step has an 8-bit precision only if a value is quantised, and is in fp32 if all its
  * values are kept in that type. tensors[v] receives the graph's
- * tensor behind each value; a tensor read twice is one value. */
+ * tensor behind each value; a tensor read twice is one value. A lone concat leaves out the
+ * inputs that are already in place, and its output is then only a part of its tensor. */
 cvd_step cvd_step_from_layers(const cvd_graph *graph, const int *layers, int layer_count, int batch,
                               cvd_precision precision, int tensors[CVD_MAX_VALUES]);
 

@@ -31,6 +31,8 @@ static void key_value(const cvd_value *value, int index, cvd_text *out)
         cvd_text_printf(out, "%s%" PRId64, axis ? "x" : " ", view->dims[axis]);
     for (int axis = 0; axis < CVD_VIEW_RANK; axis++)
         cvd_text_printf(out, "%s%" PRId64, axis ? "," : " strides=", view->strides[axis]);
+    if (cvd_view_skew_bytes(view))
+        cvd_text_printf(out, " skew=%" PRId64, cvd_view_skew_bytes(view));
 }
 
 void cvd_step_key(const cvd_step *step, cvd_text *out)

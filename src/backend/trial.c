@@ -24,9 +24,10 @@ static void lay_out_tensors(cvd_trial *trial)
     for (int v = 0; v < step->value_count; v++) {
         if (step->values[v].role == CVD_VALUE_INNER)
             continue;
-        const int64_t bytes =
-            cvd_round_up((int64_t)cvd_view_bytes(&step->values[v].view), CVD_ALIGNMENT);
-        trial->offsets[v] = (size_t)end;
+        const cvd_view *view = &step->values[v].view;
+        const int64_t skew = cvd_view_skew_bytes(view);
+        const int64_t bytes = cvd_round_up(skew + (int64_t)cvd_view_bytes(view), CVD_ALIGNMENT);
+        trial->offsets[v] = (size_t)(end + skew);
         end += bytes + CVD_GUARD_BYTES;
         largest = cvd_max(largest, bytes);
     }

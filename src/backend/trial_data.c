@@ -12,6 +12,7 @@
  * two pixels, rows or images are equal only if they lie a multiple of the prime apart. */
 enum { INPUT_PERIOD = 65521, WEIGHT_PERIOD = 65519 };
 
+enum { NAN_RUN = 256 }; /* elements of padding that are written at once */
 enum { CORNERS = 16, LAST_TILE_PIXELS = 64, LAST_TILE_CHANNELS = 8 };
 enum { MOST_SAMPLED_TERMS = 1 << 18, MOST_CHAINED_TERMS = 1 << 22 };
 enum { FEWEST_CHAINED_PIXELS = 48, CHAINED_CHANNELS = 4 };
@@ -362,7 +363,12 @@ void cvd_trial_data_input(const cvd_trial_data *data, int value, int64_t first, 
     if (size == 1 && nan_tag != 0xff)
         nan_tag = 0x7f;                             /* E4M3's other NaN */
     const uint64_t nan = UINT64_MAX << 8 | nan_tag; /* little-endian, as devices are */
-    for (int64_t pixel = first - first % pitch; pixel < end; pixel += pitch)
-        for (int64_t at = cvd_max(pixel + channels, first); at < cvd_min(pixel + pitch, end); at++)
-            memcpy(bytes + (at - first) * size, &nan, (size_t)size);
+    unsigned char nans[NAN_RUN * sizeof nan];
+    for (int64_t i = 0; i < NAN_RUN; i++)
+        memcpy(nans + i * size, &nan, (size_t)size);
+    for (int64_t pixel = first - first % pitch; pixel < end; pixel += pitch) {
+        const int64_t stop = cvd_min(pixel + pitch, end);
+        for (int64_t at = cvd_max(pixel + channels, first); at < stop; at += NAN_RUN)
+            memcpy(bytes + (at - first) * size, nans, (size_t)(cvd_min(NAN_RUN, stop - at) * size));
+    }
 }

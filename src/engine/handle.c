@@ -124,7 +124,9 @@ static cvd_status bind_plan(cvd_handle *handle, const cvd_memory_plan *memory_pl
         const cvd_step step = cvd_choice_step(choice);
         for (int v = 0; v < step.value_count; v++)
             if (step.values[v].role != CVD_VALUE_INNER)
-                binding.d_values[v] = tensor_memory(handle, memory_plan, choice->tensors[v]);
+                binding.d_values[v] =
+                    (char *)tensor_memory(handle, memory_plan, choice->tensors[v]) +
+                    step.values[v].view.start_bytes;
         if (cvd_launch_bind(&bound->launches[s], &choice->candidate, &step, &binding, err))
             return cvd_wrap(err, "layer %s at batch %d",
                             network->plans.graph->layers[choice->layers[0]].name, plan->batch);

@@ -84,6 +84,7 @@ void cvd_graph_destroy(cvd_graph *graph)
         cvd_port_release(&graph->inputs[i]);
     for (int i = 0; i < graph->output_count; i++)
         cvd_port_release(&graph->outputs[i]);
+    free(graph->placement);
     free(graph->tensors);
     free(graph->layers);
     free(graph->inputs);

@@ -52,6 +52,7 @@ typedef struct {
     /* The batch size, if the file of a batched graph fixes one, and otherwise 0. Callers see it as
      * the first axis, and may send up to that many rows. */
     int file_batch;
+    struct cvd_placement *placement; /* NULL if each tensor has a buffer of its own */
 } cvd_graph;
 
 static inline int cvd_served_output_count(const cvd_graph *graph)

@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
     const cvd_group *groups;
     const double *costs;
+    int *own_group;  /* by layer: the group of it alone, or NONE */
     int *next_group; /* links the groups that end at one layer, starting from that layer's own */
     state *states;
     int state_count, capacity;
@@ -52,11 +53,11 @@ static void decide_layer(search *s, int layer, int first)
     const int end = s->state_count;
     for (int i = first; i < end; i++) {
         const state from = s->states[i];
-        if (from.covered & 1) {
+        if (from.covered & 1 || s->own_group[layer] == NONE) {
             offer(s, end, (state){from.covered >> 1, from.cost, i, NONE});
             continue;
         }
-        for (int g = layer; g != NONE; g = s->next_group[g]) {
+        for (int g = s->own_group[layer]; g != NONE; g = s->next_group[g]) {
             const uint64_t mask = group_mask(&s->groups[g]);
             if (isfinite(s->costs[g]) && !(mask & from.covered))
                 offer(s, end, (state){(from.covered | mask) >> 1, from.cost + s->costs[g], i, g});
@@ -79,12 +80,14 @@ static bool make_room(search *s)
 
 static void link_groups(search *s, int layer_count, int group_count)
 {
-    for (int g = 0; g < layer_count; g++)
-        s->next_group[g] = NONE;
-    for (int g = layer_count; g < group_count; g++) {
+    for (int layer = 0; layer < layer_count; layer++)
+        s->own_group[layer] = NONE;
+    for (int g = 0; g < group_count; g++) {
         const int last = s->groups[g].layers[s->groups[g].layer_count - 1];
-        s->next_group[g] = s->next_group[last];
-        s->next_group[last] = g;
+        int *link =
+            s->own_group[last] == NONE ? &s->own_group[last] : &s->next_group[s->own_group[last]];
+        s->next_group[g] = *link;
+        *link = g;
     }
 }
 
@@ -93,7 +96,8 @@ cvd_status cvd_cover_choose(int layer_count, const cvd_group *groups, const doub
 {
     search s = {.groups = groups, .costs = costs};
     s.next_group = calloc((size_t)group_count + 1, sizeof *s.next_group);
-    bool has_room = s.next_group && make_room(&s);
+    s.own_group = calloc((size_t)layer_count + 1, sizeof *s.own_group);
+    bool has_room = s.next_group && s.own_group && make_room(&s);
     int first = 0;
     if (has_room) {
         link_groups(&s, layer_count, group_count);
@@ -113,6 +117,7 @@ cvd_status cvd_cover_choose(int layer_count, const cvd_group *groups, const doub
             if (s.states[i].group != NONE)
                 chosen[(*chosen_count)++] = s.states[i].group;
     free(s.states);
+    free(s.own_group);
     free(s.next_group);
     return has_room ? CVD_OK : cvd_fail(err, CVD_ENOMEM, "choose steps: out of host memory");
 }

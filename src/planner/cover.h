@@ -1,4 +1,4 @@
-/* cover.h: the cheapest set of groups that runs every layer once. */
+/* cover.h: the cheapest set of groups that runs every layer once, but for those in no group. */
 #pragma once
 
 #include "planner/groups.h"

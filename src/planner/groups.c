@@ -1,10 +1,13 @@
 #include "planner/groups.h"
 
+#include "graph/placement.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 typedef struct {
     cvd_offers offers;
+    const cvd_graph *graph;
     cvd_group_list *list;
     int first; /* of the groups that end at the layer in hand */
     bool failed;
@@ -31,6 +34,9 @@ static void collect(cvd_offers *offers, const cvd_group *group)
 {
     collector *c = (collector *)offers;
     cvd_group_list *list = c->list;
+    for (int i = 0; i < group->layer_count; i++)
+        if (cvd_layer_is_view(c->graph, group->layers[i]))
+            return;
     int place = c->first;
     while (place < list->count && !contains(&list->items[place], group))
         place++;
@@ -51,7 +57,7 @@ static void collect(cvd_offers *offers, const cvd_group *group)
 cvd_status cvd_groups_ending_at(cvd_group_list *list, const cvd_backend *backend,
                                 const cvd_graph *graph, int layer, cvd_error *err)
 {
-    collector c = {{collect}, list, list->count, false};
+    collector c = {{collect}, graph, list, list->count, false};
     cvd_backend_offer(backend, graph, layer, &c.offers);
     return c.failed ? cvd_fail(err, CVD_ENOMEM, "list steps: out of host memory") : CVD_OK;
 }
@@ -60,13 +66,14 @@ cvd_status cvd_groups_list(cvd_group_list *out, const cvd_backend *backend, cons
                            cvd_error *err)
 {
     const int count = graph->layer_count;
-    *out = (cvd_group_list){calloc((size_t)count + 1, sizeof *out->items), count, count + 1};
+    *out = (cvd_group_list){calloc((size_t)count + 1, sizeof *out->items), 0, count + 1};
     if (!out->items)
         return cvd_fail(err, CVD_ENOMEM, "list steps: out of host memory");
-    for (int layer = 0; layer < count; layer++) {
-        out->items[layer] = (cvd_group){{layer}, 1};
+    for (int layer = 0; layer < count; layer++)
+        if (!cvd_layer_is_view(graph, layer))
+            out->items[out->count++] = (cvd_group){{layer}, 1};
+    for (int layer = 0; layer < count; layer++)
         CVD_TRY(cvd_groups_ending_at(out, backend, graph, layer, err));
-    }
     return CVD_OK;
 }
 

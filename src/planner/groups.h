@@ -13,7 +13,8 @@ typedef struct {
 cvd_status cvd_groups_ending_at(cvd_group_list *list, const cvd_backend *backend,
                                 const cvd_graph *graph, int layer, cvd_error *err);
 
-/* Group i is layer i alone, for each layer, and the fused groups follow. */
+/* First comes each layer alone, in order, and then the fused groups. A layer that is only a view
+ * (graph/placement.h) is in no group. */
 cvd_status cvd_groups_list(cvd_group_list *out, const cvd_backend *backend, const cvd_graph *graph,
                            cvd_error *err);
 

@@ -5,8 +5,10 @@
 
 typedef struct {
     const cvd_plan *plan;
-    size_t *offsets; /* in the arena, by tensor; meaningless for those inside a step */
-    int *depths;     /* by step: see cvd_binding */
+    /* By tensor, where its buffer lies in the arena; meaningless for those inside a step. A port
+     * starts there, and another tensor its view's start_bytes later. */
+    size_t *offsets;
+    int *depths; /* by step: see cvd_binding */
 } cvd_memory_plan;
 
 /* The plans that a handle runs, one at a time and in the same memory. Within a plan the graph's

@@ -171,7 +171,9 @@ cvd_status cvd_tuner_report_choice(cvd_tuner *tuner, const cvd_tuning_job *job,
                                    const cvd_plan *plan, int index, cvd_report *out, cvd_error *err)
 {
     const cvd_choice *choice = &plan->choices[index];
-    const bucket b = {tuner, job, plan->batch};
+    cvd_tuning_job own = *job;
+    own.graph = choice->graph; /* a stored plan may keep the tensors apart */
+    const bucket b = {tuner, &own, plan->batch};
     cvd_report report;
     const cvd_step step = cvd_choice_step(choice);
     CVD_TRY(cvd_tuner_report(tuner, &step, job->workspace_limit_bytes, &report, err));

@@ -185,6 +185,8 @@ cvd_status choose_kernel(gemm_state *state, cvd_cuda_stream *stream, int suggest
     /* The other split-K reductions round the partial sums to the output's type. */
     CVD_TRY(prefer(&preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                    uint32_t(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE), err));
+    if (state->tiling.in_wider_buffer)
+        CVD_TRY(prefer(&preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, uint32_t(16), err));
     /* A slice starts at any pixel. */
     CVD_TRY(prefer(&preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, uint32_t(16), err));
     CVD_TRY(prefer(&preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, uint32_t(16), err));

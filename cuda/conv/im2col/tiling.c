@@ -14,8 +14,10 @@ cvd_im2col_tiling cvd_im2col_make_tiling(const cvd_step *step, int room_mib)
                                 .slice_pixels = cvd_conv_pixels(&conv),
                                 .slices = 1,
                                 .library_bytes = (size_t)room_mib << 16};
-    if (cvd_conv_is_pointwise(&conv) && conv.x_pitch * element_bytes % 16 == 0)
+    if (cvd_conv_is_pointwise(&conv) && conv.x_pitch * element_bytes % 16 == 0) {
+        tiling.in_wider_buffer = (conv.x_pitch - conv.c) * element_bytes >= CVD_PITCH_BYTES;
         return tiling;
+    }
 
     tiling.copies = true;
     tiling.depth = tiling.pitch = cvd_filter_row_pitch(&filter);

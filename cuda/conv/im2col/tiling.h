@@ -5,6 +5,7 @@
 
 typedef struct {
     bool copies;          /* false: the input already is the matrix */
+    bool in_wider_buffer; /* so the matrix may start at any multiple of 16 bytes */
     int64_t depth, pitch; /* of a pixel's window, in elements */
     int64_t pixels, slice_pixels, slices;
     size_t matrix_bytes, library_bytes; /* the workspace: one slice, then cuBLASLt's own */

@@ -230,6 +230,7 @@ cvd_exit cvd_command_calibrate(const cvd_settings *settings, cvd_error *err)
     cvd_model_settings model = settings->models[0];
     model.precision = CVD_FP32;
     model.scales = NULL;
+    model.for_calibration = true;
     model.simulate = CVD_NO_SIMULATION;
     cvd_settings plain = *settings;
     plain.models = &model;

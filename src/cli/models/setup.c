@@ -9,6 +9,7 @@
 #include "cpu/cpu.h"
 #include "formats/load.h"
 #include "graph/passes/half_precision.h"
+#include "planner/placement.h"
 #include "tune/cache/offline_device.h"
 
 #include <stdio.h>
@@ -224,12 +225,15 @@ cvd_exit cvd_setup_options(const cvd_setup *setup, const cvd_model_settings *set
     return CVD_EXIT_DONE;
 }
 
-static cvd_status protect_half_precision(const cvd_loaded_model *loaded, cvd_error *err)
+/* These passes come last, so that scales files and layer lists never see their results. */
+static cvd_status finish_graphs(const cvd_loaded_model *loaded, cvd_error *err)
 {
-    if (cvd_precision_storage(loaded->options.precision) == CVD_F32)
-        return CVD_OK;
-    for (const cvd_model *model = loaded->model; model; model = model->next_shape)
-        CVD_TRY(cvd_graph_protect_half_precision(model->graph, err));
+    const cvd_precision precision = loaded->options.precision;
+    for (const cvd_model *model = loaded->model; model; model = model->next_shape) {
+        if (cvd_precision_storage(precision) != CVD_F32)
+            CVD_TRY(cvd_graph_protect_half_precision(model->graph, err));
+        CVD_TRY(cvd_graph_place_tensors(model->graph, precision, err));
+    }
     return CVD_OK;
 }
 
@@ -250,8 +254,8 @@ cvd_exit cvd_setup_fit(const cvd_setup *setup, cvd_loaded_model *loaded, cvd_err
     const cvd_graph *graph = loaded->model->graph;
     const cvd_model_settings settings = fit_file_batch(loaded->settings, graph->file_batch);
     cvd_exit outcome = cvd_setup_options(setup, &settings, graph->batched, &loaded->options, err);
-    if (outcome == CVD_EXIT_DONE)
-        outcome = cvd_exit_for(protect_half_precision(loaded, err));
+    if (outcome == CVD_EXIT_DONE && !settings.for_calibration)
+        outcome = cvd_exit_for(finish_graphs(loaded, err));
     if (outcome != CVD_EXIT_DONE) {
         cvd_wrap(err, "model %s", loaded->model->name);
         err->names_model = true;

@@ -58,8 +58,9 @@ typedef struct {
     /* For a model in a folder, once that is read: the folder, and any config.pbtxt's text. */
     const char *folder, *triton_config;
     cvd_preprocessing_texts preprocessing;
-    int precision; /* a cvd_precision, or CVD_DEVICE_PRECISION */
-    int simulate;  /* a cvd_quant_type, or CVD_NO_SIMULATION */
+    int precision;        /* a cvd_precision, or CVD_DEVICE_PRECISION */
+    int simulate;         /* a cvd_quant_type, or CVD_NO_SIMULATION */
+    bool for_calibration; /* the graph then keeps the layers that a scales file names */
     cvd_tuning_mode tuning;
     size_t workspace_limit_bytes;
     int workers, max_batch, max_queue;

@@ -13,8 +13,9 @@ static void join_pixels(const void *context, int64_t first, int64_t end, int slo
             int64_t offset;
             const int input = cvd_concat_source(concat, pixel, channel, &offset);
             next = concat->run ? concat->channels : concat->ends[input];
-            memcpy(out + channel, (const float *)concat->d_inputs[input] + offset,
-                   (size_t)(next - channel) * sizeof *out);
+            /* An input between two that are copied may already be in place. */
+            memmove(out + channel, (const float *)concat->d_inputs[input] + offset,
+                    (size_t)(next - channel) * sizeof *out);
         }
         cvd_line_activate(out, concat->channels, 1, concat->activation);
     }

@@ -1,6 +1,7 @@
 #include "tune/cache/stored_plan.h"
 
 #include "base/hash.h"
+#include "graph/placement.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -29,7 +30,7 @@ static void append_source(cvd_text *text, const cvd_graph *graph, int tensor)
 
 cvd_status cvd_plan_key_describe(cvd_plan_key *key, cvd_error *err)
 {
-    const cvd_graph *graph = key->job->graph;
+    const cvd_graph *graph = cvd_graph_apart(key->job->graph);
     cvd_text text = {0};
     for (int i = 0; i < graph->input_count; i++)
         cvd_text_printf(&text, "%s%s", i ? " " : "",
@@ -105,6 +106,25 @@ static bool take_layers(const cvd_graph *graph, const cvd_group *group, bool *do
     return group->layer_count > 0;
 }
 
+/* Takes the views from *next up to layer `end`, and returns how many they are. A view whose
+ * producers are not done stays undone, and so spoils the plan. */
+static int take_views(const cvd_graph *graph, int *next, int end, bool *done)
+{
+    int count = 0;
+    for (; *next < end && *next < graph->layer_count; ++*next)
+        count +=
+            cvd_layer_is_view(graph, *next) && take_layers(graph, &(cvd_group){{*next}, 1}, done);
+    return count;
+}
+
+static bool holds_view(const cvd_graph *graph, const cvd_group *group)
+{
+    bool found = false;
+    for (int i = 0; i < group->layer_count; i++)
+        found |= cvd_layer_is_view(graph, group->layers[i]);
+    return found;
+}
+
 static bool restore_choice(const cvd_plan_key *key, const cvd_stored_step *stored, cvd_choice *out)
 {
     *out = cvd_plan_choice(key->job, key->batch, &stored->group);
@@ -125,12 +145,16 @@ bool cvd_plan_restore(const cvd_plan_key *key, const cvd_stored_step *steps, int
     plan.choices = calloc((size_t)count + 1, sizeof *plan.choices);
     bool *done = calloc((size_t)graph->layer_count + 1, sizeof *done);
     bool usable = plan.choices && done;
-    int layer_count = 0;
+    int layer_count = 0, next_view = 0;
     for (int i = 0; usable && i < count; i++) {
-        usable = take_layers(graph, &steps[i].group, done) &&
+        const cvd_group *group = &steps[i].group;
+        const int last = group->layer_count ? group->layers[group->layer_count - 1] : 0;
+        layer_count += take_views(graph, &next_view, last, done);
+        usable = take_layers(graph, group, done) && !holds_view(graph, group) &&
                  restore_choice(key, &steps[i], &plan.choices[i]);
-        layer_count += steps[i].group.layer_count;
+        layer_count += group->layer_count;
     }
+    layer_count += usable ? take_views(graph, &next_view, graph->layer_count, done) : 0;
     free(done);
 
     cvd_error ignored;

@@ -146,7 +146,7 @@ static cvd_status race_misses(tuning *t, const cvd_plan_builder *builder, bool *
                               cvd_error *err)
 {
     for (int n = 0; n < builder->group_count; n++) {
-        const int i = (n + t->job->graph->layer_count) % builder->group_count;
+        const int i = (n + builder->single_count) % builder->group_count;
         if (!builder->problems[i]->due)
             continue;
         const cvd_status status = race_problem(t, builder->problems[i], raced, err);

@@ -2,9 +2,11 @@
 
 #include "base/awake.h"
 #include "base/log.h"
+#include "graph/placement.h"
 #include "tune/process/client.h"
 
 #include <poll.h>
+#include <string.h>
 
 /* A reload has a model to fall back on, so it gives up sooner than a start does. */
 enum { START_WAIT_S = 20, RELOAD_WAIT_S = 5, POLL_MS = 100 };
@@ -41,13 +43,40 @@ static cvd_status read_rules(cvd_lookup *lookup, cvd_tuner *tuner, cvd_error *er
     return CVD_OK;
 }
 
-static bool find_plan(const cvd_lookup *lookup, const cvd_tuner *tuner, cvd_plan *out)
+static bool find_plan_for(const cvd_plan_key *key, const cvd_lookup *lookup, const cvd_tuner *tuner,
+                          cvd_plan *out)
 {
-    const cvd_plan_key *key = &lookup->key;
     const bool reloading = key->job->reloading;
     return (reloading && lookup->in_doubt && cvd_memo_recall(&tuner->memos, key, true, out)) ||
            cvd_store_load_plan(&tuner->store, key, out) ||
            (reloading && cvd_memo_recall(&tuner->memos, key, false, out));
+}
+
+/* Whether each pin or ban that bears on one key's steps also bears on the other's. */
+static bool shares_rules(const cvd_plan_key *key, const cvd_plan_key *other)
+{
+    cvd_text own = {0}, others = {0};
+    cvd_overrides_list_ids(key, &own);
+    cvd_overrides_list_ids(other, &others);
+    bool shared = !own.failed && !others.failed;
+    for (char *rest = own.data, *id; shared && (id = strsep(&rest, " "));)
+        shared = others.data && strstr(others.data, id);
+    cvd_text_free(&own);
+    cvd_text_free(&others);
+    return shared;
+}
+
+/* A locked plan that copies its concats stays in use until `convd tune` or a pin replaces it. */
+static bool find_plan(const cvd_lookup *lookup, const cvd_tuner *tuner, cvd_plan *out)
+{
+    if (find_plan_for(&lookup->key, lookup, tuner, out))
+        return true;
+    cvd_tuning_job job = *lookup->key.job;
+    cvd_plan_key apart = lookup->key;
+    job.graph = cvd_graph_apart(job.graph);
+    apart.job = &job;
+    return job.graph != lookup->key.job->graph && !tuner->options.renews &&
+           shares_rules(&lookup->key, &apart) && find_plan_for(&apart, lookup, tuner, out);
 }
 
 static cvd_status read_buckets(cvd_lookup *lookup, cvd_tuner *tuner, cvd_plan *plans,

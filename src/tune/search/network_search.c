@@ -145,8 +145,10 @@ static cvd_status place(network_search *state, cvd_network_layout *layout, cvd_e
                                              .depth = memory_plan->depths[s],
                                              .name = cvd_candidate_name_of(&choice->candidate),
                                              .config = choice->candidate.config};
-        for (int v = 0; v < state->problems[s]->step.value_count; v++)
-            state->placed[s].offsets[v] = memory_plan->offsets[choice->tensors[v]];
+        const cvd_step step = cvd_choice_step(choice);
+        for (int v = 0; v < step.value_count; v++)
+            state->placed[s].offsets[v] =
+                memory_plan->offsets[choice->tensors[v]] + (size_t)step.values[v].view.start_bytes;
     }
     cvd_plan_set_free(&set);
     return CVD_OK;
@@ -281,7 +283,7 @@ static cvd_status reconsider_cover(network_search *state, cvd_error *err)
     const cvd_plan_builder *builder = state->builder;
     for (int g = 0; g < builder->group_count; g++)
         state->handicaps[g] = 1;
-    for (int g = state->key->job->graph->layer_count; g < builder->group_count; g++) {
+    for (int g = builder->single_count; g < builder->group_count; g++) {
         int first = 0;
         while (builder->problems[first] != builder->problems[g])
             first++;

@@ -17,6 +17,9 @@ cvd_status cvd_plan_builder_open(cvd_plan_builder *builder, cvd_tuner *tuner,
     const cvd_status status = cvd_groups_list(&groups, key->device->backend, key->job->graph, err);
     builder->groups = groups.items;
     CVD_TRY(status);
+    while (builder->single_count < groups.count &&
+           groups.items[builder->single_count].layer_count == 1)
+        builder->single_count++;
     builder->problems = calloc((size_t)groups.count + 1, sizeof(cvd_problem *));
     if (!builder->problems)
         return cvd_fail(err, CVD_ENOMEM, "list steps: out of host memory");
@@ -72,9 +75,9 @@ static const cvd_entry *pick(const cvd_plan_builder *builder, int group, bool ma
     return winner;
 }
 
-static cvd_status explain_dead_end(const cvd_plan_builder *builder, int layer, cvd_error *err)
+static cvd_status explain_dead_end(const cvd_plan_builder *builder, int group, cvd_error *err)
 {
-    const cvd_problem *problem = builder->problems[layer];
+    const cvd_problem *problem = builder->problems[group];
     const cvd_device *device = builder->key.device;
     const size_t limit_bytes = builder->key.job->workspace_limit_bytes;
     cvd_text reasons = {0};
@@ -98,7 +101,7 @@ static cvd_status explain_dead_end(const cvd_plan_builder *builder, int layer, c
                             entry->candidate.config.workspace_bytes, limit_bytes);
     }
     cvd_error_set(err, CVD_EINVAL, "no algorithm can run %s in %s on %s%s",
-                  cvd_plan_builder_describe(builder, layer).text,
+                  cvd_plan_builder_describe(builder, group).text,
                   cvd_precision_name(problem->step.precision), device->name,
                   reasons.data ? reasons.data : "");
     cvd_text_free(&reasons);
@@ -126,9 +129,9 @@ static cvd_status choose(const cvd_plan_builder *builder, const double *handicap
     const int layer_count = builder->key.job->graph->layer_count;
     CVD_TRY(cvd_cover_choose(layer_count, builder->groups, costs, builder->group_count, chosen,
                              &out->choice_count, err));
-    for (int layer = 0; out->choice_count == 0 && layer < layer_count; layer++)
-        if (!isfinite(costs[layer]))
-            return explain_dead_end(builder, layer, err);
+    for (int g = 0; out->choice_count == 0 && g < builder->single_count; g++)
+        if (!isfinite(costs[g]))
+            return explain_dead_end(builder, g, err);
 
     out->source = guessing ? "heuristic" : "cache";
     for (int i = 0; i < out->choice_count; i++) {

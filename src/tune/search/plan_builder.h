@@ -9,7 +9,7 @@ typedef struct {
     cvd_plan_key key;
     cvd_group *groups;      /* as cvd_groups_list gives them */
     cvd_problem **problems; /* by group; the tuner owns them */
-    int group_count;
+    int group_count, single_count;
 } cvd_plan_builder;
 
 cvd_status cvd_plan_builder_open(cvd_plan_builder *builder, cvd_tuner *tuner,

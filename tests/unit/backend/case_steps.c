@@ -23,6 +23,8 @@ static int add_value(cvd_step *step, const step_case *row, cvd_value_role role,
         pitch = (channels + 1) | 1;
     step->values[index] = (cvd_value){
         role, cvd_view_make(type, dims[CVD_N], channels, dims[CVD_H], dims[CVD_W], pitch)};
+    if (row->pitch == PITCH_WIDE) /* the weakest alignment that a plan may give it */
+        step->values[index].view.start_bytes = CVD_PITCH_BYTES;
     return index;
 }
 

@@ -3,6 +3,7 @@
  * than the best. A step in 8 bits is taken to cost what one in fp16 does. */
 #include "conv/hopper/igemm/tiling.h"
 
+#include "base/arith.h"
 #include "common/packing.h"
 
 #include <math.h>
@@ -96,8 +97,10 @@ double cvd_igemm_estimate_s(const cvd_step *step, const cvd_gpu *gpu,
     for (int i = 0; i < gemm.source_count; i++) {
         const cvd_conv *c = &gemm.sources[i].conv;
         const double read_share = c->r * c->s == 1 ? 1.0 / c->stride_h / c->stride_w : 1;
-        bytes -=
-            (1 - read_share) * (double)cvd_view_bytes(&step->values[gemm.sources[i].value].view);
+        const cvd_view *x = &step->values[gemm.sources[i].value].view;
+        const int64_t own_bytes =
+            cvd_round_up(c->c * (int64_t)cvd_dtype_bytes(x->type), CVD_PITCH_BYTES);
+        bytes -= (1 - read_share) * (double)(cvd_view_pixels(x) * own_bytes);
     }
     const double memory_s =
         bytes / CVD_GPU_MEMORY_BYTES_PER_S * (bytes > l2_holds_bytes ? 1 : 0.65);
