@@ -241,6 +241,10 @@ def test_deadlines_cancellations_and_priorities_reach_the_queue(gpu):
         wait_until(lambda: server.metrics().total("convd_queue_rows") > before, "it is queued")
         return stream
 
+    def dropped():
+        refusals = server.metrics().series("convd_requests_refused_total")
+        return sum(n for labels, n in refusals if labels["reason"] in ("caller_left", "incomplete"))
+
     options = ["--workers", 1, "--max-batch", 4, "--max-queue", 10]
     with gpu.serve(*GRPC, *options) as server, Peer(server) as peer:
         with gpu.being("hold"):
@@ -257,12 +261,7 @@ def test_deadlines_cancellations_and_priorities_reach_the_queue(gpu):
             assert (impatient.status, "timeout expired" in impatient.message) == (14, True)
         assert [peer.wait(stream).status for stream in (usual, urgent)] == [0, 0]
         assert busy.last_reply().status == 200
-        wait_until(
-            lambda: (
-                server.metrics().total("convd_requests_refused_total", reason="caller_left") == 2
-            ),
-            "both are dropped",
-        )
+        wait_until(lambda: dropped() == 2, "both are dropped")
         assert [rows for _, rows in gpu.batches()] == [1, 4, 3]
 
 

@@ -7,7 +7,7 @@ set -euo pipefail
 source "$(dirname "$0")/../../deploy/common.sh"
 cd "$root"
 seconds=${1:-5} seed=${FUZZ_SEED:-1} python=${PYTHON:-.venv/bin/python}
-readers=(onnx layer_list safetensors npy sample infer_body)
+readers=(onnx layer_list safetensors npy sample infer_body infer_message)
 
 install_build_tools
 install_packages check clang-14 libclang-rt-14-dev
@@ -24,6 +24,7 @@ PYTHONPATH=tests/e2e "$python" tests/fuzz/onnx_seeds.py build-fuzz/onnx/corpus "
 "$python" -c 'import numpy; numpy.save("build-fuzz/npy/corpus/seed", numpy.ones((2, 3), ">f4").T)'
 PYTHONPATH=tests/e2e "$python" tests/fuzz/sample_seeds.py build-fuzz/sample/corpus
 cp tests/fuzz/infer_body_seeds/* build-fuzz/infer_body/corpus
+PYTHONPATH=tests/e2e "$python" tests/fuzz/infer_message_seeds.py build-fuzz/infer_message/corpus
 cp config/*.json config/digits/digits.json build-fuzz/layer_list/corpus
 for graph in build-fuzz/onnx/corpus/{log_softmax,many_parts_joined,arg_extremes_with_ties}.onnx; do
     "${CONVD_TEST_BINARY:-build-test/convd}" convert "$graph" \
