@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from onnx_models import Sketch, assert_network_agrees
+from test_eight_bits import distance, on_cpu
 from test_half_precision import halves  # noqa: F401
 
 OPTIONS = ["--tuning", "heuristic", "--max-batch", 2, "--threads", 1]
@@ -82,6 +83,75 @@ def shuffled(g, x, channels, groups=2):
     return g.Reshape(g.Transpose(split, perm=[0, 2, 1, 3, 4]), [0, channels, SIDE, SIDE])
 
 
+def shuffle_network(g, half, blocks):
+    """A stage of ShuffleNet V2, and the convolution after it."""
+    x = g.input("N", 3, SIDE, SIDE)
+    left, right = g.conv(x, 3, half, 1), g.conv(x, 3, half, 1)
+    for _ in range(blocks):
+        x = shuffled(g, g.Concat(left, right, axis=1), 2 * half)
+        left, right = cut(g, x, 0, half), g.Relu(g.conv(cut(g, x, half, 2 * half), half, half, 1))
+    return g.conv(shuffled(g, g.Concat(left, right, axis=1), 2 * half), 2 * half, 5)
+
+
+@pytest.mark.parametrize(("half", "blocks", "picks"), [(58, 7, 8), (24, 0, 0), (24, 12, 14)])
+def test_a_shuffled_channel_moves_at_most_once(convd, tmp_path, half, blocks, picks):
+    """The longest stage outgrows its pool, and so picks one more half."""
+    g = Sketch()
+    case = g.case(tmp_path / "m.onnx", shuffle_network(g, half, blocks))
+    others = [step.split()[0] for step in steps(convd, case) if not step.startswith("conv")]
+    assert others == ["resample"] * picks
+    assert_network_agrees(run(convd, case, tmp_path, "--precision", "fp32"), case.expected)
+
+
+@pytest.mark.parametrize("network", [split_and_join, lambda g, _: shuffle_network(g, 58, 2)])
+def test_eight_bits_give_what_their_simulation_does(convd, hopper, tmp_path, network):
+    g = Sketch()
+    x = g.conv(g.input("N", 3, SIDE, SIDE), 3, 16, 1) if network is split_and_join else None
+    case = g.case(tmp_path / "m.onnx", network(g, x))
+    (tmp_path / "samples").mkdir()
+    np.save(tmp_path / "samples" / "x.npy", g.normal(8, 3, SIDE, SIDE))
+    path = tmp_path / "s.json"
+    on_cpu(convd).run(
+        "calibrate", case.path, tmp_path / "samples", "--output", path, "--error-limit", 9
+    )
+    scales = json.loads(path.read_text())
+    for layer in scales["layers"].values():
+        layer["int8"].pop("keep_fp16", None)
+    path.write_text(json.dumps(scales))
+    (exact,) = case.expected.values()
+    (simulated,) = run(
+        on_cpu(convd), case, tmp_path, "--simulate", "int8", "--scales", path
+    ).values()
+    (got,) = run(hopper, case, tmp_path, "--precision", "int8", "--scales", path).values()
+    assert distance(got, simulated) < distance(simulated, exact) < 0.2
+
+
+def group_norm(g, x):
+    y = g.InstanceNormalization(g.Reshape(x, [0, 4, -1]), [1.0] * 4, [0.0] * 4)
+    return g.Reshape(y, g.Shape(x))
+
+
+def layer_norm(g, x, mean_axis=1, variance_axis=1):
+    mean = g.ReduceMean(x, [mean_axis])
+    variance = g.ReduceMean(g.Pow(g.Sub(x, mean), 2.0), [variance_axis])
+    return g.Div(g.Sub(x, mean), g.Sqrt(g.Add(variance, 1e-5)))
+
+
+def not_a_norm(g, x):
+    return layer_norm(g, x, variance_axis=2)
+
+
+@pytest.mark.parametrize("norm", [group_norm, layer_norm, not_a_norm])
+def test_a_norm_that_is_spelt_out_is_one_layer_and_a_scale(convd, tmp_path, norm):
+    g = Sketch()
+    y = norm(g, g.conv(g.input("N", 3, SIDE, SIDE), 3, 24, 1))
+    y = g.Add(g.Mul(y, g.normal(24, 1, 1)), g.normal(24, 1, 1))
+    case = g.case(tmp_path / "m.onnx", g.Relu(y))
+    layers = [layer.split()[0] for step in steps(convd, case) for layer in step.split(" + ")]
+    assert (layers == ["conv", "normalise", "scale"]) == (norm is not not_a_norm)
+    assert_network_agrees(run(convd, case, tmp_path, "--precision", "fp32"), case.expected)
+
+
 def random_network(seed, path):
     """Every tensor that nothing else reads goes to an output, most of them through a sum."""
     g = Sketch(seed=seed)
@@ -100,6 +170,7 @@ def random_network(seed, path):
             parts = [(x, channels), *(take() for _ in range(pick([1, 1, 2, 3])))]
             parts = parts[:: pick([1, -1])]
             y, channels = g.Concat(*(p for p, _ in parts), axis=1), sum(c for _, c in parts)
+            y = shuffled(g, y, channels) if channels % 2 == 0 and pick(3) == 0 else y
         elif kind == "slice" and channels > 16:
             first = int(pick([0, 3, 8, 16, 16]))
             end = min(first + int(pick([16, 16, 19, 32, 999])), channels)

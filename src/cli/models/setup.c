@@ -9,6 +9,7 @@
 #include "cpu/cpu.h"
 #include "formats/load.h"
 #include "graph/passes/half_precision.h"
+#include "graph/passes/simplify.h"
 #include "planner/placement.h"
 #include "tune/cache/offline_device.h"
 
@@ -230,6 +231,7 @@ static cvd_status finish_graphs(const cvd_loaded_model *loaded, cvd_error *err)
 {
     const cvd_precision precision = loaded->options.precision;
     for (const cvd_model *model = loaded->model; model; model = model->next_shape) {
+        CVD_TRY(cvd_graph_simplify(model->graph, err));
         if (cvd_precision_storage(precision) != CVD_F32)
             CVD_TRY(cvd_graph_protect_half_precision(model->graph, err));
         CVD_TRY(cvd_graph_place_tensors(model->graph, precision, err));

@@ -88,7 +88,7 @@ cvd_array *cvd_build_clone(cvd_builder *b, const cvd_array *like)
     if (!array)
         return NULL;
     *array = *like;
-    array->copy = array->row_step = NULL;
+    array->copy = array->unreshaped = array->row_step = NULL;
     array->dynamic = NULL;
     array->formula = (cvd_formula){0};
     array->padding = (cvd_padded){0};

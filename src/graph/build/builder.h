@@ -94,7 +94,8 @@ struct cvd_array {
     int file_type; /* of a constant, in its file's own numbering; 0 once arithmetic has lost it */
     cvd_stride start, steps[CVD_MAX_RANK]; /* an axis of size 1 has no step */
     cvd_array *copy;                       /* the last that cvd_build_store made of it */
-    cvd_array *row_step; /* of a constant that grows with the row: see onnx/batch/row_numbers.h */
+    cvd_array *unreshaped; /* the same elements in another shape, if a reshape had to copy them */
+    cvd_array *row_step;   /* of a constant that grows with the row: see onnx/batch/row_numbers.h */
     cvd_formula formula;
     cvd_padded padding;
     cvd_quantised quantisation;

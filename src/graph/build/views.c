@@ -147,8 +147,11 @@ cvd_array *cvd_build_reshape(cvd_builder *b, cvd_array *x, const cvd_shape *shap
     if (cvd_shape_elements(shape) != cvd_array_count(x))
         return cvd_build_fail(b, "cannot reshape %s to %s", cvd_shape_format(&x->shape).text,
                               cvd_shape_format(shape).text);
-    cvd_array view = *x;
-    if (!cvd_array_view_as(&view, shape)) {
+    /* A reshape that undoes another needs no copy, and a pass drops the first one's. */
+    cvd_array view =
+        x->unreshaped && cvd_shape_equal(&x->unreshaped->shape, shape) ? *x->unreshaped : *x;
+    const bool copies = !cvd_array_view_as(&view, shape);
+    if (copies) {
         const cvd_array *copy = copy_for_reshape(b, x, shape);
         if (!copy)
             return NULL;
@@ -156,7 +159,10 @@ cvd_array *cvd_build_reshape(cvd_builder *b, cvd_array *x, const cvd_shape *shap
         cvd_array_view_as(&view, shape);
     }
     view.batch = batch;
-    return cvd_build_clone(b, &view);
+    cvd_array *result = cvd_build_clone(b, &view);
+    if (result && copies && !cvd_array_is_constant(x))
+        result->unreshaped = x;
+    return result;
 }
 
 cvd_array *cvd_build_unsqueeze(cvd_builder *b, cvd_array *x, int axis)

@@ -1,5 +1,7 @@
 #include "graph/passes/passes.h"
 
+#include "graph/passes/simplify.h"
+
 #include <stdlib.h>
 
 cvd_status cvd_graph_optimise(cvd_graph *graph, cvd_error *err)
@@ -9,6 +11,14 @@ cvd_status cvd_graph_optimise(cvd_graph *graph, cvd_error *err)
     CVD_TRY(cvd_pass_attention(graph, err));
     CVD_TRY(cvd_pass_remove_dead(graph, err));
     CVD_TRY(cvd_pass_fuse(graph, err));
+    return cvd_pass_remove_dead(graph, err);
+}
+
+cvd_status cvd_graph_simplify(cvd_graph *graph, cvd_error *err)
+{
+    CVD_TRY(cvd_pass_join_norms(graph, err));
+    CVD_TRY(cvd_pass_remove_dead(graph, err));
+    CVD_TRY(cvd_pass_pick_shuffled_channels(graph, err));
     return cvd_pass_remove_dead(graph, err);
 }
 

@@ -143,9 +143,52 @@ static cvd_array *lower_batch_norm(const cvd_onnx_node *node)
     return y;
 }
 
+static bool is_filled_with(const cvd_array *x, int64_t count, double value)
+{
+    bool filled = cvd_array_is_constant(x) && cvd_array_count(x) == count;
+    for (int64_t i = 0; filled && i < count; i++)
+        filled = cvd_array_at(x, i).value == value;
+    return filled;
+}
+
+/* PyTorch writes a group norm as a plain instance norm of an image reshaped to [N, groups, -1].
+ * This gives that image, and otherwise NULL. */
+static cvd_array *grouped_image(const cvd_onnx_node *node)
+{
+    const cvd_array *x = node->inputs[0];
+    cvd_array *image = x->unreshaped;
+    return image && x->shape.rank == 3 && image->shape.rank > 2 &&
+                   image->shape.rank < CVD_MAX_RANK && image->shape.dims[0] == x->shape.dims[0] &&
+                   cvd_same_batch(image, x) && x->batch.axis == 0 &&
+                   image->shape.dims[1] % x->shape.dims[1] == 0 &&
+                   is_filled_with(node->inputs[1], x->shape.dims[1], 1) &&
+                   is_filled_with(node->inputs[2], x->shape.dims[1], 0)
+               ? image
+               : NULL;
+}
+
+/* The result has an axis for the groups, before that of a group's channels. */
+static cvd_array *normalise_groups(const cvd_onnx_node *node, cvd_array *x, int64_t groups)
+{
+    cvd_builder *b = node->b;
+    cvd_array *y = cvd_build_unsqueeze(b, x, 1);
+    if (!y || !cvd_builder_keeps_rows(b, x, axes_from(x, 1)))
+        return NULL;
+    cvd_shape split = y->shape;
+    split.dims[1] = groups;
+    split.dims[2] /= groups;
+    return cvd_build_normalise(b, cvd_build_reshape(b, y, &split, x->batch), axes_from(y, 2),
+                               epsilon_of(node));
+}
+
 static cvd_array *lower_instance_norm(const cvd_onnx_node *node)
 {
-    cvd_array *x = node->inputs[0];
+    cvd_array *x = node->inputs[0], *image = grouped_image(node);
+    if (image) {
+        cvd_array *y = normalise_groups(node, image, x->shape.dims[1]);
+        y = cvd_build_reshape(node->b, y, &image->shape, image->batch);
+        return cvd_build_reshape(node->b, y, &x->shape, x->batch);
+    }
     x = cvd_build_normalise(node->b, x, axes_from(x, 2), epsilon_of(node));
     return cvd_build_affine(node->b, x, per_channel(node, 1, x), per_channel(node, 2, x));
 }
@@ -158,14 +201,9 @@ static cvd_array *lower_group_norm(const cvd_onnx_node *node)
     if (x->shape.rank < 2 || groups < 1 || x->shape.dims[1] % groups != 0)
         return cvd_build_fail(b, "%" PRId64 " groups do not suit shape %s", groups,
                               cvd_shape_format(&x->shape).text);
-    cvd_array *y = cvd_build_unsqueeze(b, x, 1);
-    if (!y || !cvd_builder_keeps_rows(b, x, axes_from(x, 1)))
+    cvd_array *y = normalise_groups(node, x, groups);
+    if (!y)
         return NULL;
-    cvd_shape split = y->shape;
-    split.dims[1] = groups;
-    split.dims[2] /= groups;
-    y = cvd_build_normalise(b, cvd_build_reshape(b, y, &split, x->batch), axes_from(y, 2),
-                            epsilon_of(node));
     if (cvd_array_count(node->inputs[1]) !=
         x->shape.dims[1]) { /* opset 18 has one for each group */
         y = cvd_build_affine(b, y, per_channel(node, 1, y), per_channel(node, 2, y));
