@@ -94,7 +94,7 @@ static inline int64_t cvd_conv_pixels(const cvd_conv *conv)
 static inline bool cvd_conv_is_pointwise(const cvd_conv *conv)
 {
     return conv->r == 1 && conv->s == 1 && conv->stride_h == 1 && conv->stride_w == 1 &&
-           !conv->pad_top && !conv->pad_left && !conv->pad_bottom && !conv->pad_right;
+           !conv->pad_top && !conv->pad_left && !conv->pad_bottom && !conv->pad_right && !conv->t;
 }
 
 static inline bool cvd_conv_is_depthwise(const cvd_conv *conv)

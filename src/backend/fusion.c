@@ -78,6 +78,15 @@ void cvd_offer_conv_activation(const cvd_graph *graph, int last, cvd_offers *out
         cvd_offer(out, &group);
 }
 
+void cvd_offer_conv3d_activation(const cvd_graph *graph, int last, cvd_offers *out)
+{
+    cvd_group group = {0};
+    const cvd_layer *map = cvd_group_add(&group, graph, last, CVD_OP_MAP);
+    if (map && cvd_operation_is_activation(&map->operation) &&
+        cvd_group_add_producer(&group, graph, map->inputs[0], CVD_OP_CONV3D))
+        cvd_offer(out, &group);
+}
+
 static bool is_depthwise(const cvd_layer *conv)
 {
     return conv->operation.conv.groups > 1 &&

@@ -46,7 +46,7 @@ bool cvd_step_matches(const cvd_step *step, cvd_pattern *pattern);
 
 /* Patterns that both backends have: a convolution and its activation, and a depthwise convolution
  * with a 1x1 before it, after it or both. */
-cvd_pattern cvd_offer_conv_activation, cvd_offer_separable;
+cvd_pattern cvd_offer_conv_activation, cvd_offer_conv3d_activation, cvd_offer_separable;
 
 static inline bool cvd_layer_is_1x1(const cvd_layer *conv)
 {

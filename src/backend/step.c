@@ -273,9 +273,9 @@ bool cvd_step_residual(const cvd_step *step, int *residual, int *output)
 {
     for (const cvd_node *node = step->nodes; node < step->nodes + step->node_count; node++) {
         const cvd_op op = node->operation.op;
-        if (op != CVD_OP_CONV && op != CVD_OP_ADD)
+        if (!cvd_op_convolves(op) && op != CVD_OP_ADD)
             continue;
-        for (int i = op == CVD_OP_CONV; i < node->input_count; i++) {
+        for (int i = cvd_op_convolves(op); i < node->input_count; i++) {
             if (could_share(step, node->inputs[i], node->output)) {
                 *residual = node->inputs[i];
                 *output = node->output;
@@ -353,12 +353,27 @@ double cvd_step_bytes(const cvd_step *step)
     return bytes;
 }
 
+static void add_depth(cvd_conv *conv, const cvd_depth *depth)
+{
+    const int volumes = conv->h / depth->height / depth->planes; /* of an image */
+    conv->d = depth->planes;
+    conv->o = cvd_depth_outputs(depth);
+    conv->t = depth->size;
+    conv->stride_d = depth->stride;
+    conv->dilation_d = depth->dilation;
+    conv->pad_front = depth->pad_before;
+    conv->pad_back = depth->pad_after;
+    conv->n *= volumes * conv->o;
+    conv->h = depth->height;
+    conv->p /= volumes * conv->o;
+}
+
 cvd_conv cvd_node_conv(const cvd_step *step, const cvd_node *node)
 {
     const cvd_view *x = cvd_node_input(step, node, 0), *y = cvd_node_output(step, node);
     static const cvd_window none;
     const cvd_window *own = cvd_operation_window(&node->operation), *window = own ? own : &none;
-    return (cvd_conv){
+    cvd_conv conv = {
         .n = (int)x->dims[CVD_N],
         .c = (int)x->dims[CVD_C],
         .h = (int)x->dims[CVD_H],
@@ -376,11 +391,15 @@ cvd_conv cvd_node_conv(const cvd_step *step, const cvd_node *node)
         .pad_left = window->pad_before[1],
         .pad_bottom = window->pad_after[0],
         .pad_right = window->pad_after[1],
-        .groups = node->operation.op == CVD_OP_CONV ? node->operation.conv.groups : 0,
+        .groups = cvd_op_convolves(node->operation.op) ? node->operation.conv.groups : 0,
         .x_pitch = (int)x->strides[CVD_W],
         .y_pitch = (int)y->strides[CVD_W],
         .residual_pitch =
             node->input_count > 1 ? (int)cvd_node_input(step, node, 1)->strides[CVD_W] : 0,
         .activation = node->operation.activation,
     };
+    const cvd_depth *depth = cvd_operation_depth(&node->operation);
+    if (depth)
+        add_depth(&conv, depth);
+    return conv;
 }

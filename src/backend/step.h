@@ -172,7 +172,21 @@ typedef struct {
     int groups;
     int x_pitch, y_pitch, residual_pitch; /* elements; residual_pitch is 0 without a residual */
     cvd_activation activation;
+    /* These are 0 without a depth. With one, n counts the output's planes through all volumes, and
+     * h and p are the heights of one plane. */
+    int d, o, t; /* the depths of an input volume, of an output volume and of the filter */
+    int stride_d, dilation_d, pad_front, pad_back;
 } cvd_conv;
+
+static inline int cvd_conv_depth_taps(const cvd_conv *conv)
+{
+    return conv->t ? conv->t : 1;
+}
+
+static inline int64_t cvd_conv_taps(const cvd_conv *conv)
+{
+    return (int64_t)cvd_conv_depth_taps(conv) * conv->r * conv->s;
+}
 
 /* Also describes a pool, with k = c and groups = 0. */
 cvd_conv cvd_node_conv(const cvd_step *step, const cvd_node *node);

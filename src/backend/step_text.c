@@ -61,7 +61,7 @@ void cvd_step_summary(const cvd_step *step, cvd_text *out)
         cvd_operation_summary(operation, out);
         summarise_view(" ", cvd_node_input(step, node, 0), out);
         summarise_view(">", cvd_node_output(step, node), out);
-        const bool residual = operation->op == CVD_OP_CONV && node->input_count > 1;
+        const bool residual = cvd_op_convolves(operation->op) && node->input_count > 1;
         cvd_text_printf(out, "%s%s", residual ? " add" : "",
                         activation_suffix(operation->activation));
     }

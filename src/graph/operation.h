@@ -3,6 +3,7 @@
 #pragma once
 
 #include "graph/cell.h"
+#include "graph/depth.h"
 #include "graph/function.h"
 #include "graph/indexing.h"
 #include "graph/loop_nest.h"
@@ -34,6 +35,8 @@
     X(NONZERO, nonzero)                                                                            \
     X(NMS, nms)                                                                                    \
     X(RECURRENT, recurrent)                                                                        \
+    X(CONV3D, conv3d)                                                                              \
+    X(POOL3D, pool3d)                                                                              \
     X(CONCAT, concat)
 
 #define CVD_OP_ENUMERATOR(NAME, name) CVD_OP_##NAME,
@@ -53,8 +56,9 @@ typedef struct {
     cvd_activation activation;
     /* clang-format off */
     union {
-        struct { cvd_window window; int filters, groups; } conv;
-        struct { cvd_window window; bool count_padding; } pool; /* max_pool and avg_pool */
+        struct { cvd_window window; int filters, groups; cvd_depth depth; } conv; /* and conv3d */
+        /* For max_pool and avg_pool, and with the last two members for pool3d. */
+        struct { cvd_window window; bool count_padding; cvd_depth depth; cvd_pool_mode mode; } pool;
         struct { int features; } linear;
         struct { cvd_loop_nest nest; cvd_function function; } map;
         struct { cvd_loop_nest nest; cvd_fold fold; } reduce;
@@ -81,6 +85,19 @@ const char *cvd_op_name(cvd_op op); /* "conv", "max_pool", ...: part of cache ke
 /* These point into the operation, or are NULL if its operator has no such attribute. */
 cvd_window *cvd_operation_window(const cvd_operation *operation);
 cvd_loop_nest *cvd_operation_nest(const cvd_operation *operation);
+
+static inline const cvd_depth *cvd_operation_depth(const cvd_operation *operation)
+{
+    return operation->op == CVD_OP_CONV3D   ? &operation->conv.depth
+           : operation->op == CVD_OP_POOL3D ? &operation->pool.depth
+                                            : NULL;
+}
+
+/* Either kind has a bias, and takes a residual as its second input. */
+static inline bool cvd_op_convolves(cvd_op op)
+{
+    return op == CVD_OP_CONV || op == CVD_OP_CONV3D;
+}
 
 /* The function of a map, and a plain copy for any other operation. */
 static inline cvd_function cvd_operation_function(const cvd_operation *operation)

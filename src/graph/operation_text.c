@@ -85,16 +85,29 @@ static void summarise_pair(const char *prefix, const int pair[2], cvd_text *out)
         cvd_text_printf(out, "%s%d", prefix, pair[0]);
 }
 
+static void summarise_triple(const char *prefix, int first, const int pair[2], cvd_text *out)
+{
+    if (first == pair[0] && first == pair[1])
+        summarise_pair(prefix, pair, out);
+    else
+        cvd_text_printf(out, "%s%dx%dx%d", prefix, first, pair[0], pair[1]);
+}
+
 void cvd_operation_summary(const cvd_operation *operation, cvd_text *out)
 {
     for (const cvd_attribute *a = cvd_operator_of(operation->op)->attributes; a->name; a++)
         name_arithmetic(a, cvd_attribute_in(operation, a), out);
     const cvd_window *window = cvd_operation_window(operation);
-    if (window) {
+    const cvd_depth *depth = cvd_operation_depth(operation);
+    if (depth) {
+        cvd_text_printf(out, " %dx%dx%d", depth->size, window->size[0], window->size[1]);
+        summarise_triple("/", depth->stride, window->stride, out);
+        summarise_triple(" d", depth->dilation, window->dilation, out);
+    } else if (window) {
         cvd_text_printf(out, " %dx%d", window->size[0], window->size[1]);
         summarise_pair("/", window->stride, out);
         summarise_pair(" d", window->dilation, out);
     }
-    if (operation->op == CVD_OP_CONV && operation->conv.groups > 1)
+    if (cvd_op_convolves(operation->op) && operation->conv.groups > 1)
         cvd_text_printf(out, " g%d", operation->conv.groups);
 }

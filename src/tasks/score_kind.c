@@ -143,8 +143,8 @@ static bool picks_or_averages(const cvd_layer *layer)
 {
     const cvd_op op = layer->operation.op;
     return op == CVD_OP_GLOBAL_AVG_POOL || op == CVD_OP_AVG_POOL || op == CVD_OP_MAX_POOL ||
-           op == CVD_OP_CONCAT || is_fold(layer, CVD_FOLD_MEAN) || is_fold(layer, CVD_FOLD_MAX) ||
-           is_map(layer, CVD_FN_MAX);
+           op == CVD_OP_POOL3D || op == CVD_OP_CONCAT || is_fold(layer, CVD_FOLD_MEAN) ||
+           is_fold(layer, CVD_FOLD_MAX) || is_map(layer, CVD_FN_MAX);
 }
 
 static bool adds_up(const cvd_layer *layer)

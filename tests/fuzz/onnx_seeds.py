@@ -18,6 +18,7 @@ from test_onnx_operators import SMALL_GRAPHS
 from test_onnx_quantised import EXACT_GRAPHS
 from test_onnx_structure import MODELS
 from test_recurrent import GATES, recurrences
+from test_volumes import VOLUMES
 
 NUMBERS = [0, 0, 1, 1, -1, -1, 2, -2, 3, 4, 7, 8, 9, -9, 65536, 2**30, 2**31, 2**63 - 1, -(2**63)]
 FRACTIONS = [0, -1, 0.5, 1e-30, 1e30, np.inf, np.nan]
@@ -77,7 +78,7 @@ def main(folder, seed, count):
     models = {name: model for name, (model, _) in MODELS.items()}
     quantised = {function.__name__: (function, 21, True) for function in EXACT_GRAPHS}
     counted = {name: (function, 18, False) for name, function in DETECTION_GRAPHS.items()}
-    graphs = GRAPHS | INDEXING_GRAPHS | ATTENTIONS | SMALL_GRAPHS | quantised | counted
+    graphs = GRAPHS | INDEXING_GRAPHS | ATTENTIONS | VOLUMES | SMALL_GRAPHS | quantised | counted
     for name, (function, opset, _) in graphs.items():
         sketch = Sketch(opset)
         models[name] = sketch.model(*function(sketch))

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/portable/attention.h"
+#include "backend/portable/conv3d.h"
 #include "backend/portable/indexing/sampling.h"
 #include "backend/portable/nest.h"
 #include "backend/portable/table.h"

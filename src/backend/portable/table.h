@@ -12,4 +12,5 @@
     X(cumulative_sum, 1, CVD_OP_CUMULATIVE_SUM, CVD_TAKES_UNQUANTISED)                             \
     X(grid_sample, 1, CVD_OP_GRID_SAMPLE, CVD_TAKES_UNQUANTISED)                                   \
     X(roi_align, 1, CVD_OP_ROI_ALIGN, CVD_TAKES_UNQUANTISED)                                       \
+    X(direct3d, 1, CVD_OP_CONV3D, CVD_TAKES_FLOATS)                                                \
     X(gather, 2, CVD_OP_GATHER, CVD_TAKES_UNQUANTISED)

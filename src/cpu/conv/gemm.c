@@ -124,8 +124,7 @@ size_t cvd_gemm_configs(const cvd_step *step, const cvd_device *device, cvd_gemm
     const cvd_kernels *kernels = cvd_cpu_kernels(device);
     const cvd_conv conv = cvd_node_conv(step, &step->nodes[0]);
     const cvd_gemm_source source = sourcing(&conv);
-    const problem p = {step, device, &source, conv,
-                       (int64_t)conv.r * conv.s * (conv.c / conv.groups)};
+    const problem p = {step, device, &source, conv, cvd_conv_taps(&conv) * (conv.c / conv.groups)};
     cvd_config_list list = {out, 0, CVD_MAX_CONFIGS};
     for (size_t i = 0; i < CVD_COUNT(block_pixel_choices); i++) {
         const int pixels = block_pixel_choices[i];
@@ -152,7 +151,7 @@ static cvd_status bind_gemm(cvd_gemm *gemm, const cvd_step *step, int index, int
     const int64_t pieces = gemm->source.pieces;
     gemm->layer = cvd_cpu_layer_at(step, index, binding);
     gemm->panels = cvd_panels_make(conv, gemm->layer.kernels->lanes, most_width);
-    gemm->piece_floats = (int64_t)conv->r * conv->s * (conv->c / conv->groups) / pieces;
+    gemm->piece_floats = cvd_conv_taps(conv) * (conv->c / conv->groups) / pieces;
     gemm->pass_floats = cvd_ceil_div(gemm->piece_floats, cvd_ceil_div(gemm->piece_floats, terms));
     gemm->pass_pieces =
         cvd_ceil_div(pieces, cvd_ceil_div(pieces, cvd_max(terms / gemm->piece_floats, 1)));

@@ -57,7 +57,7 @@ cvd_status cvd_panels_pack(cvd_cpu_layer *layer, const cvd_node *node, const cvd
                            cvd_weight_pool *pool, cvd_error *err)
 {
     const cvd_conv *conv = &layer->conv;
-    const source_shape filters = {panels, conv->c / conv->groups, (int64_t)conv->r * conv->s};
+    const source_shape filters = {panels, conv->c / conv->groups, cvd_conv_taps(conv)};
     CVD_TRY(get_packed(pool, node->weights, &filters, &layer->weights, err));
     return get_packed(pool, node->bias, &(source_shape){panels, 1, 1}, &layer->bias, err);
 }

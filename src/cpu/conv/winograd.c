@@ -5,8 +5,11 @@
  * weights for them. In stages, the threads share out each in turn over all tiles, so that the
  * weights are read once; that suits small maps with many channels.
  *
+ * A filter with a depth is transformed plane by plane, and each product sums over those too.
+ *
  * F(6,3) runs along the width alone. Along both axes its rounding is five times that of F(4,3), and
  * fails the check that every fp32 candidate must pass. */
+#include "backend/volume.h"
 #include "cpu/conv/winograd_filters.h"
 
 /* The meaning of a configuration's numbers. 0 blocks means that it runs in stages. */
@@ -33,7 +36,7 @@ typedef struct {
     cvd_tile_shape shape;
     cvd_panels panels;
     int64_t down, across, tiles; /* tiles along an image's sides, and in the whole batch */
-    int64_t blocks, points, pitch;
+    int64_t blocks, points, terms, pitch;
     int64_t input_stride, product_stride; /* between points */
     int64_t buffer_floats;
 } geometry;
@@ -60,7 +63,8 @@ static geometry lay_out(const cvd_conv *conv, const cvd_kernels *kernels, cvd_ti
                   .across = cvd_ceil_div(conv->q, cvd_tile_width(shape)),
                   .blocks = blocks,
                   .points = cvd_tile_points(shape),
-                  .pitch = cvd_round_up(conv->c, kernels->lanes)};
+                  .terms = cvd_winograd_terms(conv, kernels->lanes)};
+    g.pitch = cvd_round_up(g.terms, kernels->lanes);
     g.tiles = conv->n * g.down * g.across;
     const int64_t held = blocks ? cvd_ceil_div(g.tiles, blocks) : g.tiles;
     g.input_stride = odd_lines(held * g.pitch);
@@ -77,21 +81,20 @@ static const char *refusal(const cvd_step *step, const cvd_device *device)
     if (conv.r != 3 || conv.s != 3 || conv.stride_h > 1 || conv.stride_w > 1 ||
         conv.dilation_h > 1 || conv.dilation_w > 1 || conv.groups > 1)
         return "needs a 3x3 filter with stride 1, dilation 1 and one group";
-    if (conv.c < LEAST_CHANNELS || conv.c > MOST_CHANNELS)
+    if (conv.c < LEAST_CHANNELS || (int64_t)conv.c * cvd_conv_depth_taps(&conv) > MOST_CHANNELS)
         return "takes 8 to 4,096 channels";
     if ((int64_t)conv.p * conv.q < LEAST_OUTPUTS)
         return "needs 16 pixels of output to repay its transforms";
     return cvd_cpu_conv_refusal(step);
 }
 
-static double estimate_s(const cvd_step *step, const cvd_device *device, const cvd_conv *conv,
-                         const geometry *g)
+static double estimate_s(const cvd_step *step, const cvd_device *device, const geometry *g)
 {
     /* In terms of a product's loop: starting and ending a pass, and transforming a point. */
     const double pass_cost = 6, transform_cost = 12;
     const double cache_bytes = 768 << 10, cache_advantage = 4;
     const cvd_kernels *kernels = cvd_cpu_kernels(device);
-    const double columns = (double)cvd_panels_columns(&g->panels), channels = conv->c;
+    const double columns = (double)cvd_panels_columns(&g->panels), channels = (double)g->terms;
     const double points = (double)(g->tiles * g->points);
     const double terms = columns * (channels + pass_cost * ceil(channels / pass_terms[g->shape]));
     const int64_t rows = g->blocks ? cvd_ceil_div(g->tiles, g->blocks) : g->tiles;
@@ -112,13 +115,13 @@ static double estimate_s(const cvd_step *step, const cvd_device *device, const c
 /* "tile=4x4 blocks=6": a thread takes a block of tiles through all three stages in its own cache.
  * With "stages" instead, all threads share each stage. */
 static void offer(cvd_config_list *list, const cvd_step *step, const cvd_device *device,
-                  const cvd_conv *conv, const geometry *g)
+                  const geometry *g)
 {
     cvd_config config = {.numbers = {[SHAPE] = (int)g->shape, [BLOCKS] = (int)g->blocks},
                          .workspace_bytes =
                              (size_t)(g->buffer_floats * (g->blocks ? device->threads : 1)) *
                              sizeof(float),
-                         .estimate_s = estimate_s(step, device, conv, g)};
+                         .estimate_s = estimate_s(step, device, g)};
     cvd_config_print(&config, g->blocks ? "tile=%dx%d blocks=%d" : "tile=%dx%d stages",
                      cvd_tile_height(g->shape), cvd_tile_width(g->shape), (int)g->blocks);
     cvd_config_append(list, &config);
@@ -150,13 +153,13 @@ static size_t configs(const cvd_step *step, const cvd_device *device,
     for (cvd_tile_shape shape = 0; shape < CVD_TILE_SHAPES; shape++) {
         const geometry staged = lay_out(&conv, kernels, shape, 0);
         if (staged.buffer_floats <= MOST_STAGED_BYTES / (int64_t)sizeof(float))
-            offer(&list, step, device, &conv, &staged);
+            offer(&list, step, device, &staged);
         for (size_t i = 0; i < CVD_COUNT(block_tile_choices); i++) {
             const int64_t blocks =
                 cvd_round_up(cvd_ceil_div(staged.tiles, block_tile_choices[i]), device->threads);
             const geometry g = lay_out(&conv, kernels, shape, cvd_min(blocks, staged.tiles));
             if (g.buffer_floats <= MOST_BLOCK_BYTES / (int64_t)sizeof(float))
-                offer(&list, step, device, &conv, &g);
+                offer(&list, step, device, &g);
         }
     }
     return keep_promising(out, list.count);
@@ -186,11 +189,10 @@ static tile_place place_of(const geometry *g, int64_t tile)
                         tile % g->across * cvd_tile_width(g->shape)};
 }
 
-static void tile_to_points(const winograd *w, int64_t tile, float *to)
+static void plane_to_points(const winograd *w, tile_place at, int64_t plane, float *to)
 {
     const cvd_conv conv = w->layer.conv;
-    const tile_place at = place_of(&w->g, tile);
-    const cvd_cpu_window window = {.image = w->layer.x + at.n * conv.h * conv.w * conv.x_pitch,
+    const cvd_cpu_window window = {.image = w->layer.x + plane * conv.h * conv.w * conv.x_pitch,
                                    .top = at.p - conv.pad_top,
                                    .left = at.q - conv.pad_left};
     const int height = cvd_tile_height(w->g.shape) + 2, width = cvd_tile_width(w->g.shape) + 2;
@@ -204,12 +206,27 @@ static void tile_to_points(const winograd *w, int64_t tile, float *to)
     w->layer.kernels->winograd_input(w->g.shape, pixels, conv.c, to, w->g.input_stride);
 }
 
+static void tile_to_points(const winograd *w, int64_t tile, float *to)
+{
+    const cvd_conv *conv = &w->layer.conv;
+    const tile_place at = place_of(&w->g, tile);
+    const cvd_tap_run planes =
+        conv->t ? cvd_planes_inside(conv, (int)at.n) : (cvd_tap_run){0, 1, (int)at.n};
+    const tile_place outside = {.p = conv->pad_top + conv->h}; /* where a tile is all padding */
+    const int count = cvd_conv_depth_taps(conv);
+    for (int i = -planes.first; i < count - planes.first; i++, to += w->g.pitch / count) {
+        const bool inside = i >= 0 && i < planes.count;
+        plane_to_points(w, inside ? at : outside, inside ? planes.at + i * conv->dilation_d : 0,
+                        to);
+    }
+}
+
 /* `rows` point at the first point's inputs, and `to` at its products. */
 static void multiply_point(const winograd *w, const float *const *rows, int64_t count,
                            const cvd_panel *panel, int64_t point, float *to)
 {
     const geometry *g = &w->g;
-    const int64_t channels = w->layer.conv.c;
+    const int64_t channels = g->terms;
     const int64_t terms = cvd_ceil_div(channels, cvd_ceil_div(channels, pass_terms[g->shape]));
     cvd_cpu_gemm_args product = {
         .rows = count,
@@ -337,15 +354,12 @@ static cvd_status run(const void *state, cvd_stream *stream, cvd_error *err)
     return CVD_OK;
 }
 
-const cvd_algorithm cvd_cpu_winograd = {
-    .name = "winograd",
-    .revision = 1,
-    .ops = 1U << CVD_OP_CONV,
-    .in_place = true,
-    .refusal = refusal,
-    .configs = configs,
-    .state_bytes = sizeof(winograd),
-    .bind = bind,
-    .run = run,
-    .offer = cvd_offer_conv_activation,
-};
+#define WINOGRAD(algorithm, op, pattern)                                                           \
+    {                                                                                              \
+        .name = #algorithm, .revision = 1, .ops = 1U << (op), .in_place = true,                    \
+        .refusal = refusal, .configs = configs, .state_bytes = sizeof(winograd), .bind = bind,     \
+        .run = run, .offer = (pattern),                                                            \
+    }
+
+const cvd_algorithm cvd_cpu_winograd = WINOGRAD(winograd, CVD_OP_CONV, cvd_offer_conv_activation);
+const cvd_algorithm cvd_cpu_winograd3d = WINOGRAD(winograd3d, CVD_OP_CONV3D, NULL);

@@ -38,7 +38,7 @@ static axis make_axis(int outputs)
 
 typedef struct {
     const cvd_panels *panels;
-    int64_t channels;
+    int64_t channels, planes, terms;
     axis down, across;
 } arrangement;
 
@@ -49,7 +49,7 @@ static void transform(const arrangement *a, const float *from, int64_t count, fl
     doubles g[TAPS * TAPS] = {0};
     for (int64_t k = 0; k < count; k++)
         for (int tap = 0; tap < TAPS * TAPS; tap++)
-            g[tap][k] = from[k * a->channels * TAPS * TAPS + tap];
+            g[tap][k] = from[k * a->channels * a->planes * TAPS * TAPS + tap];
     for (int i = 0; i < a->down.points; i++) {
         const double *u = a->down.matrix[i];
         const doubles left = u[0] * g[0] + u[1] * g[3] + u[2] * g[6];
@@ -70,16 +70,19 @@ static void pack(void *packed, const float *source, const void *context)
 {
     const arrangement *a = context;
     const int64_t points = (int64_t)a->down.points * a->across.points;
+    const int64_t slices = a->channels * a->planes; /* of 3x3 weights, in a filter */
     for (int64_t index = 0; index < cvd_panels_count(a->panels); index++) {
         const cvd_panel panel = cvd_panel_at(a->panels, index);
-        float *to = (float *)packed + panel.start * points * a->channels;
+        float *to = (float *)packed + panel.start * points * a->terms;
         float channel[CVD_MAX_TILE_POINTS][CVD_MAX_PANEL] = {0};
-        for (int64_t c = 0; c < a->channels; c++) {
+        for (int64_t slice = 0; slice < slices; slice++) {
+            const int64_t term =
+                slice % a->planes * cvd_round_up(a->channels, a->panels->lanes) + slice / a->planes;
             for (int64_t k = 0; k < panel.columns; k += FILTERS)
-                transform(a, source + ((panel.first_filter + k) * a->channels + c) * TAPS * TAPS,
+                transform(a, source + ((panel.first_filter + k) * slices + slice) * TAPS * TAPS,
                           cvd_min(FILTERS, panel.columns - k), &channel[0][k], CVD_MAX_PANEL);
             for (int64_t point = 0; point < points; point++)
-                memcpy(to + (point * a->channels + c) * panel.width, channel[point],
+                memcpy(to + (point * a->terms + term) * panel.width, channel[point],
                        (size_t)panel.width * sizeof *to);
         }
     }
@@ -90,10 +93,15 @@ cvd_status cvd_winograd_pack(cvd_cpu_layer *layer, const cvd_node *node, cvd_til
 {
     const int height = cvd_tile_height(shape), width = cvd_tile_width(shape);
     const int64_t columns = cvd_panels_columns(panels);
-    const arrangement a = {panels, layer->conv.c, make_axis(height), make_axis(width)};
+    const arrangement a = {panels,
+                           layer->conv.c,
+                           cvd_conv_depth_taps(&layer->conv),
+                           cvd_winograd_terms(&layer->conv, panels->lanes),
+                           make_axis(height),
+                           make_axis(width)};
     const cvd_packing packing = cvd_packing_make(
-        node->weights, (size_t)(columns * cvd_tile_points(shape) * a.channels) * sizeof(float),
-        pack, &a, "winograd %dx%d, panels of %d by %d", height, width, (int)panels->width,
+        node->weights, (size_t)(columns * cvd_tile_points(shape) * a.terms) * sizeof(float), pack,
+        &a, "winograd %dx%d, panels of %d by %d", height, width, (int)panels->width,
         (int)panels->lanes);
     const void *packed = NULL;
     CVD_TRY(cvd_weight_pool_get(pool, &packing, &packed, err));

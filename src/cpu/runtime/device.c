@@ -26,6 +26,10 @@ enum { MAX_THREADS = 1024, FLOATS_PER_RUN = 16384, HUGE_PAGE_BYTES = 2 << 20 };
     X(gated_gemm)                                                                                  \
     X(packed_matmul)                                                                               \
     X(blocked_attention)                                                                           \
+    X(indirect_gemm3d)                                                                             \
+    X(winograd3d)                                                                                  \
+    X(depthwise3d)                                                                                 \
+    X(pool3d)                                                                                      \
     X(elementwise)                                                                                 \
     X(pool)                                                                                        \
     X(global_pool)                                                                                 \

@@ -148,7 +148,7 @@ static cvd_status parse_from(const cvd_layer_list *list, cvd_list_entry *layer, 
     for (int i = 0; name && i < count; i++, name = name->next)
         CVD_TRY(find_entry(list, name, &layer->inputs[i], err));
     /* In a file, a convolution's residual is an "add" layer, so it may not name a second input. */
-    const bool fixed = layer->settings.operation.op == CVD_OP_CONV ||
+    const bool fixed = cvd_op_convolves(layer->settings.operation.op) ||
                        definition->least_inputs == definition->most_inputs;
     if (!definition->shape_is_given && fixed && count != definition->least_inputs)
         return cvd_fail(err, CVD_EINVAL, "\"from\" must name %s",

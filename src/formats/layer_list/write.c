@@ -27,7 +27,7 @@ static part_name name_part(const char *name, const char *suffix)
 
 static bool has_residual(const cvd_layer *layer)
 {
-    return layer->operation.op == CVD_OP_CONV && layer->input_count > 1;
+    return cvd_op_convolves(layer->operation.op) && layer->input_count > 1;
 }
 
 static bool has_fused_relu(const cvd_layer *layer)

@@ -97,7 +97,7 @@ static cvd_array *try_fusable(cvd_builder *b, cvd_function_kind kind, cvd_array 
 {
     const cvd_layer *producer = cvd_builder_producer(b, x);
     if (!producer ||
-        (producer->operation.op != CVD_OP_CONV && producer->operation.op != CVD_OP_SCALE))
+        (!cvd_op_convolves(producer->operation.op) && producer->operation.op != CVD_OP_SCALE))
         return NULL;
     if (kind == CVD_FN_ADD)
         return try_scale(b, x, cvd_build_broadcast(b, cvd_build_scalar(b, 1), x), constant);

@@ -1,5 +1,5 @@
 /* Convolutions and pools with any number of spatial axes. Every convolution, transposed or not,
- * becomes a 2-D one, so all of them get the tuned kernels. */
+ * becomes a 2-D or a 3-D one, so all of them get the tuned kernels. */
 #include "graph/build/internal.h"
 
 #include <assert.h>
@@ -45,6 +45,53 @@ static cvd_array *separate_images(cvd_builder *b, cvd_array *x, const cvd_slidin
     return cvd_build_resample(b, x, 2, table);
 }
 
+static void set_window(cvd_operation *operation, const cvd_sliding_window *const pair[2])
+{
+    cvd_window *both = cvd_operation_window(operation);
+    for (int i = 0; i < 2; i++) {
+        both->size[i] = (int)pair[i]->size;
+        both->stride[i] = (int)pair[i]->stride;
+        both->dilation[i] = (int)pair[i]->dilation;
+        both->pad_before[i] = (int)cvd_min(pair[i]->before, INT32_MAX);
+        both->pad_after[i] = (int)cvd_min(pair[i]->after, INT32_MAX);
+    }
+}
+
+static bool is_unit(const cvd_sliding_window *window)
+{
+    return window->size == 1 && window->stride == 1 && !window->before && !window->after;
+}
+
+/* Whether the windows of a volume reach beyond its lines. */
+static bool needs_depth(const cvd_array *x, const cvd_sliding_window *windows)
+{
+    return x->shape.rank == 5 && !(is_unit(&windows[0]) && is_unit(&windows[1]));
+}
+
+/* Adds a conv3d or a pool3d over [N, C, D, H, W]. */
+static cvd_array *add_volume_layer(cvd_builder *b, cvd_operation operation, cvd_array *x,
+                                   const cvd_sliding_window *windows)
+{
+    const bool convolves = operation.op == CVD_OP_CONV3D;
+    set_window(&operation, (const cvd_sliding_window *[]){&windows[1], &windows[2]});
+    *(convolves ? &operation.conv.depth : &operation.pool.depth) =
+        (cvd_depth){.planes = (int)x->shape.dims[2],
+                    .height = (int)x->shape.dims[3],
+                    .size = (int)windows->size,
+                    .stride = (int)windows->stride,
+                    .dilation = (int)windows->dilation,
+                    .pad_before = (int)cvd_min(windows->before, INT32_MAX),
+                    .pad_after = (int)cvd_min(windows->after, INT32_MAX)};
+    cvd_array like = *x;
+    like.shape.dims[1] = convolves ? operation.conv.filters : x->shape.dims[1];
+    for (int axis = 2; axis < 5; axis++)
+        like.shape.dims[axis] = window_outputs(&windows[axis - 2], x->shape.dims[axis]);
+    if (!cvd_builder_admits(b, &like.shape))
+        return NULL;
+    const cvd_place place = cvd_place_by_axis(b, &like, 1);
+    return cvd_build_layer(b, &operation, cvd_build_store_image(b, x), NULL, &place.array);
+}
+
 /* Adds a convolution or a pool over the last two axes of an image. For any other rank it works on
  * the last axis alone, and the other spatial axes are folded into the height. */
 static cvd_array *add_window_layer(cvd_builder *b, cvd_operation operation, cvd_array *x,
@@ -53,14 +100,7 @@ static cvd_array *add_window_layer(cvd_builder *b, cvd_operation operation, cvd_
     const int last = x->shape.rank - 1;
     const bool is_image = x->shape.rank == 4;
     const cvd_sliding_window *pair[2] = {is_image ? &windows[0] : &unit_window, &windows[last - 2]};
-    cvd_window *both = cvd_operation_window(&operation);
-    for (int i = 0; i < 2; i++) {
-        both->size[i] = (int)pair[i]->size;
-        both->stride[i] = (int)pair[i]->stride;
-        both->dilation[i] = (int)pair[i]->dilation;
-        both->pad_before[i] = (int)cvd_min(pair[i]->before, INT32_MAX);
-        both->pad_after[i] = (int)cvd_min(pair[i]->after, INT32_MAX);
-    }
+    set_window(&operation, pair);
     cvd_array like = *x;
     like.shape.dims[1] = operation.op == CVD_OP_CONV ? operation.conv.filters : x->shape.dims[1];
     like.shape.dims[last] = window_outputs(pair[1], x->shape.dims[last]);
@@ -147,11 +187,13 @@ cvd_array *cvd_build_conv(cvd_builder *b, cvd_array *x, cvd_array *weights, cvd_
     for (int i = 0; i < rank - 2; i++)
         padded[i] = windows[i];
     x = take_over_padding(x, padded);
-    for (int axis = 2; x && rank > 4 && axis < rank - 1; axis++)
+    const bool deep = needs_depth(x, padded);
+    for (int axis = 2; x && rank > 5 && axis < rank - 1; axis++)
         x = unfold(b, x, axis, &padded[axis - 2]);
     const cvd_operation conv = {
-        .op = CVD_OP_CONV, .conv = {.filters = (int)weights->shape.dims[0], .groups = (int)groups}};
-    cvd_array *result = x ? add_window_layer(b, conv, x, padded) : NULL;
+        .op = deep ? CVD_OP_CONV3D : CVD_OP_CONV,
+        .conv = {.filters = (int)weights->shape.dims[0], .groups = (int)groups}};
+    cvd_array *result = x ? (deep ? add_volume_layer : add_window_layer)(b, conv, x, padded) : NULL;
     const cvd_layer *layer = result ? cvd_builder_producer(b, result) : NULL;
     return layer && cvd_array_read(b, weights, layer->weights) &&
                    cvd_array_read(b, bias, layer->bias)
@@ -308,6 +350,12 @@ cvd_array *cvd_build_pool(cvd_builder *b, cvd_array *x, cvd_pooling pooling,
     }
     if (!windows_fit(b, x, padded))
         return NULL;
+    const cvd_pool_mode mode = pooling.op == CVD_OP_MAX_POOL ? CVD_POOL_MAX
+                               : pooling.count_padding       ? CVD_POOL_MEAN_WITH_PADDING
+                                                             : CVD_POOL_MEAN;
+    if (axes == 3 && !(overhangs && mode == CVD_POOL_MEAN_WITH_PADDING))
+        return add_volume_layer(b, (cvd_operation){.op = CVD_OP_POOL3D, .pool.mode = mode}, x,
+                                padded);
     if (axes <= 2 && !stacks_images(b, x) && !(overhangs && pooling.count_padding))
         return add_window_layer(
             b,

@@ -35,9 +35,8 @@ static double terms(const cvd_operands *x)
     return (double)channels * size[0] * size[1];
 }
 
-/* The sum over `count` channels from `at` on, each times a weight. */
-static double channel_dot(const cvd_operands *x, cvd_point at, int64_t count, const float *filter,
-                          int64_t filter_stride)
+double cvd_channel_dot(const cvd_operands *x, cvd_point at, int64_t count, const float *filter,
+                       int64_t filter_stride)
 {
     const float *stored = x->channels(x, 0, at);
     double sum = 0;
@@ -62,7 +61,7 @@ static double reference(const cvd_operands *x, int output, cvd_point at)
         for (int64_t s = 0; s < width; s++) {
             cvd_point tap = {at.n, group * channels, at.h, at.w};
             if (cvd_window_tap(window, x->input_dims[0], r, s, &tap))
-                sum += channel_dot(x, tap, channels, filter + r * width + s, taps);
+                sum += cvd_channel_dot(x, tap, channels, filter + r * width + s, taps);
         }
     }
     return x->input_count > 1 ? sum + x->read(x, 1, at) : sum;

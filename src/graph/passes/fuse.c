@@ -25,6 +25,11 @@ static bool is_bare(const cvd_layer *layer, cvd_op op)
            layer->operation.activation == CVD_ACTIVATION_NONE;
 }
 
+static bool is_bare_conv(const cvd_layer *layer)
+{
+    return is_bare(layer, CVD_OP_CONV) || is_bare(layer, CVD_OP_CONV3D);
+}
+
 void cvd_pass_absorb(cvd_graph *graph, cvd_layer *producer, cvd_layer *consumer)
 {
     if (consumer->operation.activation != CVD_ACTIVATION_NONE)
@@ -49,7 +54,7 @@ static bool rescale(float *values, size_t count, double gain, double offset)
 static cvd_status fuse_scale(cvd_graph *graph, cvd_layer *producer, cvd_layer *scale,
                              cvd_error *err)
 {
-    if (!is_bare(producer, CVD_OP_CONV) && !is_bare(producer, CVD_OP_SCALE))
+    if (!is_bare_conv(producer) && !is_bare(producer, CVD_OP_SCALE))
         return CVD_OK;
     const size_t filters = (size_t)graph->tensors[scale->outputs[0]].shape.dims[1];
     const size_t per_filter = cvd_layer_weight_count(graph, producer) / filters;
@@ -69,10 +74,10 @@ static cvd_status fuse_scale(cvd_graph *graph, cvd_layer *producer, cvd_layer *s
 static void fuse_sum(cvd_graph *graph, cvd_layer *sum, const int *depths)
 {
     int side = depths[sum->inputs[1]] > depths[sum->inputs[0]];
-    if (!is_bare(sole_producer(graph, sum->inputs[side]), CVD_OP_CONV))
+    if (!is_bare_conv(sole_producer(graph, sum->inputs[side])))
         side = 1 - side;
     cvd_layer *conv = sole_producer(graph, sum->inputs[side]);
-    if (!is_bare(conv, CVD_OP_CONV))
+    if (!is_bare_conv(conv))
         return;
     conv->inputs[conv->input_count++] = sum->inputs[1 - side];
 
