@@ -14,7 +14,7 @@ cvd_filter cvd_node_filter(const cvd_step *step, const cvd_node *node)
     return (cvd_filter){.weights = node->weights,
                         .k = conv.k,
                         .c = conv.c / conv.groups,
-                        .r = conv.r,
+                        .r = cvd_conv_depth_taps(&conv) * conv.r,
                         .s = conv.s,
                         .precision = floats ? CVD_FP16 : step->precision,
                         .scales = node->weight_scales};

@@ -6,7 +6,7 @@
 
 typedef struct {
     const float *weights; /* [k][c][r][s] */
-    int k, c, r, s;       /* c counts one group's channels */
+    int k, c, r, s;       /* c counts one group's channels, and r the rows of all planes */
     cvd_precision precision;
     const float *scales; /* in 8 bits, one for each of k; else NULL */
 } cvd_filter;

@@ -35,9 +35,10 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
 /* A specialised kernel should be preferred even where nothing is timed. */
 size_t configs(const cvd_step *step, const cvd_device *device, cvd_config *out)
 {
-    const double term_s = 0.05e-6;
+    const double term_s = 0.05e-6, flops_per_s = 1e12;
     const size_t count = cvd_plain_config(step, device, out);
-    out[0].estimate_s = 4 * out[0].estimate_s + term_s * cvd_node_terms(step, &step->nodes[0]);
+    out[0].estimate_s = 4 * out[0].estimate_s + term_s * cvd_node_terms(step, &step->nodes[0]) +
+                        cvd_step_flops(step) / flops_per_s;
     return count;
 }
 

@@ -14,6 +14,14 @@
     X(mma_igemm, cvd_offer_nothing)                                                                \
     X(mma_matmul, cvd_offer_nothing)                                                               \
     X(mma_attention, cvd_offer_nothing)                                                            \
+    HOPPER(hopper_igemm3d, cvd_offer_conv3d_activation)                                            \
+    HOPPER(hopper_halo3d, cvd_offer_nothing)                                                       \
+    HOPPER(hopper_transposed, cvd_offer_transposed)                                                \
+    HOPPER(hopper_unfolded3d, cvd_offer_nothing)                                                   \
+    X(fma_igemm3d, cvd_offer_nothing)                                                              \
+    X(mma_igemm3d, cvd_offer_nothing)                                                              \
+    X(depthwise3d, cvd_offer_nothing)                                                              \
+    X(pool3d, cvd_offer_nothing)                                                                   \
     X(winograd, cvd_offer_nothing)                                                                 \
     X(fft, cvd_offer_nothing)                                                                      \
     X(tiled_direct, cvd_offer_nothing)                                                             \

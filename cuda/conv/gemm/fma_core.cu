@@ -69,19 +69,19 @@ struct fma_core {
 };
 
 /* The implicit GEMM on the fp32 pipes. conv/gemm/tile.cuh has the contract. */
-template <int WARP_ROWS, int WARP_COLUMNS, int WARPS_ACROSS, int BLOCKS>
+template <int WARP_ROWS, int WARP_COLUMNS, int WARPS_ACROSS, int BLOCKS, bool DEEP>
 __global__ void __launch_bounds__(CVD_GEMM_THREADS, BLOCKS)
     cvd_fma_igemm(const __grid_constant__ cvd_gemm_args a)
 {
     extern __shared__ __align__(16) uint8_t shared[];
-    cvd_gemm_tile<fma_core<WARP_ROWS, WARP_COLUMNS>, WARPS_ACROSS>(a, shared).run();
+    cvd_gemm_tile<fma_core<WARP_ROWS, WARP_COLUMNS>, WARPS_ACROSS, DEEP>(a, shared).run();
 }
 
 } // namespace
 
-cvd_gemm_kernel cvd_fma_kernel(int tile)
+cvd_gemm_kernel cvd_fma_kernel(int tile, bool deep)
 {
-#define KERNEL(...) cvd_fma_igemm<__VA_ARGS__>,
-    static const cvd_gemm_kernel kernels[] = {CVD_GEMM_FMA_TILES(KERNEL)};
-    return kernels[tile];
+#define KERNEL(...) {cvd_fma_igemm<__VA_ARGS__, false>, cvd_fma_igemm<__VA_ARGS__, true>},
+    static const cvd_gemm_kernel kernels[][2] = {CVD_GEMM_FMA_TILES(KERNEL)};
+    return kernels[tile][deep];
 }

@@ -5,6 +5,8 @@
 #include "common/cp_async.cuh"
 #include "conv/gemm/gemm.cuh"
 
+#include <type_traits>
+
 enum { CVD_GEMM_THREADS = 32 * CVD_GEMM_WARPS };
 
 /* The top left of an output pixel's window, which may lie in the padding. */
@@ -13,26 +15,37 @@ struct alignas(CVD_GEMM_WINDOW_BYTES) cvd_window_corner {
     unsigned h, w; /* negative ones wrap, so one comparison checks both ends */
 };
 
-template <int ROWS, int OPERAND_BYTES>
+/* Likewise in a volume. */
+struct alignas(CVD_GEMM_WINDOW_BYTES) cvd_deep_corner : cvd_volume_corner {
+};
+static_assert(sizeof(cvd_deep_corner) == CVD_GEMM_WINDOW_BYTES);
+
+template <int ROWS, int OPERAND_BYTES, bool DEEP>
 class cvd_gather
 {
+    using corner_type = std::conditional_t<DEEP, cvd_deep_corner, cvd_window_corner>;
+
   public:
     /* The block must synchronise before the first fetch. */
-    CVD_DEVICE cvd_gather(const cvd_gemm_args &args, cvd_window_corner *table, int first_pixel,
-                          int group, int first_step)
-        : a(args), corners(table)
+    CVD_DEVICE cvd_gather(const cvd_gemm_args &args, uint8_t *table, int first_pixel, int group,
+                          int first_step)
+        : a(args), corners(reinterpret_cast<corner_type *>(table))
     {
         static_assert(ROWS <= CVD_GEMM_THREADS, "a thread notes one corner");
         const cvd_gemm_tiling &tiling = a.tiling;
         const cvd_conv &conv = tiling.problem.conv;
-        if (threadIdx.x < ROWS) {
+        if constexpr (DEEP) {
+            if (threadIdx.x < ROWS)
+                corners[threadIdx.x] = {
+                    cvd_volume_corner_at(&tiling, first_pixel + threadIdx.x, group)};
+        } else if (threadIdx.x < ROWS) {
             const unsigned pixel = first_pixel + threadIdx.x;
             const unsigned line = pixel / conv.q, n = line / conv.p;
             const int h = int(line - n * conv.p) * conv.stride_h - conv.pad_top;
             const int w = int(pixel - line * conv.q) * conv.stride_w - conv.pad_left;
             /* Rows past the end lie below the image and read nothing. If they repeated a pixel,
              * all their blocks would queue for its cache line. */
-            table[threadIdx.x] = {
+            corners[threadIdx.x] = {
                 ((int64_t(n) * conv.h + h) * conv.w + w) * conv.x_pitch + group * tiling.channels,
                 unsigned(pixel < unsigned(tiling.pixels) ? h : conv.h), unsigned(w)};
         }
@@ -42,10 +55,7 @@ class cvd_gather
     /* Starts to fill a stage with the next step. */
     CVD_DEVICE void fetch(uint8_t *stage)
     {
-        const cvd_conv &conv = a.tiling.problem.conv;
-        const int down = at.r * conv.dilation_h, across = at.s * conv.dilation_w;
-        const tap_place tap = {(int64_t(down) * conv.w + across) * conv.x_pitch + at.c, down,
-                               across, at.r < conv.r};
+        const cvd_gemm_tap tap = DEEP ? cvd_volume_tap_at(&a.tiling, at) : flat_tap();
         if (a.tiling.width > 1)
             fetch_packs(stage, tap);
         else if (OPERAND_BYTES == 4 && a.x_type == CVD_F32)
@@ -59,16 +69,18 @@ class cvd_gather
     static constexpr int DEPTH = CVD_GEMM_STEP_BYTES / OPERAND_BYTES;
     static constexpr int ROWS_AT_ONCE = CVD_GEMM_THREADS / DEPTH; /* of single channels */
 
-    struct tap_place {
-        int64_t offset;
-        int down, across;
-        bool exists; /* the last step may run past the filter */
-    };
+    CVD_DEVICE cvd_gemm_tap flat_tap() const
+    {
+        const cvd_conv &conv = a.tiling.problem.conv;
+        const int down = at.r * conv.dilation_h, across = at.s * conv.dilation_w;
+        return {(int64_t(down) * conv.w + across) * conv.x_pitch + at.c, down, across,
+                at.r < conv.r};
+    }
 
     /* Reads several at once, since the compiler will not move a read of shared memory above a
      * cp.async. */
     template <int N>
-    CVD_DEVICE void read_corners(cvd_window_corner (&to)[N], int row, int stride) const
+    CVD_DEVICE void read_corners(corner_type (&to)[N], int row, int stride) const
     {
 #pragma unroll
         for (int i = 0; i < N; i++)
@@ -76,21 +88,25 @@ class cvd_gather
     }
 
     /* Whether the window has this tap inside the image; *index is readable either way. */
-    CVD_DEVICE bool locate(cvd_window_corner corner, const tap_place &tap, int64_t *index) const
+    CVD_DEVICE bool locate(corner_type corner, const cvd_gemm_tap &tap, int64_t *index) const
     {
         const cvd_conv &conv = a.tiling.problem.conv;
-        const bool inside = tap.exists & (corner.h + tap.down < unsigned(conv.h)) &
-                            (corner.w + tap.across < unsigned(conv.w));
+        bool inside;
+        if constexpr (DEEP)
+            inside = cvd_volume_has_tap(&conv, corner, &tap);
+        else
+            inside = tap.exists & (corner.h + tap.down < unsigned(conv.h)) &
+                     (corner.w + tap.across < unsigned(conv.w));
         *index = inside ? corner.offset + tap.offset : 0;
         return inside;
     }
 
-    CVD_DEVICE void fetch_packs(uint8_t *stage, const tap_place &tap) const
+    CVD_DEVICE void fetch_packs(uint8_t *stage, const cvd_gemm_tap &tap) const
     {
         /* Eight neighbouring threads write rows that are four apart, and so share no bank. */
         const int slot = threadIdx.x / 4, first_row = slot / 8 * 8 + slot % 2 * 4 + slot % 8 / 2;
         const int bytes = min((a.tiling.channels - at.c) * OPERAND_BYTES, 16);
-        cvd_window_corner windows[ROWS / 32];
+        corner_type windows[ROWS / 32];
         read_corners(windows, first_row, 32);
 #pragma unroll
         for (int i = 0; i < ROWS / 32; i++) {
@@ -102,12 +118,12 @@ class cvd_gather
         }
     }
 
-    CVD_DEVICE void fetch_floats(uint8_t *stage, const tap_place &tap) const
+    CVD_DEVICE void fetch_floats(uint8_t *stage, const cvd_gemm_tap &tap) const
     {
         constexpr int BATCH = 4;
 #pragma unroll 1
         for (int row = threadIdx.x / DEPTH; row < ROWS; row += BATCH * ROWS_AT_ONCE) {
-            cvd_window_corner windows[BATCH];
+            corner_type windows[BATCH];
             read_corners(windows, row, ROWS_AT_ONCE);
 #pragma unroll
             for (int i = 0; i < BATCH; i++) {
@@ -121,7 +137,7 @@ class cvd_gather
     }
 
     /* cp.async cannot copy two bytes or convert, so these pass through registers. */
-    CVD_DEVICE void fetch_halves(uint8_t *stage, const tap_place &tap) const
+    CVD_DEVICE void fetch_halves(uint8_t *stage, const cvd_gemm_tap &tap) const
     {
         constexpr int BATCH = 16 / OPERAND_BYTES;
 #pragma unroll 1
@@ -146,6 +162,6 @@ class cvd_gather
     }
 
     const cvd_gemm_args &a;
-    const cvd_window_corner *corners;
+    corner_type *corners;
     cvd_gemm_place at;
 };

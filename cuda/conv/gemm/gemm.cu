@@ -61,11 +61,11 @@ cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
 }
 
 template <bool TENSOR_CORES>
-constexpr cvd_algorithm algorithm(const char *name)
+constexpr cvd_algorithm algorithm(const char *name, cvd_op op)
 {
     return {.name = name,
             .revision = 3,
-            .ops = 1U << CVD_OP_CONV,
+            .ops = 1U << op,
             .in_place = true,
             .refusal = refusal<TENSOR_CORES>,
             .configs = configs<TENSOR_CORES>,
@@ -80,9 +80,11 @@ cvd_status cvd_gemm_prepare(cvd_gemm_launch *out, const cvd_gemm_args &args, voi
                             const cvd_device *device, cvd_error *err)
 {
     const cvd_gemm_tiling &tiling = args.tiling;
+    const bool deep = tiling.problem.conv.t > 0;
     const cvd_gemm_kernel kernel =
-        tiling.problem.tensor_cores ? cvd_mma_kernel(tiling.choice.tile, tiling.problem.precision)
-                                    : cvd_fma_kernel(tiling.choice.tile);
+        tiling.problem.tensor_cores
+            ? cvd_mma_kernel(tiling.choice.tile, tiling.problem.precision, deep)
+            : cvd_fma_kernel(tiling.choice.tile, deep);
     out->gemm = {args, kernel, unsigned(tiling.grid), 32 * CVD_GEMM_WARPS,
                  unsigned(tiling.shared_bytes)};
     if (tiling.choice.split > 1) {
@@ -107,5 +109,7 @@ cvd_status cvd_gemm_run(const void *launch, cvd_stream *stream, cvd_error *err)
     return self->gemm.args.tiling.choice.split > 1 ? self->sum.enqueue(stream, err) : CVD_OK;
 }
 
-const cvd_algorithm cvd_cuda_fma_igemm = algorithm<false>("fma_igemm");
-const cvd_algorithm cvd_cuda_mma_igemm = algorithm<true>("mma_igemm");
+const cvd_algorithm cvd_cuda_fma_igemm = algorithm<false>("fma_igemm", CVD_OP_CONV);
+const cvd_algorithm cvd_cuda_mma_igemm = algorithm<true>("mma_igemm", CVD_OP_CONV);
+const cvd_algorithm cvd_cuda_fma_igemm3d = algorithm<false>("fma_igemm3d", CVD_OP_CONV3D);
+const cvd_algorithm cvd_cuda_mma_igemm3d = algorithm<true>("mma_igemm3d", CVD_OP_CONV3D);

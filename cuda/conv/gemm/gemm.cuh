@@ -27,8 +27,8 @@ struct cvd_gemm_launch {
 };
 
 using cvd_gemm_kernel = void (*)(cvd_gemm_args);
-cvd_gemm_kernel cvd_fma_kernel(int tile);
-cvd_gemm_kernel cvd_mma_kernel(int tile, cvd_precision precision);
+cvd_gemm_kernel cvd_fma_kernel(int tile, bool deep);
+cvd_gemm_kernel cvd_mma_kernel(int tile, cvd_precision precision, bool deep);
 
 /* args.epilogue is that of the final output. d_workspace holds args.tiling.workspace_bytes. */
 cvd_status cvd_gemm_prepare(cvd_gemm_launch *out, const cvd_gemm_args &args, void *d_workspace,

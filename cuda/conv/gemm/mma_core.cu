@@ -58,27 +58,27 @@ struct mma_core {
 #endif
 
 /* The implicit GEMM on tensor cores. conv/gemm/tile.cuh has the contract. */
-template <class T, int WARP_ROWS, int WARP_COLUMNS, int WARPS_ACROSS, int BLOCKS>
+template <class T, int WARP_ROWS, int WARP_COLUMNS, int WARPS_ACROSS, int BLOCKS, bool DEEP>
 __global__ void __launch_bounds__(CVD_GEMM_THREADS, BLOCKS)
     cvd_mma_igemm([[maybe_unused]] const __grid_constant__ cvd_gemm_args a)
 {
 #if __CUDA_ARCH__ >= 800
     extern __shared__ __align__(16) uint8_t shared[];
-    cvd_gemm_tile<mma_core<T, WARP_ROWS, WARP_COLUMNS>, WARPS_ACROSS>(a, shared).run();
+    cvd_gemm_tile<mma_core<T, WARP_ROWS, WARP_COLUMNS>, WARPS_ACROSS, DEEP>(a, shared).run();
 #endif
 }
 
 template <class T>
-cvd_gemm_kernel kernel_at(int tile)
+cvd_gemm_kernel kernel_at(int tile, bool deep)
 {
-#define KERNEL(...) cvd_mma_igemm<T, __VA_ARGS__>,
-    static const cvd_gemm_kernel kernels[] = {CVD_GEMM_TILES(KERNEL)};
-    return kernels[tile];
+#define KERNEL(...) {cvd_mma_igemm<T, __VA_ARGS__, false>, cvd_mma_igemm<T, __VA_ARGS__, true>},
+    static const cvd_gemm_kernel kernels[][2] = {CVD_GEMM_TILES(KERNEL)};
+    return kernels[tile][deep];
 }
 
 } // namespace
 
-cvd_gemm_kernel cvd_mma_kernel(int tile, cvd_precision precision)
+cvd_gemm_kernel cvd_mma_kernel(int tile, cvd_precision precision, bool deep)
 {
-    return CVD_KERNEL_FOR(kernel_at, cvd_precision_storage(precision))(tile);
+    return CVD_KERNEL_FOR(kernel_at, cvd_precision_storage(precision))(tile, deep);
 }

@@ -1,5 +1,5 @@
 /* tile.cuh: one block of a portable implicit GEMM, around a core that does a warp's arithmetic.
- * Reads    d_x [N][H][W][pitch], and d_weights as tiling.h arranges them.
+ * Reads    d_x [N][H][W][pitch], or volumes if DEEP, and d_weights as tiling.h arranges them.
  * Writes   the output; with split-K, block `part` writes pixel i at part * pixels + i.
  * Blocks   [part][group][row tile][column tile].
  * Shared   STAGES of input rows and weight panels, then the rows' corners. The epilogue reuses
@@ -13,7 +13,7 @@
 
 enum { CVD_GEMM_SLAB_ROWS = 16 };
 
-template <class Core, int WARPS_ACROSS>
+template <class Core, int WARPS_ACROSS, bool DEEP>
 class cvd_gemm_tile
 {
   public:
@@ -87,9 +87,8 @@ class cvd_gemm_tile
         const int share = tiling.steps / tiling.choice.split,
                   extra = tiling.steps % tiling.choice.split;
         const int first_step = part * share + min(part, extra), steps = share + (part < extra);
-        cvd_gather<ROWS, Core::OPERAND_BYTES> input(
-            a, reinterpret_cast<cvd_window_corner *>(shared + STAGES * STAGE_BYTES), first_pixel,
-            group, first_step);
+        cvd_gather<ROWS, Core::OPERAND_BYTES, DEEP> input(a, shared + STAGES * STAGE_BYTES,
+                                                          first_pixel, group, first_step);
         const int64_t panel = (int64_t(group) * tiling.steps + first_step) * tiling.panels +
                               first_filter / CVD_GEMM_PANEL_FILTERS;
         const uint8_t *d_weights = static_cast<const uint8_t *>(a.d_weights) +

@@ -49,8 +49,11 @@ const char *cvd_gemm_refusal(const cvd_gemm_problem *problem, const cvd_gpu *gpu
     if (conv->groups > 1 && conv->k / conv->groups < LEAST_GROUP_FILTERS)
         return "needs 8 filters in a group";
     if (cvd_conv_pixels(conv) > INT32_MAX - 128 ||
-        (int64_t)conv->r * conv->s * cvd_round_up(conv->c, 8) > INT32_MAX / 2)
+        cvd_conv_taps(conv) * cvd_round_up(conv->c, 8) > INT32_MAX / 2)
         return "counts pixels and a filter's weights in 31 bits";
+    if (conv->t && cvd_max(conv->d + conv->pad_front + conv->pad_back,
+                           conv->h + conv->pad_top + conv->pad_bottom) > INT16_MAX)
+        return "counts a volume's depth and height in 15 bits";
     return NULL;
 }
 
@@ -76,8 +79,8 @@ static void lay_out_sum(cvd_gemm_tiling *tiling)
     tiling->width = aligned ? widest : 1;
     tiling->tap_depth = (int)cvd_round_up(tiling->channels, tiling->width);
     tiling->step_depth = CVD_GEMM_STEP_BYTES / tiling->operand_bytes;
-    tiling->steps =
-        (int)cvd_ceil_div((int64_t)conv->r * conv->s * tiling->tap_depth, tiling->step_depth);
+    tiling->steps = (int)cvd_ceil_div(cvd_conv_taps(conv) * tiling->tap_depth, tiling->step_depth);
+    tiling->plane_rows = cvd_divisor_make(conv->r);
     tiling->advance = cvd_gemm_place_at(tiling, (unsigned)tiling->step_depth);
 }
 
@@ -231,7 +234,7 @@ static void pack_panels(void *packed, const float *source, const void *context)
     for (int group = 0; group < conv->groups; group++)
         for (int k = 0; k < tiling->filters; k++)
             for (int c = 0; c < tiling->channels; c++)
-                for (int tap = 0; tap < conv->r * conv->s; tap++, source++)
+                for (int tap = 0; tap < cvd_conv_taps(conv); tap++, source++)
                     cvd_element_put(packed, cvd_precision_storage(precision),
                                     (size_t)cvd_gemm_weight_index(tiling, group, k,
                                                                   tap * tiling->tap_depth + c),

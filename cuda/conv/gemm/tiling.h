@@ -1,11 +1,12 @@
 /* tiling.h: tiles, weights and costs of the portable implicit GEMMs, fma_igemm and mma_igemm.
  * Each group is a GEMM with a row per output pixel and a column per filter. Its sum runs over
- * [R][S][channels] in steps of 64 bytes of operands, so one step may span several taps. */
+ * [R][S][channels] in steps of 64 bytes of operands, so one step may span several taps.
+ * With a depth, the rows R run on through the filter's planes. */
 #pragma once
 
 #include "backend/weights.h"
+#include "common/divisor.h"
 #include "common/gpu.h"
-#include "common/host_device.h"
 
 /* The compiled tiles, as X(a warp's rows, a warp's columns, warps side by side, blocks). A block
  * has four warps, and registers allow `blocks` of them on a multiprocessor. */
@@ -58,7 +59,58 @@ typedef struct {
     int partial_pitch; /* a split's sums are fp32 [split][pixel][partial_pitch] in the workspace */
     int64_t grid;
     size_t workspace_bytes;
+    cvd_divisor plane_rows; /* R */
 } cvd_gemm_tiling;
+
+/* The corner of an output pixel's window in a volume, which may lie in the padding. */
+typedef struct {
+    int64_t offset;
+    unsigned w; /* a negative one wraps, so one comparison checks both ends */
+    int16_t h, d;
+} cvd_volume_corner;
+
+/* A tap's distance from that corner. */
+typedef struct {
+    int64_t offset;
+    int down, across;
+    bool exists; /* the last step may run past the filter */
+    int back;
+} cvd_gemm_tap;
+
+/* Rows past the end lie behind the volume, and read nothing. */
+CVD_HOST_DEVICE cvd_volume_corner cvd_volume_corner_at(const cvd_gemm_tiling *tiling, int pixel,
+                                                       int group)
+{
+    const cvd_conv *conv = &tiling->problem.conv;
+    const int line = pixel / conv->q, plane = line / conv->p, volume = plane / conv->o;
+    const int d = (plane - volume * conv->o) * conv->stride_d - conv->pad_front;
+    const int h = (line - plane * conv->p) * conv->stride_h - conv->pad_top;
+    const int w = (pixel - line * conv->q) * conv->stride_w - conv->pad_left;
+    const int64_t first = (((int64_t)volume * conv->d + d) * conv->h + h) * conv->w + w;
+    const cvd_volume_corner corner = {first * conv->x_pitch + (int64_t)group * tiling->channels,
+                                      (unsigned)w, (int16_t)h,
+                                      (int16_t)(pixel < tiling->pixels ? d : conv->d)};
+    return corner;
+}
+
+CVD_HOST_DEVICE cvd_gemm_tap cvd_volume_tap_at(const cvd_gemm_tiling *tiling, cvd_gemm_place at)
+{
+    const cvd_conv *conv = &tiling->problem.conv;
+    int t = at.r;
+    const int down = cvd_divide_off(&t, tiling->plane_rows) * conv->dilation_h;
+    const int back = t * conv->dilation_d, across = at.s * conv->dilation_w;
+    const int64_t pixels = ((int64_t)back * conv->h + down) * conv->w + across;
+    const cvd_gemm_tap tap = {pixels * conv->x_pitch + at.c, down, across, t < conv->t, back};
+    return tap;
+}
+
+CVD_HOST_DEVICE bool cvd_volume_has_tap(const cvd_conv *conv, cvd_volume_corner corner,
+                                        const cvd_gemm_tap *tap)
+{
+    return tap->exists & ((unsigned)(corner.d + tap->back) < (unsigned)conv->d) &
+           ((unsigned)(corner.h + tap->down) < (unsigned)conv->h) &
+           (corner.w + (unsigned)tap->across < (unsigned)conv->w);
+}
 
 CVD_HOST_DEVICE cvd_gemm_place cvd_gemm_place_at(const cvd_gemm_tiling *tiling, unsigned depth)
 {

@@ -37,8 +37,9 @@ static void add_source(cvd_fused_gemm *gemm, const cvd_step *step, const cvd_nod
     conv.c = (int)view->dims[CVD_C];
     conv.x_pitch = (int)view->strides[CVD_W];
     const cvd_filter filter = cvd_node_filter(step, node);
-    gemm->sources[gemm->source_count++] = (cvd_source){
-        value, conv, filter, first_channel, (int)cvd_ceil_div(conv.c, block_channels(&filter))};
+    gemm->sources[gemm->source_count++] =
+        (cvd_source){value, conv, filter, first_channel,
+                     .blocks = (int)cvd_ceil_div(conv.c, block_channels(&filter))};
 }
 
 static bool has_pixels_of(const cvd_view *view, const cvd_conv *conv)
@@ -88,7 +89,7 @@ bool cvd_fused_gemm_giving(const cvd_step *step, int value, cvd_fused_gemm *out)
 {
     for (int i = 0; i < step->node_count; i++) {
         const cvd_node *node = &step->nodes[i];
-        if (node->operation.op != CVD_OP_CONV)
+        if (!cvd_op_convolves(node->operation.op))
             continue;
         const cvd_epilogue epilogue = cvd_gpu_epilogue_at(step, i);
         if (epilogue.output != value)
@@ -123,7 +124,7 @@ bool cvd_step_fused_gemm(const cvd_step *step, cvd_fused_gemm *out)
 
 static int64_t source_steps(const cvd_source *source)
 {
-    return (int64_t)source->conv.r * source->conv.s * source->blocks;
+    return cvd_conv_taps(&source->conv) * source->blocks;
 }
 
 int64_t cvd_fused_gemm_steps(const cvd_fused_gemm *gemm)
@@ -150,24 +151,41 @@ static int64_t place_from_sums(int c, const cvd_filter *filter)
            c % 4;
 }
 
-static void pack_source(void *packed, int64_t first_step, const cvd_source *source, bool from_sums)
+static int64_t column_of(const cvd_fused_gemm *gemm, int64_t k)
+{
+    const int phases = gemm->phases;
+    return phases ? k % phases * (gemm->sources[0].conv.k / phases) + k / phases : k;
+}
+
+/* The tap of the filter, as that is stored, which a step multiplies. */
+static int64_t tap_of(const cvd_source *source, int64_t step)
+{
+    const int64_t index = step / source->blocks, planes = cvd_conv_depth_taps(&source->conv);
+    return index % planes * source->conv.r * source->conv.s + index / planes;
+}
+
+static void pack_source(void *packed, int64_t first_step, const cvd_fused_gemm *gemm,
+                        const cvd_source *source, bool from_sums)
 {
     const cvd_filter f = source->filter;
     const cvd_dtype type = cvd_filter_type(&f);
-    const int block = block_channels(&f), band = band_filters(&f);
+    const int block = block_channels(&f), band = band_filters(&f), run = source->unfolded_taps;
     const int64_t rows = cvd_swizzled_rows(f.k), taps = (int64_t)f.r * f.s;
     int64_t places[CVD_TILE_ROW_BYTES] = {0};
     for (int c = 0; c < block; c++)
         places[c] = from_sums ? place_from_sums(c, &f) : c;
     for (int64_t k = 0; k < f.k; k++) {
         /* The swizzle moves 16-byte piece i of a row to place i ^ (row % 8). */
-        const int64_t row = tile_row(k, band), swizzle = row % 8 * (block / 8);
+        const int64_t row = tile_row(column_of(gemm, k), band), swizzle = row % 8 * (block / 8);
         for (int64_t step = 0; step < source_steps(source); step++) {
-            const int64_t tap = step / source->blocks, first = step % source->blocks * block;
-            const float *from = f.weights + (k * f.c + source->first_channel + first) * taps + tap;
+            const int64_t tap = tap_of(source, step), first = step % source->blocks * block;
+            const float *from = f.weights + (k * f.c + source->first_channel) * taps;
             const int64_t to = ((first_step + step) * rows + row) * block;
             for (int64_t c = 0; c < cvd_min(block, source->conv.c - first); c++) {
-                const float weight = f.scales ? from[c * taps] / f.scales[k] : from[c * taps];
+                const int64_t channel = first + c, within = run ? channel % run : 0;
+                const float stored =
+                    from[(channel - within) * taps + tap * cvd_max(run, 1) + within];
+                const float weight = f.scales ? stored / f.scales[k] : stored;
                 cvd_element_put(packed, type, (size_t)(to + (places[c] ^ swizzle)),
                                 f.precision == CVD_TF32 ? cvd_round_to_tf32(weight) : weight);
             }
@@ -179,7 +197,7 @@ static void pack_sources(void *packed, const cvd_fused_gemm *gemm, bool from_sum
 {
     int64_t step = 0;
     for (int i = 0; i < gemm->source_count; i++) {
-        pack_source(packed, step, &gemm->sources[i], from_sums && i == 0);
+        pack_source(packed, step, gemm, &gemm->sources[i], from_sums && i == 0);
         step += source_steps(&gemm->sources[i]);
     }
 }
@@ -196,6 +214,11 @@ static void pack_from_sums(void *packed, const float *source, const void *gemm)
     pack_sources(packed, gemm, true);
 }
 
+static const char *order_name(const cvd_fused_gemm *gemm)
+{
+    return gemm->phases ? "phases" : gemm->sources[0].unfolded_taps ? "unfolded" : "tiles";
+}
+
 /* A layer has one concat or projection at most, so the number of sources tells its layouts apart.
  */
 cvd_packing cvd_pack_fused_gemm(const cvd_fused_gemm *gemm, bool from_sums)
@@ -205,8 +228,9 @@ cvd_packing cvd_pack_fused_gemm(const cvd_fused_gemm *gemm, bool from_sums)
     const int64_t rows =
         cvd_fused_gemm_steps(gemm) * cvd_swizzled_rows(filter->k) + CVD_WIDEST_TILE;
     return cvd_packing_make(filter->weights, (size_t)rows * CVD_TILE_ROW_BYTES,
-                            from_sums ? pack_from_sums : pack_in_order, gemm, "tiles of %d%s%s %s",
-                            gemm->source_count, gemm->projection_bias ? " projected" : "",
+                            from_sums ? pack_from_sums : pack_in_order, gemm, "%s of %d%s%s %s",
+                            order_name(gemm), gemm->source_count,
+                            gemm->projection_bias ? " projected" : "",
                             from_sums ? " from sums" : "", cvd_precision_name(filter->precision));
 }
 
@@ -215,7 +239,8 @@ static void pack_bias(void *packed, const float *bias, const void *context)
     const cvd_fused_gemm *gemm = context;
     float *sums = packed;
     for (int k = 0; k < gemm->sources[0].conv.k; k++)
-        sums[k] = gemm->projection_bias ? bias[k] + gemm->projection_bias[k] : bias[k];
+        sums[column_of(gemm, k)] =
+            gemm->projection_bias ? bias[k] + gemm->projection_bias[k] : bias[k];
 }
 
 static void pack_gains_and_biases(void *packed, const float *bias, const void *context)
@@ -237,6 +262,7 @@ cvd_packing cvd_pack_fused_gemm_bias(const cvd_fused_gemm *gemm)
     const int64_t count = cvd_round_up(gemm->sources[0].conv.k, CVD_WIDEST_TILE);
     return cvd_packing_make(
         gemm->epilogue.bias, (size_t)count * (gemm->quantised ? 2 : 1) * sizeof(float),
-        gemm->quantised ? pack_gains_and_biases : pack_bias, gemm, "tile bias%s times %a",
-        gemm->projection_bias ? " projected" : "", gemm->requant.before_activation);
+        gemm->quantised ? pack_gains_and_biases : pack_bias, gemm, "%s bias%s times %a",
+        order_name(gemm), gemm->projection_bias ? " projected" : "",
+        gemm->requant.before_activation);
 }

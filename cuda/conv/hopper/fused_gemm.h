@@ -3,6 +3,7 @@
  * Its sum may run over several sources. A concat in front of a 1x1 convolution is one source for
  * each input, and a 1x1 projection that is added as the residual is a second source. The sum is cut
  * into steps of 128 bytes of channels: those of the first source tap by tap, then the others'.
+ * With a depth, each tap of a plane has the steps of all the filter's planes.
  * In 8 bits there is no concat, and a projection counts only if it is tied. */
 #pragma once
 
@@ -17,6 +18,7 @@ typedef struct {
     cvd_filter filter; /* which it shares with other sources after a concat */
     int first_channel; /* in that filter */
     int blocks;        /* of 128 bytes of channels */
+    int unfolded_taps; /* unless 0, so many taps of each filter row were moved into the channels */
 } cvd_source;
 
 typedef struct {
@@ -28,6 +30,7 @@ typedef struct {
     cvd_requantisation requant;
     cvd_quantisation input; /* the first source's type and scale */
     unsigned nodes;         /* a bit for each that it stands for */
+    int phases; /* unless 0, filters [channel][phase] become the columns [phase][channel] */
 } cvd_fused_gemm;
 
 /* The GEMM that ends in this value; false if there is none. Its sources and residual may be

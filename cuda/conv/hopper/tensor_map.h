@@ -14,6 +14,11 @@ enum cvd_map_use { CVD_MAP_OPERAND, CVD_MAP_BAND };
 cvd_status cvd_tensor_map_2d(CUtensorMap *out, cvd_map_use use, const cvd_view *view, void *d_data,
                              int rows, cvd_error *err);
 
-/* A convolution's input, with padding and stride applied: a row per output pixel. */
+/* The input of a convolution with a depth, as one such matrix for each volume. */
+cvd_status cvd_tensor_map_volumes(CUtensorMap *out, const cvd_view *view, void *d_data,
+                                  const cvd_conv *conv, int rows, cvd_error *err);
+
+/* A convolution's input, with padding and stride applied: a row per output pixel. The map has
+ * rank 5 if the convolution has a depth. */
 cvd_status cvd_tensor_map_im2col(CUtensorMap *out, const cvd_view *view, void *d_data,
                                  const cvd_conv *conv, int rows, cvd_error *err);

@@ -152,6 +152,15 @@ CVD_DEVICE void tma_load_2d(uint32_t to, const CUtensorMap *map, int channel, in
                  : "memory");
 }
 
+CVD_DEVICE void tma_load_3d(uint32_t to, const CUtensorMap *map, int channel, int pixel, int volume,
+                            mbarrier *landed)
+{
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to),
+                 "l"(map), "r"(channel), "r"(pixel), "r"(volume), "r"(cvd_shared_address(landed))
+                 : "memory");
+}
+
 /* One tap of a run of output pixels. corner is the first one's window in the input as (w, h, n), so
  * w and h may be negative. */
 CVD_DEVICE void tma_load_im2col(uint32_t to, const CUtensorMap *map, int channel, int3 corner,
@@ -162,6 +171,19 @@ CVD_DEVICE void tma_load_im2col(uint32_t to, const CUtensorMap *map, int channel
         "[%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(to),
         "l"(map), "r"(channel), "r"(corner.x), "r"(corner.y), "r"(corner.z),
         "r"(cvd_shared_address(landed)), "h"(uint16_t(tap_w)), "h"(uint16_t(tap_h))
+        : "memory");
+}
+
+/* Likewise in volumes, with the corner as (w, h, d, volume) and the tap as (w, h, d). */
+CVD_DEVICE void tma_load_im2col(uint32_t to, const CUtensorMap *map, int channel, int4 corner,
+                                int3 tap, mbarrier *landed)
+{
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
+        "[%0], [%1, {%2, %3, %4, %5, %6}], [%7], {%8, %9, %10};" ::"r"(to),
+        "l"(map), "r"(channel), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(corner.w),
+        "r"(cvd_shared_address(landed)), "h"(uint16_t(tap.x)), "h"(uint16_t(tap.y)),
+        "h"(uint16_t(tap.z))
         : "memory");
 }
 

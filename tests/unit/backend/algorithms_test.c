@@ -249,9 +249,10 @@ static bool accepts_some_nest_row(const cvd_algorithm *algorithm)
 {
     for (size_t row = 0; row < nest_case_count; row++) {
         cvd_step steps[MAX_NEST_STEPS];
-        for (int i = nest_case_steps(row, CVD_FP32, steps); i > 0; i--)
-            if (subject_accepts(algorithm, &steps[i - 1]))
-                return true;
+        for (cvd_precision precision = CVD_FP32; precision <= CVD_TF32; precision++)
+            for (int i = nest_case_steps(row, precision, steps); i > 0; i--)
+                if (subject_accepts(algorithm, &steps[i - 1]))
+                    return true;
     }
     return false;
 }

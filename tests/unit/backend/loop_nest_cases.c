@@ -6,6 +6,7 @@
 #include "backend/operators/indexing_cases.h"
 #include "backend/operators/recurrent_cases.h"
 #include "backend/operators/selection_cases.h"
+#include "backend/operators/volume_cases.h"
 #include "base/arith.h"
 #include "graph/build/builder.h"
 #include "runner.h"
@@ -327,6 +328,10 @@ static const struct {
     {"suppression in several rounds, classes and forms", nms_cases, false},
     {"every function of integers, and casts", integer_functions, false},
     {"folding, resampling and joining integers", integer_tensors, false},
+    {"convolutions through volumes", volume_convs, false},
+    {"pools through volumes", volume_pools, false},
+    {"convolutions through volumes and their activations, fused", activated_volume_convs, true},
+    {"transposed convolutions and their copies, fused", transposed_convs, true},
     {"concat along each axis", concats, false},
     {"max pools with ragged strips and lopsided padding", max_pools, false},
     {"global pools that a block shares", global_pools, false},

@@ -14,7 +14,10 @@ static cvd_status map_sources(igemm_args *args, const cvd_step *step, const cvd_
         void *d_x = binding->d_values[source.value];
         if (x.role != CVD_VALUE_INPUT)
             continue;
-        if (cvd_conv_is_pointwise(&source.conv) || args->tiling.slices)
+        if (source.conv.t && args->tiling.slices)
+            CVD_TRY(cvd_tensor_map_volumes(&args->x[i], &x.view, d_x, &source.conv,
+                                           args->tiling.box_rows, err));
+        else if (cvd_conv_is_pointwise(&source.conv) || args->tiling.slices)
             CVD_TRY(cvd_tensor_map_2d(&args->x[i], CVD_MAP_OPERAND, &x.view, d_x,
                                       args->tiling.box_rows, err));
         else

@@ -1,13 +1,12 @@
 /* The Hopper implicit GEMM, as one algorithm for each main loop: im2col and halo. */
-#include "conv/hopper/igemm/tile.cuh"
+#include "conv/hopper/igemm/call.cuh"
 #include "runtime/algorithms.h"
 #include "runtime/shared_memory.h"
 
 namespace
 {
 
-using hopper::igemm_args;
-using igemm_call = cvd_kernel_call<igemm_args>;
+using hopper::igemm_call;
 
 hopper::igemm_kernel kernel_at(const cvd_fused_gemm &gemm, int index)
 {
@@ -43,21 +42,46 @@ size_t configs(const cvd_step *step, const cvd_device *device, cvd_config *out)
 cvd_status bind(void *state, const cvd_step *step, const cvd_config *config,
                 const cvd_binding *binding, cvd_error *err)
 {
-    const cvd_device *device = binding->stream->device;
-    auto *call = static_cast<igemm_call *>(state);
-    const cvd_igemm_tiling tiling = cvd_igemm_make_tiling(step, cvd_cuda_gpu(device), config);
+    const cvd_igemm_tiling tiling =
+        cvd_igemm_make_tiling(step, cvd_cuda_gpu(binding->stream->device), config);
     cvd_fused_gemm gemm;
     cvd_step_fused_gemm(step, &gemm);
-    call->kernel = kernel_at(gemm, tiling.choice.kernel);
-    call->grid = tiling.grid;
-    call->threads = tiling.threads;
-    call->shared_bytes = tiling.shared_bytes;
-    call->cluster = tiling.choice.split;
-    CVD_TRY(cvd_allow_all_shared_memory(call->kernel, device, err));
-    return hopper::bind_gemm(&call->args, step, &gemm, &tiling, binding, err);
+    return hopper::bind_igemm(static_cast<igemm_call *>(state), step, &gemm, &tiling, binding, err);
 }
 
-cvd_status run(const void *state, cvd_stream *stream, cvd_error *err)
+template <cvd_igemm_mainloop MAINLOOP>
+constexpr cvd_algorithm algorithm(const char *name, int revision, unsigned ops,
+                                  cvd_operand_types takes)
+{
+    return {.name = name,
+            .revision = revision,
+            .ops = ops,
+            .takes = takes,
+            .in_place = true,
+            .refusal = refusal<MAINLOOP>,
+            .configs = configs<MAINLOOP>,
+            .state_bytes = sizeof(igemm_call),
+            .bind = bind,
+            .run = hopper::run_igemm,
+            .weights = hopper::igemm_weights};
+}
+
+} // namespace
+
+cvd_status hopper::bind_igemm(igemm_call *call, const cvd_step *step, const cvd_fused_gemm *gemm,
+                              const cvd_igemm_tiling *tiling, const cvd_binding *binding,
+                              cvd_error *err)
+{
+    call->kernel = kernel_at(*gemm, tiling->choice.kernel);
+    call->grid = tiling->grid;
+    call->threads = tiling->threads;
+    call->shared_bytes = tiling->shared_bytes;
+    call->cluster = tiling->choice.split;
+    CVD_TRY(cvd_allow_all_shared_memory(call->kernel, binding->stream->device, err));
+    return bind_gemm(&call->args, step, gemm, tiling, binding, err);
+}
+
+cvd_status hopper::run_igemm(const void *state, cvd_stream *stream, cvd_error *err)
 {
     igemm_call call = *static_cast<const igemm_call *>(state);
     igemm_args &args = call.args;
@@ -72,38 +96,17 @@ cvd_status run(const void *state, cvd_stream *stream, cvd_error *err)
     return call.enqueue(stream, err);
 }
 
-cvd_device_span weights(const void *state)
+cvd_device_span hopper::igemm_weights(const void *state)
 {
     const igemm_args &args = static_cast<const igemm_call *>(state)->args;
     return {args.d_weights, size_t(args.tiling.steps * args.step_bytes)};
 }
 
-} // namespace
-
-const cvd_algorithm cvd_cuda_hopper_igemm = {
-    .name = "hopper_igemm",
-    .revision = 5,
-    .ops = 1U << CVD_OP_CONV | 1U << CVD_OP_CONCAT,
-    .takes = CVD_TAKES_BOTH,
-    .in_place = true,
-    .refusal = refusal<CVD_IGEMM_IM2COL>,
-    .configs = configs<CVD_IGEMM_IM2COL>,
-    .state_bytes = sizeof(igemm_call),
-    .bind = bind,
-    .run = run,
-    .weights = weights,
-};
-
-const cvd_algorithm cvd_cuda_hopper_halo = {
-    .name = "hopper_halo",
-    .revision = 5,
-    .ops = 1U << CVD_OP_CONV,
-    .takes = CVD_TAKES_BOTH,
-    .in_place = true,
-    .refusal = refusal<CVD_IGEMM_HALO>,
-    .configs = configs<CVD_IGEMM_HALO>,
-    .state_bytes = sizeof(igemm_call),
-    .bind = bind,
-    .run = run,
-    .weights = weights,
-};
+const cvd_algorithm cvd_cuda_hopper_igemm = algorithm<CVD_IGEMM_IM2COL>(
+    "hopper_igemm", 5, 1U << CVD_OP_CONV | 1U << CVD_OP_CONCAT, CVD_TAKES_BOTH);
+const cvd_algorithm cvd_cuda_hopper_halo =
+    algorithm<CVD_IGEMM_HALO>("hopper_halo", 5, 1U << CVD_OP_CONV, CVD_TAKES_BOTH);
+const cvd_algorithm cvd_cuda_hopper_igemm3d =
+    algorithm<CVD_IGEMM_IM2COL>("hopper_igemm3d", 1, 1U << CVD_OP_CONV3D, CVD_TAKES_FLOATS);
+const cvd_algorithm cvd_cuda_hopper_halo3d =
+    algorithm<CVD_IGEMM_HALO>("hopper_halo3d", 1, 1U << CVD_OP_CONV3D, CVD_TAKES_FLOATS);

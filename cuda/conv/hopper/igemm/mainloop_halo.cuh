@@ -58,19 +58,40 @@ CVD_DEVICE int load_first_weights(const igemm_args &a, uint32_t shared, igemm_ba
     return count;
 }
 
-template <class Tile>
-CVD_DEVICE void load_patch(const igemm_args &a, uint32_t shared, igemm_barriers *barriers,
-                           int block, int tile_pixel, ring_cursor *patch)
+/* Fills the next patch. load(to, row, landed) fetches the box that starts at one of its rows. */
+template <class Load>
+CVD_DEVICE void fill_patch(const cvd_igemm_tiling &tiling, uint32_t shared,
+                           igemm_barriers *barriers, ring_cursor *patch, Load load)
 {
-    const cvd_igemm_tiling &tiling = a.tiling;
-    const int slot = patch->slot, first = tile_pixel - a.conv.pad_top * a.conv.w - a.conv.pad_left;
+    const int slot = patch->slot;
     barriers->patch_empty[slot].wait(patch->parity ^ 1);
     barriers->patch_full[slot].arrive_expect_tx(tiling.patch_rows * CVD_TILE_ROW_BYTES);
 #pragma unroll 1
     for (int row = 0; row < tiling.patch_rows; row += tiling.box_rows)
-        tma_load_2d(shared + (slot * tiling.patch_rows + row) * CVD_TILE_ROW_BYTES, &a.x[0],
-                    block * Tile::DEPTH, first + row, &barriers->patch_full[slot]);
+        load(shared + (slot * tiling.patch_rows + row) * CVD_TILE_ROW_BYTES, row,
+             &barriers->patch_full[slot]);
     patch->advance(tiling.choice.patches);
+}
+
+template <class Tile>
+CVD_DEVICE void load_patch(const igemm_args &a, uint32_t shared, igemm_barriers *barriers,
+                           int block, int tile_pixel, ring_cursor *patch)
+{
+    const int first = tile_pixel - a.conv.pad_top * a.conv.w - a.conv.pad_left;
+    fill_patch(a.tiling, shared, barriers, patch, [&](uint32_t to, int row, mbarrier *landed) {
+        tma_load_2d(to, &a.x[0], block * Tile::DEPTH, first + row, landed);
+    });
+}
+
+template <class Tile>
+CVD_DEVICE void load_volume_patch(const igemm_args &a, uint32_t shared, igemm_barriers *barriers,
+                                  int block, int tile_pixel, ring_cursor *patch)
+{
+    const cvd_volume_patch at =
+        cvd_volume_patch_at(&a.conv, a.tiling.plane_blocks, tile_pixel, block);
+    fill_patch(a.tiling, shared, barriers, patch, [&](uint32_t to, int row, mbarrier *landed) {
+        tma_load_3d(to, &a.x[0], at.block * Tile::DEPTH, at.pixel + row, at.volume, landed);
+    });
 }
 
 /* The producer of the halo main loop. */
@@ -93,7 +114,10 @@ CVD_DEVICE void produce_halo(const igemm_args &a, uint32_t shared, igemm_barrier
     for (int tile = share.first_tile;;) {
 #pragma unroll 1
         for (int block = first_block, end = -first_tap; end < share.steps; block++) {
-            load_patch<Tile>(a, shared, barriers, block, origin.pixel, &patch);
+            if (is_deep<Tile>(a))
+                load_volume_patch<Tile>(a, shared, barriers, block, origin.pixel, &patch);
+            else
+                load_patch<Tile>(a, shared, barriers, block, origin.pixel, &patch);
             end = min(end + taps, share.steps);
 #pragma unroll 1
             for (; loaded < end; loaded++, stage.advance(stages)) {

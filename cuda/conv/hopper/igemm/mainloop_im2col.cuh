@@ -100,6 +100,19 @@ CVD_DEVICE void for_each_source(const igemm_args &a, const window_origin &from, 
     }
 }
 
+/* Likewise for the one source of a convolution with a depth. */
+template <class Tile, class Issue>
+CVD_DEVICE void walk_volume(const igemm_args &a, int pixel, const igemm_share &share, Issue issue)
+{
+    cvd_volume_load at =
+        cvd_volume_load_at(&a.conv, a.tiling.plane_blocks, pixel, share.first_step);
+    issue(share.steps, [&](uint32_t to, mbarrier *landed) {
+        tma_load_im2col(to, &a.x[0], at.block * Tile::DEPTH, int4{at.w, at.h, at.d, at.volume},
+                        int3{at.right, at.down, at.back}, landed);
+        cvd_volume_load_advance(&a.conv, a.tiling.plane_blocks, &at);
+    });
+}
+
 CVD_DEVICE void prefetch_side_maps(const igemm_args &a)
 {
 #pragma unroll 1
@@ -166,7 +179,10 @@ CVD_DEVICE void produce_im2col(const igemm_args &a, uint32_t shared, igemm_barri
     const step_place<Tile> first(a, share.first_step);
 #pragma unroll 1
     for (int tile = share.first_tile;;) {
-        for_each_source<Tile>(a, window_origin(a, origin.pixel), first, share.steps, issue);
+        if (is_deep<Tile>(a))
+            walk_volume<Tile>(a, origin.pixel, share, issue);
+        else
+            for_each_source<Tile>(a, window_origin(a, origin.pixel), first, share.steps, issue);
         tile += share.tile_stride;
         if (tile >= tile_count(a))
             return prefetch_upcoming(a);

@@ -98,6 +98,28 @@ CVD_DEVICE void store_ragged_filters(const igemm_args &a, int tile, int band, co
         to[filter] = *from++;
 }
 
+/* The rows of a transposed convolution's tile belong to scattered pixels, so each warp stores its
+ * own. Eight lanes take a row of the band. */
+template <class Tile>
+CVD_DEVICE void store_phases(const igemm_args &a, int tile, int band, const uint8_t *buffer,
+                             int warpgroup)
+{
+    using T = typename Tile::T;
+    const tile_origin origin = origin_of<Tile>(a, tile);
+    const int lane = threadIdx.x % 32, piece = lane % 8;
+    const int column = origin.filter + band * Tile::BAND + piece * (Tile::BAND / 8);
+    T *d_column = static_cast<T *>(a.d_y) + cvd_phases_column(&a.phases, column);
+    const int first_row = warpgroup * Tile::SLABS * 64 + threadIdx.x / 32 % 4 * 16 + lane / 8;
+#pragma unroll 1
+    for (int i = 0; i < 4 * Tile::SLABS; i++) {
+        const int row = first_row + i / 4 * 64 + i % 4 * 4, pixel = origin.pixel + row;
+        const uint4 bits =
+            reinterpret_cast<const uint4 *>(buffer + row * CVD_TILE_ROW_BYTES)[piece ^ row % 8];
+        if (column < a.conv.k && pixel < a.tiling.pixels)
+            __stwb(reinterpret_cast<uint4 *>(d_column + cvd_phases_row(&a.phases, pixel)), bits);
+    }
+}
+
 /* A consumer's epilogue for one tile. */
 template <class Tile, bool QUANTISED = Tile::QUANTISED>
 struct tile_epilogue {
@@ -121,7 +143,10 @@ struct tile_epilogue {
     }
     CVD_DEVICE void store_ragged(int tile, int band, const uint8_t *buffer, int warpgroup) const
     {
-        store_ragged_filters<Tile, typename Tile::T>(a, tile, band, buffer, warpgroup);
+        if (Tile::SLICES == 0 && a.phases.channels.value)
+            store_phases<Tile>(a, tile, band, buffer, warpgroup);
+        else
+            store_ragged_filters<Tile, typename Tile::T>(a, tile, band, buffer, warpgroup);
     }
 };
 

@@ -7,7 +7,8 @@
 #include "runtime/launch.cuh"
 
 extern "C" {
-#include "conv/hopper/igemm/tiling.h"
+#include "conv/hopper/igemm/depth.h"
+#include "conv/hopper/transposed/phases.h"
 }
 
 namespace hopper
@@ -30,6 +31,7 @@ struct igemm_args {
     const uint8_t *d_upcoming;                /* the next layer's weights; may be null */
     int upcoming_bytes, upcoming_slice_bytes; /* in all, and for each block to fetch */
     cvd_requantisation requant;
+    cvd_phases phases; /* only for a transposed convolution, whose mapped_filters is 0 */
 };
 
 using igemm_kernel = void (*)(igemm_args);
@@ -109,6 +111,13 @@ CVD_DEVICE tile_origin origin_of(const igemm_args &a, int tile)
               column = tile - row * a.tiling.column_tiles;
     return {(a.backwards ? a.tiling.row_tiles - 1 - row : row) * Tile::ROWS,
             column * Tile::COLUMNS};
+}
+
+/* Whether the convolution has a depth, which none has in 8 bits. */
+template <class Tile>
+CVD_DEVICE bool is_deep(const igemm_args &a)
+{
+    return !Tile::QUANTISED && __builtin_expect(a.conv.t > 0, 0);
 }
 
 /* The PDL wait. A kernel that is not eager launches its dependents only after it. */

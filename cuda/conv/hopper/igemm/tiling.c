@@ -52,6 +52,27 @@ static bool axis_fits_tma(int size, int stride, int dilation, int pad_before, in
            pad_after - reach <= 127;
 }
 
+/* With a depth, those are 5 bits each. */
+static bool axis_fits_volume(int size, int stride, int dilation, int pad_before, int pad_after)
+{
+    const int64_t reach = (int64_t)(size - 1) * dilation;
+    return stride <= 8 && reach <= 30 && pad_before <= 16 && pad_after - reach >= -16 &&
+           pad_after - reach <= 15;
+}
+
+static bool fits_tma(const cvd_conv *c)
+{
+    bool (*const fits)(int, int, int, int, int) = c->t ? axis_fits_volume : axis_fits_tma;
+    return fits(c->r, c->stride_h, c->dilation_h, c->pad_top, c->pad_bottom) &&
+           fits(c->s, c->stride_w, c->dilation_w, c->pad_left, c->pad_right) &&
+           (!c->t || fits(c->t, c->stride_d, c->dilation_d, c->pad_front, c->pad_back));
+}
+
+static bool tiles_span_volumes(const cvd_conv *c, int tile_rows)
+{
+    return c->t && c->n > c->o && (int64_t)c->o * c->p * c->q % tile_rows != 0;
+}
+
 static int64_t halo_pixels(const cvd_conv *c)
 {
     return (int64_t)(c->r - 1) * c->dilation_h * c->w + (int64_t)(c->s - 1) * c->dilation_w;
@@ -61,8 +82,13 @@ static const char *halo_refusal(const cvd_conv *c)
 {
     if (c->r == 1 && c->s == 1)
         return "gains nothing on a 1x1 filter";
-    if (c->stride_h != 1 || c->stride_w != 1 || c->p != c->h || c->q != c->w)
+    if (c->stride_h != 1 || c->stride_w != 1 || c->p != c->h || c->q != c->w || c->stride_d > 1 ||
+        c->o != c->d)
         return "needs stride 1 and an output as large as the input";
+    if (tiles_span_volumes(c, 64))
+        return "needs one volume, or volumes of a multiple of 64 pixels";
+    if (((int64_t)c->d + c->pad_front + c->pad_back) * c->h * c->w > 1 << 30)
+        return "counts a padded volume's pixels in 31 bits";
     return halo_pixels(c) > MOST_HALO_PIXELS ? "the halo does not fit shared memory" : NULL;
 }
 
@@ -82,8 +108,7 @@ static const char *source_refusal(const cvd_fused_gemm *gemm, const cvd_conv *c,
         return "counts pixels and tiles in 31 bits";
     if (mainloop == CVD_IGEMM_HALO)
         return halo_refusal(c);
-    if (!axis_fits_tma(c->r, c->stride_h, c->dilation_h, c->pad_top, c->pad_bottom) ||
-        !axis_fits_tma(c->s, c->stride_w, c->dilation_w, c->pad_left, c->pad_right))
+    if (!fits_tma(c))
         return "the stride, padding or filter is past the copy engine's limits";
     return NULL;
 }
@@ -125,11 +150,12 @@ void cvd_igemm_count(cvd_igemm_tiling *tiling, const cvd_fused_gemm *gemm)
     tiling->pixels = (int)cvd_conv_pixels(conv);
     tiling->row_tiles = (int)cvd_ceil_div(tiling->pixels, tiling->tile_rows);
     tiling->column_tiles = (int)cvd_ceil_div(conv->k, tiling->tile_columns);
-    tiling->channel_blocks = gemm->sources[0].blocks;
+    tiling->plane_blocks = gemm->sources[0].blocks;
+    tiling->channel_blocks = tiling->plane_blocks * cvd_conv_depth_taps(conv);
     tiling->steps = (int)cvd_fused_gemm_steps(gemm);
     tiling->source_count = gemm->source_count;
     for (int i = 0; i < gemm->source_count; i++)
-        tiling->source_steps[i] = gemm->sources[i].blocks * (i ? 1 : conv->r * conv->s);
+        tiling->source_steps[i] = gemm->sources[i].blocks * (i ? 1 : (int)cvd_conv_taps(conv));
     tiling->box_rows = tiling->tile_rows;
     if (tiling->slices) { /* boxes start where the swizzle does, every 8 rows */
         const int64_t rows = tiling->tile_rows + halo_pixels(conv);
@@ -286,6 +312,8 @@ static bool is_sensible(const problem *p, const cvd_igemm_tiling *tiling)
     const int slices = shapes[choice->kernel].slices;
     if (slices && (slices == 2) != (p->conv.c <= p->block_channels / 2) &&
         (slices == 2 || tiling->tile_rows == 256))
+        return false;
+    if (slices && tiles_span_volumes(&p->conv, tiling->tile_rows))
         return false;
     /* With every step in flight at once, the weights are loaded ahead either way. */
     if (choice->resident && tiling->grid >= tile_count(tiling) &&

@@ -106,7 +106,8 @@ typedef struct {
     cvd_igemm_choice choice;
     int tile_rows, tile_columns, teams, slices, threads, grid;
     int pixels, row_tiles, column_tiles;
-    int channel_blocks; /* of the first source */
+    int channel_blocks; /* of the first source, through all planes of its filter */
+    int plane_blocks;   /* for one of those planes */
     int steps, source_count, source_steps[CVD_MAX_SOURCES];
     int patch_rows, box_rows; /* pixels in a patch, and in one load of the input */
     int prefetch_bytes;       /* each block's slice of the weights */
