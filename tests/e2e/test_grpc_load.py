@@ -101,6 +101,21 @@ def test_a_stream_that_never_reads_is_held_back_by_its_window(serve):
         wait_until(lambda: held(server) == 0, "its backlog is freed")
 
 
+def test_replies_that_wait_for_their_turn_cannot_starve_the_first(gpu, tmp_path):
+    """The later requests run first, and their replies fill the memory that the worker needs."""
+    options = ["--transfer-memory", "8MiB", "--workers", 1, "--max-batch", 1, "--max-queue", 32]
+    urgent = BIG + fields(parameters={"priority": {"int64_param": 1}})
+    with gpu.serve(*GRPC, *options, model=LARGE.save(tmp_path)) as server, Peer(server) as peer:
+        with gpu.being("hold"):
+            busy = peer.start(BIG)
+            wait_until(gpu.batches, "the worker is busy")
+            stream = peer.send(peer.open("ModelStreamInfer"), framed(BIG) + framed(urgent) * 16)
+            wait_until(lambda: server.metrics().total("convd_queue_rows") == 17, "all are queued")
+        answer = peer.wait(stream)
+        assert (answer.status, "--transfer-memory" in answer.message) == (14, True)
+        assert (peer.wait(busy).status, until_served(server, BIG).status) == (0, 0)
+
+
 def test_the_transfer_timeout_and_a_reload_end_only_the_stream(serve):
     with serve("--transfer-timeout", "2s") as server, Peer(server) as peer:
         idle = peer.open("ModelStreamInfer")
@@ -139,7 +154,7 @@ def test_floods_of_cancellations_end_in_a_goaway_and_hold_nothing(serve):
             flood()
         assert resident_mib(server) - before < 32
         wait_until(lambda: held(server) == 0, "all is freed")
-        assert rejected(server, "incomplete") >= 2000
+        assert server.metrics().total("convd_requests_refused_total") >= 2000
 
 
 def test_streams_past_the_limit_are_refused(serve):

@@ -15,7 +15,8 @@ static void discard(cvd_call *call)
     cvd_text_free(&exchange->body);
 }
 
-/* The reply is encoded at once, so that one which waits for its turn keeps no model alive. */
+/* The reply is encoded at once, so that one which waits for its turn keeps no model alive. It may
+ * be evicted meanwhile, since the call that it waits for may be waiting for its memory. */
 static void resume(void *context)
 {
     cvd_exchange *exchange = context;
@@ -24,6 +25,7 @@ static void resume(void *context)
     cvd_call_resume(&exchange->call);
     if (exchange->stream) {
         cvd_call_reply(&exchange->call);
+        cvd_connection_rest(exchange->call.connection);
         cvd_stream_respond(exchange->stream);
     } else {
         session->orphans--;

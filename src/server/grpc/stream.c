@@ -326,15 +326,29 @@ static bool was_cut(const cvd_exchange *exchange)
     return exchange && cvd_connection_read_fate(exchange->call.connection) != CVD_CONNECTION_OPEN;
 }
 
+/* The refusal of an upload that was cut still waits for its turn, and is not meant here. */
+static cvd_exchange *find_cut_reply(const cvd_grpc_stream *stream)
+{
+    cvd_exchange *reply = STAILQ_FIRST(&stream->replies);
+    while (reply &&
+           (reply->running || !(reply->call.received || reply->call.replied) || !was_cut(reply)))
+        reply = STAILQ_NEXT(reply, link);
+    return reply;
+}
+
 void cvd_stream_review(cvd_grpc_stream *stream, int64_t now_ns)
 {
-    const cvd_exchange *first = STAILQ_FIRST(&stream->replies);
+    cvd_exchange *cut = find_cut_reply(stream);
     if (now_ns >= stream->deadline_ns) {
         stream->deadline_ns = CVD_NEVER;
         cvd_stream_abort(stream, CVD_GRPC_DEADLINE_EXCEEDED,
                          "the deadline in grpc-timeout has passed");
-    } else if (was_cut(first) && !first->running && first->call.replied) {
-        cvd_stream_abort(stream, CVD_GRPC_CANCELLED, NULL);
+    } else if (cut) {
+        cvd_call_count(&cut->call);
+        cut->call.replied = true;
+        cvd_stream_abort(stream, CVD_GRPC_UNAVAILABLE,
+                         "replies were waiting behind an earlier request, and their memory was "
+                         "needed (--transfer-memory)");
     } else if (was_cut(stream->receiving) && stream->receiving->started) {
         advance(stream);
     } else if (was_cut(stream->receiving)) {
