@@ -35,6 +35,7 @@
     X(map, cvd_offer_nothing)                                                                      \
     X(reduce, cvd_offer_nothing)                                                                   \
     X(normalise, cvd_offer_nothing)                                                                \
+    X(pick_channels, cvd_offer_nothing)                                                            \
     X(resample, cvd_offer_nothing)                                                                 \
     X(concat, cvd_offer_nothing)                                                                   \
     X(scatter, cvd_offer_nothing)                                                                  \

@@ -38,6 +38,7 @@ enum { MAX_THREADS = 1024, FLOATS_PER_RUN = 16384, HUGE_PAGE_BYTES = 2 << 20 };
     X(map)                                                                                         \
     X(reduce)                                                                                      \
     X(normalise)                                                                                   \
+    X(pick_channels)                                                                               \
     X(resample)                                                                                    \
     X(scatter)                                                                                     \
     X(recurrent)                                                                                   \

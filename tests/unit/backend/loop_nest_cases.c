@@ -146,6 +146,8 @@ static void resamplings(cvd_builder *b)
 {
     cvd_array *x = image(b, 16, 7, 8);
     resample(b, x, 1, 24, 5, CVD_FOLD_SUM);
+    resample(b, image(b, 37, 3, 5), 1, 19, 1, CVD_FOLD_SUM);
+    resample(b, x, 1, 24, 1, CVD_FOLD_SUM);
     resample(b, x, 2, 15, 2, CVD_FOLD_SUM);
     resample(b, x, 3, 3, 3, CVD_FOLD_MAX);
     resample(b, x, 3, 1, 4, CVD_FOLD_SUM);
