@@ -129,7 +129,7 @@ cvd_array *cvd_build_binary(cvd_builder *b, cvd_function_kind kind, cvd_array *x
     if (x && !cvd_type_is_integer(x->type))
         y = cvd_build_cast(b, y, CVD_TYPE_FLOAT);
     cvd_array *wide_x = cvd_build_broadcast(b, x, y), *wide_y = cvd_build_broadcast(b, y, x);
-    if (!wide_x || !wide_y)
+    if (!x || !wide_x || !wide_y)
         return NULL;
     const cvd_function function = {.kind = kind};
     if (cvd_type_is_integer(x->type))

@@ -3,6 +3,7 @@
 
 #include "graph/ops/window.h"
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `member` is a name inside offsetof */
 #define CVD_DEPTH_ATTRIBUTES(member)                                                               \
     {CVD_ATTRIBUTE("depth", INT, member.depth.planes), .required = true},                          \
         {CVD_ATTRIBUTE("height", INT, member.depth.height), .required = true},                     \
@@ -13,6 +14,7 @@
     {                                                                                              \
         CVD_ATTRIBUTE("pad_back", INT, member.depth.pad_after)                                     \
     }
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Checks the operation as its 2-D counterpart `flat` would be checked, on a plane and then along
  * the depth, and sets the output's shape. */
