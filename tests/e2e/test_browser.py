@@ -25,7 +25,8 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        names = "--host-resolver-rules=MAP site.example 127.0.0.1, MAP convd 127.0.0.1"
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[names])
 
 
 @pytest.fixture
@@ -125,3 +126,16 @@ def test_it_switches_models_and_shapes(page, convd, tmp_path):
         page.evaluate(DROP, list(six()))
         assert "output [1, 1, 4, 4]" in page.locator("#answer p:has(b)").inner_text()
         assert server.get("/v2/models/pool/races?shape=2").status == 400
+
+
+@pytest.mark.parametrize(("name", "status"), [("site.example", 403), ("convd", 200)])
+def test_a_port_beyond_loopback_refuses_a_rebound_page(browser, convd, name, status):
+    """Even a refusal is a page of that origin, from which a script can ask as the site's would."""
+    with convd.serve(DIGITS, *QUICK, listen="0.0.0.0:0") as server, browser.new_page() as page:
+        assert page.goto(server.url.replace("0.0.0.0", name) + "/v2").status == status
+        ask = "([path, options]) => fetch(path, options).then(reply => reply.status)"
+        quiet = {"referrerPolicy": "no-referrer", "headers": {"Accept-Language": ""}}
+        for options in ({}, quiet):
+            assert page.evaluate(ask, ["/v2/models/digits", options]) == status
+            post = options | {"method": "POST"}
+            assert page.evaluate(ask, ["/v2/repository/index", post]) == status

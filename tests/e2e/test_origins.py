@@ -12,6 +12,7 @@ PREFLIGHT = {
     "Access-Control-Request-Method": "POST",
     "Access-Control-Request-Headers": "authorization,inference-header-content-length",
 }
+BROWSER = {"User-Agent": "Mozilla/5.0 (X11; Linux x86_64)", "Accept-Language": "en"}
 TOKEN = {"Authorization": "Bearer s3cret"}
 
 
@@ -116,8 +117,43 @@ def test_a_port_beyond_loopback_checks_names_once_one_is_listed(convd, options, 
     with convd.serve(DIGITS, *QUICK, *options, listen="0.0.0.0:0") as server:
         for host in ("a.example", "localhost:8000", "192.0.2.7:8000", "[2001:db8::7]"):
             assert server.call("GET", "/v2", None, {"Host": host}).status == 200, host
-        rebound = {"Host": "site.example", "Origin": "http://site.example"}
-        assert server.call("GET", "/v2", None, rebound).status == foreign
+        listed = server.call("GET", "/v2", None, BROWSER | {"Host": "a.example"})
+        assert listed.status == (200 if options else 403)
+        assert server.call("GET", "/v2", None, {"Host": "site.example"}).status == foreign
+
+
+@pytest.fixture(scope="module")
+def published(convd):
+    """As in a container, which cannot tell where its port is published."""
+    with convd.serve(DIGITS, *QUICK, "--allow-origin", APP, listen="0.0.0.0:0") as server:
+        yield server
+
+
+@pytest.mark.parametrize(
+    ("host", "headers", "status"),
+    [
+        ("site.example", {"Origin": "http://site.example"}, 403),
+        ("site.example", {"Origin": "null", "X-Convd-Page": "1"}, 403),
+        ("site.example.:8000", BROWSER, 403),
+        ("convd.svc.site.example", BROWSER, 403),
+        ("site.notlocal", BROWSER, 403),
+        ("convd:80@site.example", BROWSER, 403),
+        ("site.example", BROWSER | {"Accept-Language": ""}, 403),
+        *((name, BROWSER, 200) for name in ("localhost", "192.0.2.7", "convd:8000", "box.LOCAL.")),
+        ("convd.shop.svc", BROWSER | {"Origin": "http://convd.shop.svc"}, 200),
+        ("convd.shop.svc.cluster.local", BROWSER, 200),
+        ("convd.example", BROWSER | {"Sec-Fetch-Site": "none"}, 200),  # through an HTTPS proxy
+        ("convd.example", BROWSER | {"Origin": APP}, 200),
+        ("convd.shop", {}, 200),
+        ("convd.shop", {"User-Agent": "node", "Accept-Language": "*"}, 200),
+        ("convd.shop", {"User-Agent": "Mozilla/5.0 (Windows NT 10.0) PowerShell/7.4"}, 200),
+    ],
+    ids=str,
+)
+def test_only_a_rebound_page_is_refused_beyond_loopback(published, host, headers, status):
+    reply = published.call("GET", "/v2", None, headers | {"Host": host})
+    assert reply.status == status
+    assert status == 200 or "--allow-host" in reply.json()["error"]
 
 
 def test_a_star_allows_any(convd):

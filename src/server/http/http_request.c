@@ -43,6 +43,8 @@ static cvd_outcome check_origin(cvd_http_request *request, const char *method)
 {
     cvd_provenance source = {.host = cvd_http_header(request, "Host"),
                              .origin = cvd_http_header(request, "Origin"),
+                             .user_agent = cvd_http_header(request, "User-Agent"),
+                             .language = cvd_http_header(request, "Accept-Language"),
                              .fetch_site = cvd_http_header(request, "Sec-Fetch-Site")};
     source.fetch_mode = source.fetch_site ? cvd_http_header(request, "Sec-Fetch-Mode") : NULL;
     source.page = source.origin ? cvd_http_header(request, CVD_PAGE_HEADER) : NULL;

@@ -102,25 +102,47 @@ cvd_status cvd_origin_check_options(const cvd_server_options *options, cvd_error
     return CVD_OK;
 }
 
-/* No name server is asked about localhost or the names under it. */
-static bool is_localhost(const authority *a)
+static bool is_within(const authority *a, const char *domain)
 {
-    static const char name[] = "localhost";
-    const size_t length = sizeof name - 1;
+    const size_t length = strlen(domain);
     if (a->host_length < length)
         return false;
     const char *tail = a->host + a->host_length - length;
-    return same_text(tail, length, name, length) && (tail == a->host || tail[-1] == '.');
+    return same_text(tail, length, domain, length) && (tail == a->host || tail[-1] == '.');
+}
+
+/* No site can register a name of one label, or one in these domains. */
+static bool is_private_name(const char *host)
+{
+    static const char *const domains[] = {"local", "internal", "home.arpa", "svc"};
+    authority asked;
+    if (!parse_authority(&asked, host))
+        return false;
+    for (size_t i = 0; i < sizeof domains / sizeof *domains; i++)
+        if (is_within(&asked, domains[i]))
+            return true;
+    return !memchr(asked.host, '.', asked.host_length);
+}
+
+/* Rebinding takes a browser, and a page without TLS, to which browsers send no Sec-Fetch-Site. Such
+ * a page's GET has no Origin either. Programs send one of the other two headers at most. */
+static bool could_be_rebound(const cvd_provenance *request)
+{
+    static const char browser[] = "Mozilla/";
+    if (request->fetch_site)
+        return false;
+    return request->origin || (request->language && request->user_agent &&
+                               strncmp(request->user_agent, browser, sizeof browser - 1) == 0);
 }
 
 /* A site can point its own name at loopback (DNS rebinding), and is then the same origin as the
- * server. It cannot do that with an address. */
+ * server. It cannot do that with an address, and no name server is asked about localhost. */
 static bool host_is_allowed(const cvd_server_options *options, const cvd_listener *listener,
                             const char *host)
 {
     authority asked, known;
     const bool sound = parse_authority(&asked, host);
-    if (sound && (is_localhost(&asked) || is_address(&asked) ||
+    if (sound && (is_within(&asked, "localhost") || is_address(&asked) ||
                   (parse_authority(&known, listener->address) && same_host(&asked, &known))))
         return true;
     for (size_t i = 0; i < options->allowed_host_count; i++) {
@@ -177,12 +199,19 @@ cvd_status cvd_origin_check(const cvd_server_options *options, const cvd_listene
 {
     const char *host = request->host;
     *allowed_origin = request->origin ? find_allowed_origin(options, request->origin) : NULL;
-    /* A container's port on 0.0.0.0 may be published on loopback, which only its operator knows. */
     const bool checks_host = listener->loopback || options->allowed_host_count > 0;
     if (checks_host && host && *host && !host_is_allowed(options, listener, host))
         return cvd_fail(err, CVD_EINVAL,
                         "Host is \"%.100s\", but this port answers only to localhost, IP "
                         "addresses and the names that --allow-host lists",
+                        host);
+    /* A container's port on 0.0.0.0 may be published on loopback. Programs may still call it by any
+     * name, because a Service's name, such as convd.shop, can look just like a site's. */
+    if (host && *host && !*allowed_origin && could_be_rebound(request) && !is_private_name(host) &&
+        !host_is_allowed(options, listener, host))
+        return cvd_fail(err, CVD_EINVAL,
+                        "Host is \"%.100s\", but without TLS a browser must use an IP address, a "
+                        "private name or one that --allow-host lists",
                         host);
     if (request->origin && !*allowed_origin && !is_same_origin(request))
         return cvd_fail(err, CVD_EINVAL,

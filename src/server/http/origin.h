@@ -10,7 +10,7 @@
 
 /* A request's headers, each NULL if it is absent. */
 typedef struct {
-    const char *host, *origin, *fetch_site, *fetch_mode, *page;
+    const char *host, *origin, *fetch_site, *fetch_mode, *page, *user_agent, *language;
 } cvd_provenance;
 
 /* Fails for a value of --allow-origin or --allow-host that no request could match. */
