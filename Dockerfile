@@ -33,9 +33,10 @@ RUN apt-get update -qq \
     && install -d -o convd -g convd /var/cache/convd
 COPY --from=build /out/program /usr/local
 COPY deploy/docker/healthcheck /usr/local/bin/convd-healthcheck
-ENV CONVD_LISTEN=0.0.0.0:8000 CONVD_METRICS_LISTEN=127.0.0.1:8002 XDG_CACHE_HOME=/var/cache
+ENV CONVD_LISTEN=0.0.0.0:8000 CONVD_GRPC_LISTEN=0.0.0.0:8001 \
+    CONVD_METRICS_LISTEN=127.0.0.1:8002 XDG_CACHE_HOME=/var/cache
 USER 10001:10001
-EXPOSE 8000
+EXPOSE 8000 8001
 HEALTHCHECK --interval=10s --timeout=3s --start-period=10m CMD ["convd-healthcheck"]
 ENTRYPOINT ["convd"]
 CMD ["serve", "/usr/local/share/convd/digits/digits.json"]

@@ -41,6 +41,7 @@ spec: # the autoscaler sets replicas
             - --cache=/store/$(RELEASE)/$(GPU).db
             - --tuning=frozen
             - --listen=0.0.0.0:8000
+            - --grpc-listen=0.0.0.0:8001
             - --metrics-listen=0.0.0.0:8002
             - --grace-period=10s
             - --drain-timeout=25s
@@ -49,8 +50,9 @@ spec: # the autoscaler sets replicas
             - configMapRef: {name: convd}
           ports:
             - {name: http, containerPort: 8000}
+            - {name: grpc, containerPort: 8001}
             - {name: metrics, containerPort: 8002}
-          # The metrics port answers however busy the other is.
+          # The metrics port answers however busy the others are.
           startupProbe:
             httpGet: {path: /v2/health/ready, port: metrics}
             periodSeconds: 1

@@ -7,6 +7,7 @@ resources:
   - tune.yaml
   - deployment.yaml
   - service.yaml
+  - network-policy.yaml
   - disruption-budget.yaml
   - autoscaler.yaml
   - service-monitor.yaml

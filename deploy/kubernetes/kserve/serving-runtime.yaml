@@ -23,6 +23,7 @@ spec:
         - --cache=/mnt/models/$(GPU).db
         - --tuning=frozen
         - --listen=0.0.0.0:8080
+        - --grpc-listen=0.0.0.0:8001
         - --metrics-listen=0.0.0.0:8002
         - --grace-period=5s
         - --drain-timeout=20s # with the grace period, under a pod's default 30 s
@@ -31,7 +32,7 @@ spec:
         - {name: GPU, value: h100}
         - {name: CONVD_PRECISION, value: fp16}
         - {name: CONVD_MAX_BATCH, value: "64"}
-      ports:
+      ports: # KServe routes to one port, so ../kserve-grpc swaps this one for gRPC's
         - {containerPort: 8080, protocol: TCP}
       readinessProbe:
         httpGet: {path: /v2/health/ready, port: 8080}
@@ -43,3 +44,4 @@ spec:
         allowPrivilegeEscalation: false
         readOnlyRootFilesystem: true
         capabilities: {drop: [ALL]}
+        seccompProfile: {type: RuntimeDefault}
