@@ -1,6 +1,7 @@
 #include "backend/device.h"
 
 #include "base/arith.h"
+#include "base/host_limits.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -18,12 +19,31 @@ void cvd_backend_offer(const cvd_backend *backend, const cvd_graph *graph, int l
             backend->algorithms[i]->offer(graph, last, out);
 }
 
+/* Linux grants memory that it does not have, and kills the process that fills it. Asking is slow
+ * beside a small allocation, so that is done once per step, and leaves room for the next step. */
+static cvd_status check_host_memory(size_t bytes, cvd_error *err)
+{
+    enum { STEP_BYTES = 4 << 20, MIB = 1 << 20 };
+    static _Atomic size_t unchecked_bytes;
+    if ((unchecked_bytes += bytes) < STEP_BYTES)
+        return CVD_OK;
+    const double available = cvd_available_memory_bytes("");
+    if ((double)bytes + 2 * STEP_BYTES > available)
+        return cvd_fail(err, CVD_ENOMEM,
+                        "reserve %.1f MiB: the host or its cgroup has only %.1f MiB left",
+                        (double)bytes / MIB, available / MIB);
+    unchecked_bytes = 0;
+    return CVD_OK;
+}
+
 cvd_status cvd_device_alloc(cvd_device *device, cvd_memory_kind kind, size_t bytes, void **out,
                             cvd_error *err)
 {
     if (bytes > (size_t)INT64_MAX - CVD_ALIGNMENT)
         return cvd_fail(err, CVD_ENOMEM, "reserve %zu B: no device has that much memory", bytes);
     const size_t rounded = (size_t)cvd_round_up(cvd_max((int64_t)bytes, 1), CVD_ALIGNMENT);
+    if (kind == CVD_MEMORY_PINNED || !device->backend->stages_rows)
+        CVD_TRY(check_host_memory(rounded, err));
     CVD_TRY(device->backend->alloc(device, kind, rounded, out, err));
     __atomic_fetch_add(&device->allocations[kind], 1, __ATOMIC_RELAXED);
     return CVD_OK;

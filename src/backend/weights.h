@@ -1,5 +1,5 @@
-/* weights.h: packed weights in device memory, shared by layer and packing among all plans and
- * handles of one model. Safe to call from several threads. */
+/* weights.h: packed weights in device memory, shared by layer and packing among all plans,
+ * shapes and workers of one model. Safe to call from several threads. */
 #pragma once
 
 #include "backend/algorithm.h"
@@ -8,12 +8,28 @@ cvd_status cvd_weight_pool_create(cvd_weight_pool **out, cvd_device *device, cvd
 void cvd_weight_pool_destroy(cvd_weight_pool *pool); /* accepts NULL */
 size_t cvd_weight_pool_bytes(const cvd_weight_pool *pool);
 
+/* Device memory that is set aside for pools, so that they can pack without allocating. */
+typedef struct cvd_weight_heap cvd_weight_heap;
+
+cvd_status cvd_weight_heap_create(cvd_weight_heap **out, cvd_device *device, size_t bytes,
+                                  cvd_error *err);
+void cvd_weight_heap_destroy(cvd_weight_heap *heap); /* after its pools; accepts NULL */
+size_t cvd_weight_heap_used_bytes(cvd_weight_heap *heap);
+
+/* From now on the pool packs into the heap, or with NULL into allocations of its own. */
+void cvd_weight_pool_use_heap(cvd_weight_pool *pool, cvd_weight_heap *heap);
+/* The size of the last packing, if the heap had no room for it and nobody has asked since; else 0.
+ */
+size_t cvd_weight_pool_take_refusal(cvd_weight_pool *pool);
+
 /* Writes an arrangement of the source into zeroed host memory. */
 typedef void cvd_packer(void *packed, const float *source, const void *context);
 
 typedef struct {
-    const float *source; /* the node's weights or bias; the address identifies the layer */
-    char layout[48];     /* names the arrangement: equal names must mean equal bytes */
+    /* The node's weights or bias. It identifies the layer, so no other may reuse its address while
+     * the pool is packing. */
+    const float *source;
+    char layout[48]; /* names the arrangement: equal names must mean equal bytes */
     size_t bytes;
     cvd_packer *pack;
     const void *context;

@@ -82,7 +82,8 @@ static cvd_status run_in_fp32(assessor *a, cvd_error *err)
     for (int h = 0; status == CVD_OK && h < a->held_out_count; h++) {
         status = cvd_runner_run(&runner, &job->samples, cvd_held_out_sample(h), err);
         for (int i = 0; status == CVD_OK && i < job->graph->output_count; i++)
-            memcpy(a->expected[i] + h * elements_of(a, i), cvd_handle_output(runner.handle, i),
+            memcpy(a->expected[i] + h * elements_of(a, i),
+                   cvd_executable_output(runner.executable, i),
                    (size_t)elements_of(a, i) * sizeof(float));
     }
     cvd_runner_close(&runner);
@@ -108,7 +109,7 @@ static cvd_status compare(const assessor *a, cvd_runner *runner, int count, doub
         CVD_TRY(cvd_runner_run(runner, &a->job->samples, cvd_held_out_sample(h), err));
         for (int i = 0; i < outputs; i++)
             squares[i] +=
-                mean_square_difference(cvd_handle_output(runner->handle, i),
+                mean_square_difference(cvd_executable_output(runner->executable, i),
                                        a->expected[i] + h * elements_of(a, i), elements_of(a, i));
     }
     *error = 0;

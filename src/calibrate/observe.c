@@ -46,7 +46,7 @@ static cvd_status run_samples(const cvd_calibration *job, const cvd_graph *watch
         }
         for (int i = 0; i < watched->output_count; i++)
             observer(context, watched->outputs[i].tensor, &watched->outputs[i].shape,
-                     cvd_handle_output(runner.handle, i));
+                     cvd_executable_output(runner.executable, i));
     }
     cvd_runner_close(&runner);
     return status;

@@ -18,9 +18,8 @@ cvd_status cvd_runner_open(cvd_runner *runner, const cvd_graph *graph, cvd_devic
         runner->forms[i] = (cvd_input_form){.type = CVD_TYPE_FLOAT};
     CVD_TRY(cvd_tuner_plan(tuner, &job, &runner->plan, err));
     CVD_TRY(cvd_network_make(&runner->network, device, graph, CVD_FP32, &runner->plan, 1, err));
-    for (int i = 0; i < graph->output_count; i++)
-        runner->network.layout.outputs[i].type = CVD_TYPE_FLOAT;
-    CVD_TRY(cvd_handle_create(&runner->handle, &runner->network, err));
+    CVD_TRY(cvd_network_output_floats(&runner->network, err));
+    CVD_TRY(cvd_executable_create(&runner->executable, &runner->network, err));
     return cvd_device_alloc(device, CVD_MEMORY_PINNED, runner->network.layout.slot_bytes,
                             &runner->slot, err);
 }
@@ -28,7 +27,7 @@ cvd_status cvd_runner_open(cvd_runner *runner, const cvd_graph *graph, cvd_devic
 void cvd_runner_close(cvd_runner *runner)
 {
     cvd_device_free(runner->device, CVD_MEMORY_PINNED, runner->slot);
-    cvd_handle_destroy(runner->handle);
+    cvd_executable_destroy(runner->executable);
     cvd_network_free(&runner->network);
     cvd_plan_free(&runner->plan);
 }
@@ -44,5 +43,5 @@ cvd_status cvd_runner_run(cvd_runner *runner, const cvd_samples *samples, int sa
                    from + image * part->image_elements, part->image_elements * sizeof *from);
     }
     const cvd_staged_row row = {.slot = runner->slot, .forms = runner->forms};
-    return cvd_handle_run(runner->handle, 0, &row, 1, err);
+    return cvd_executable_run(runner->executable, 0, &row, 1, err);
 }

@@ -2,7 +2,7 @@
  * uses it. */
 #pragma once
 
-#include "engine/handle.h"
+#include "engine/executable.h"
 #include "tune/tuner.h"
 
 /* A sample is one row of every input: dense, as the graph's ports are shaped. */
@@ -22,7 +22,7 @@ typedef struct {
     cvd_device *device;
     cvd_plan plan;
     cvd_network network;
-    cvd_handle *handle; /* holds the last run's outputs, as floats whatever their types */
+    cvd_executable *executable; /* holds the last run's outputs, as floats whatever their types */
     void *slot;
     cvd_input_form forms[CVD_MAX_PORTS];
 } cvd_runner;

@@ -1,52 +1,33 @@
-/* handle.h: one worker's stream and memory, with every plan bound to them. One thread at a time
- * uses a handle; several may be created at once. */
+/* handle.h: one worker's stream and memory, which all models' plans are bound to. */
 #pragma once
 
-#include "engine/row.h"
-#include "planner/buckets.h"
+#include "engine/reserve.h"
 
-typedef struct cvd_handle cvd_handle;
+#include <pthread.h>
 
-/* What all the handles of one model share. It must outlive them. */
 typedef struct {
-    cvd_device *device;
-    cvd_weight_pool *weights;
-    cvd_plan_set plans;
-    cvd_row_layout layout;
-} cvd_network;
+    cvd_stream *stream; /* for the worker's thread alone */
+    /* Programs are recorded on this one and replayed on the other, so that binding a plan never
+     * stops the worker. */
+    cvd_stream *binding_stream;
+    pthread_mutex_t binding_lock;
+    cvd_blocks device_blocks, output_blocks;
+} cvd_handle;
 
-/* The graph and the plans must outlive the network. On failure *out is zeroed. */
-cvd_status cvd_network_make(cvd_network *out, cvd_device *device, const cvd_graph *graph,
-                            cvd_precision precision, const cvd_plan *plans, int count,
-                            cvd_error *err);
-void cvd_network_free(cvd_network *network); /* accepts a zeroed one */
+cvd_status cvd_handle_create(cvd_handle **out, cvd_device *device, cvd_error *err);
+void cvd_handle_destroy(cvd_handle *handle); /* once nothing is claimed; accepts NULL */
 
-/* On success the caller owns *out. The first handle of a network fills its weight pool. */
-cvd_status cvd_handle_create(cvd_handle **out, const cvd_network *network, cvd_error *err);
-void cvd_handle_destroy(cvd_handle *handle); /* accepts NULL */
+/* The blocks of a handle that one model uses. They keep nothing from one batch to the next. */
+typedef struct {
+    cvd_block *on_device, *outputs;
+} cvd_handle_memory;
 
-/* Runs every plan and input form once, so that nothing is left to load lazily.
- * The network's last plan must be its largest. costs_ns is optional, and gets each plan's time. */
-cvd_status cvd_handle_warm(cvd_handle *handle, int64_t *costs_ns, cvd_error *err);
-
-/* Runs a plan on up to its batch of rows. The device has finished with them on any return. */
-cvd_status cvd_handle_run(cvd_handle *handle, int plan, const cvd_staged_row *rows, int count,
-                          cvd_error *err);
+/* `wanted` is as in cvd_block_request. *out starts zeroed, and the caller unclaims it, after a
+ * failure too. The caller keeps these two from running at once on one handle. */
+cvd_status cvd_handle_claim(cvd_handle *handle, const cvd_needs *needed, const cvd_needs *wanted,
+                            cvd_handle_memory *out, cvd_error *err);
+void cvd_handle_unclaim(cvd_handle_memory *memory);
 
 /* A counter that rises while the stream makes progress, or 0 if the backend has none. Any thread
  * may ask. */
 uint64_t cvd_handle_progress(const cvd_handle *handle);
-
-/* The last run's rows of one output, dense and of the type that the layout gives. */
-void *cvd_handle_output(const cvd_handle *handle, int output);
-
-/* What it holds beside its plans' arena and workspace. */
-typedef struct {
-    size_t staging_bytes, pinned_bytes;
-} cvd_handle_memory;
-
-cvd_handle_memory cvd_handle_describe_memory(const cvd_handle *handle);
-
-/* For timing a plan without a request. */
-cvd_ingest_target cvd_handle_input(const cvd_handle *handle, int plan, int input);
-cvd_program *cvd_handle_program(const cvd_handle *handle, int plan);

@@ -1,11 +1,12 @@
 #include "engine/internal.h"
 
-#include "backend/weights.h"
+#include "base/arith.h"
 #include "base/hash.h"
+#include "engine/shared_weights.h"
 
 #include <inttypes.h>
+#include <malloc.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 const char *cvd_purpose_name(cvd_purpose purpose)
@@ -60,127 +61,37 @@ static cvd_status check_options(const cvd_instance_options *options, cvd_error *
     return CVD_OK;
 }
 
-static cvd_status plan_buckets(cvd_instance *instance, cvd_tuner *tuner, cvd_error *err)
+static cvd_status out_of_memory(cvd_error *err)
 {
-    cvd_instance_info *info = &instance->info;
-    int *batches = instance->buckets.rows;
+    return cvd_fail(err, CVD_ENOMEM, "create an instance: out of host memory");
+}
+
+static cvd_status plan_shape(cvd_instance *shape, cvd_tuner *tuner, cvd_error *err)
+{
+    cvd_instance_info *info = &shape->info;
+    CVD_TRY(check_options(&info->options, err));
+    int batches[CVD_MAX_BUCKETS];
     const int count = cvd_bucket_sizes(info->model->graph, info->options.max_batch, batches);
     const cvd_tuning_job job = cvd_instance_job(info->model, &info->options, batches, count);
-    CVD_TRY(cvd_tuner_plan(tuner, &job, instance->plans, err));
-    info->bucket_count = instance->buckets.count = count;
+    cvd_plan plans[CVD_MAX_BUCKETS];
+    CVD_TRY(cvd_tuner_plan(tuner, &job, plans, err));
+    memcpy(shape->plans, plans, (size_t)count * sizeof *plans);
+    info->bucket_count = count;
+    cvd_needs needs;
+    CVD_TRY(cvd_shape_instance_lay_out(shape, &needs, err));
+    cvd_engine_expect(shape->engine, &shape->first->claim, needs, info->options.workers);
     return CVD_OK;
 }
 
-static cvd_status make_networks(cvd_instance *instance, cvd_error *err)
-{
-    const cvd_instance_info *info = &instance->info;
-    for (int i = 0; i < info->device_count; i++)
-        CVD_TRY(cvd_network_make(&instance->networks[i], instance->devices[i], info->model->graph,
-                                 info->options.precision, instance->plans, info->bucket_count,
-                                 err));
-    return CVD_OK;
-}
-
-static void *expire_requests(void *queue)
-{
-    cvd_tickets expired;
-    while (cvd_queue_take_expired(queue, &expired)) {
-        for (cvd_ticket *next = TAILQ_FIRST(&expired); next;) {
-            cvd_request *request = (cvd_request *)next;
-            next = TAILQ_NEXT(next, link); /* now, as the request may be gone once done is called */
-            cvd_request_expire(request);
-            request->submission.done(request->submission.context);
-        }
-    }
-    return NULL;
-}
-
-static cvd_status create_queue(cvd_instance *instance, cvd_error *err)
-{
-    const cvd_instance_options *options = &instance->info.options;
-    const cvd_queue_options queue_options = {.max_batch = options->max_batch,
-                                             .max_queue = options->max_queue,
-                                             .workers = instance->worker_count,
-                                             .devices = instance->info.device_count,
-                                             .slot_bytes = instance->networks[0].layout.slot_bytes,
-                                             .max_delay_ns = options->max_batch_delay_ns,
-                                             .buckets = &instance->buckets};
-    CVD_TRY(cvd_queue_create(&instance->queue, instance->networks[0].device, &queue_options, err));
-    const int code =
-        pthread_create(&instance->expiry_thread, NULL, expire_requests, instance->queue);
-    instance->has_expiry_thread = code == 0;
-    return code ? cvd_fail(err, CVD_ENOMEM, "start a thread: %s", strerror(code)) : CVD_OK;
-}
-
-static void add_up_memory(const cvd_instance *instance, size_t bytes[CVD_PURPOSE_COUNT])
-{
-    bytes[CVD_FOR_PINNED] += cvd_queue_pinned_bytes(instance->queue);
-    for (int i = 0; i < instance->info.device_count; i++)
-        bytes[CVD_FOR_WEIGHTS] += cvd_weight_pool_bytes(instance->networks[i].weights);
-    for (int i = 0; i < instance->worker_count; i++) {
-        const cvd_handle_memory memory = cvd_handle_describe_memory(instance->workers[i]->handle);
-        bytes[CVD_FOR_ACTIVATIONS] += instance->networks[0].plans.arena_bytes;
-        bytes[CVD_FOR_WORKSPACE] += instance->networks[0].plans.workspace_bytes;
-        bytes[CVD_FOR_STAGING] += memory.staging_bytes;
-        bytes[CVD_FOR_PINNED] += memory.pinned_bytes;
-    }
-}
-
-/* Each device's first worker packs the weights, and the slots are pinned meanwhile. The others find
- * the weights in the pool, and prepare side by side. */
-static cvd_status start_workers(cvd_instance *instance, cvd_error *err)
-{
-    const int devices = instance->info.device_count;
-    const int count = instance->worker_count = devices * instance->info.options.workers;
-    for (int i = 0; i < devices; i++)
-        CVD_TRY(cvd_worker_start(&instance->workers[i], instance, i, err));
-    CVD_TRY(create_queue(instance, err));
-    for (int i = 0; i < devices; i++)
-        CVD_TRY(cvd_worker_await(instance->workers[i], err));
-    for (int i = devices; i < count; i++)
-        CVD_TRY(cvd_worker_start(&instance->workers[i], instance, i, err));
-    for (int i = devices; i < count; i++)
-        if (cvd_worker_await(instance->workers[i], err))
-            return cvd_wrap(err, "worker %d of %d", i + 1, count);
-    const cvd_instance *predecessor = instance->info.options.predecessor;
-    if (predecessor && predecessor->info.plan_hash == instance->info.plan_hash)
-        instance->buckets = predecessor->buckets;
-    for (int i = 0; i < count; i++)
-        cvd_worker_release(instance->workers[i]);
-    return CVD_OK;
-}
-
-static cvd_instance *allocate(cvd_model *model, cvd_device *const *devices, int device_count,
-                              const cvd_instance_options *options)
-{
-    cvd_instance *instance = calloc(1, sizeof *instance);
-    if (!instance)
-        return NULL;
-    instance->first = instance;
-    atomic_init(&instance->references, 1);
-    instance->model = model;
-    instance->info = (cvd_instance_info){.model = model,
-                                         .device_count = device_count,
-                                         .options = *options,
-                                         .plans = instance->plans,
-                                         .costs_ns = instance->buckets.cost_ns};
-    for (int i = 0; i < device_count; i++)
-        instance->info.devices[i] = instance->devices[i] = devices[i];
-    pthread_mutex_init(&instance->lock, NULL);
-    if (!model->graph->batched)
-        instance->info.options.max_batch = 1;
-    return instance;
-}
-
-static cvd_status add_other_shapes(cvd_instance *first, cvd_device *const *devices, cvd_error *err)
+static cvd_status add_other_shapes(cvd_instance *first, cvd_error *err)
 {
     for (cvd_instance *at = first; at->model->next_shape; at = at->next_shape) {
         cvd_instance_options options = at->info.options;
         options.predecessor = options.predecessor ? options.predecessor->next_shape : NULL;
-        at->next_shape = allocate(at->model->next_shape, devices, at->info.device_count, &options);
+        at->next_shape =
+            cvd_shape_instance_create(first->engine, first, at->model->next_shape, &options);
         if (!at->next_shape)
-            return cvd_fail(err, CVD_ENOMEM, "create an instance: out of host memory");
-        at->next_shape->first = first;
+            return out_of_memory(err);
     }
     return CVD_OK;
 }
@@ -189,7 +100,7 @@ static cvd_status plan_shapes(cvd_instance *first, cvd_tuner *tuner, cvd_error *
 {
     cvd_plan_summary summary = {0};
     for (cvd_instance *at = first; at; at = at->next_shape) {
-        if (check_options(&at->info.options, err) || plan_buckets(at, tuner, err))
+        if (plan_shape(at, tuner, err))
             return cvd_model_wrap(at->model, err);
         cvd_plan_summary_add(&summary, at->plans, at->info.bucket_count);
     }
@@ -200,16 +111,17 @@ static cvd_status plan_shapes(cvd_instance *first, cvd_tuner *tuner, cvd_error *
     return CVD_OK;
 }
 
-cvd_status cvd_instance_plan(cvd_instance **out, cvd_model *model, cvd_device *const *devices,
-                             int device_count, cvd_tuner *tuner,
-                             const cvd_instance_options *options, cvd_error *err)
+cvd_status cvd_instance_plan(cvd_instance **out, cvd_model *model, cvd_engine *engine,
+                             cvd_tuner *tuner, const cvd_instance_options *options, cvd_error *err)
 {
-    cvd_instance *instance = allocate(model, devices, device_count, options);
+    cvd_instance *instance = cvd_shape_instance_create(engine, NULL, model, options);
     if (!instance) {
         cvd_model_destroy(model);
-        return cvd_fail(err, CVD_ENOMEM, "create an instance: out of host memory");
+        return out_of_memory(err);
     }
-    if (add_other_shapes(instance, devices, err) || plan_shapes(instance, tuner, err)) {
+    instance->references = 1;
+    engine->references++;
+    if (add_other_shapes(instance, err) || plan_shapes(instance, tuner, err)) {
         cvd_instance_release(instance);
         return err->status;
     }
@@ -217,16 +129,81 @@ cvd_status cvd_instance_plan(cvd_instance **out, cvd_model *model, cvd_device *c
     return CVD_OK;
 }
 
+cvd_needs cvd_instance_needs(const cvd_instance *instance)
+{
+    return instance->first->claim.needs;
+}
+
+static void add_up_memory(cvd_instance *first)
+{
+    int64_t arena = 0, workspace = 0, incoming = 0;
+    size_t weights = 0;
+    for (const cvd_instance *at = first; at; at = at->next_shape) {
+        const cvd_network *network = &at->networks[0];
+        workspace = cvd_max(workspace, (int64_t)network->plans.workspace_bytes);
+        arena = cvd_max(arena, (int64_t)network->plans.arena_bytes);
+        incoming =
+            cvd_max(incoming, (int64_t)(network->needs.device_bytes - network->staging_offset));
+    }
+    for (int i = 0; i < first->info.device_count; i++)
+        weights += cvd_instance_weight_bytes(first, i);
+    /* Room for shapes that may be added counts as activations. */
+    const cvd_needs *needs = &first->claim.needs;
+    arena = cvd_max(arena, (int64_t)needs->device_bytes - workspace - incoming);
+    const size_t workers = (size_t)first->worker_count;
+    const size_t bytes[CVD_PURPOSE_COUNT] = {[CVD_FOR_WEIGHTS] = weights,
+                                             [CVD_FOR_ACTIVATIONS] = workers * (size_t)arena,
+                                             [CVD_FOR_WORKSPACE] = workers * (size_t)workspace,
+                                             [CVD_FOR_STAGING] = workers * (size_t)incoming,
+                                             [CVD_FOR_PINNED] = workers * needs->output_bytes +
+                                                                needs->staging_bytes};
+    for (cvd_instance *at = first; at; at = at->next_shape)
+        memcpy(at->info.memory_bytes, bytes, sizeof bytes);
+}
+
+static cvd_status start_shape(cvd_instance *shape, cvd_error *err)
+{
+    const cvd_instance *predecessor = shape->info.options.predecessor;
+    CVD_TRY(cvd_shape_instance_bind(shape, err));
+    if (!shape->info.options.skips_warm_up)
+        CVD_TRY(cvd_shape_instance_warm(shape, err));
+    if (predecessor && predecessor->info.plan_hash == shape->info.plan_hash)
+        shape->buckets = predecessor->buckets;
+    return CVD_OK;
+}
+
+/* Where the engine has a heap for all weights, added shapes pack into that. */
+static cvd_status set_weights_aside(cvd_instance *first, cvd_error *err)
+{
+    const cvd_engine *engine = first->engine;
+    const size_t bytes = engine->options.weight_bytes ? 0 : first->info.options.spare_weight_bytes;
+    for (int i = 0; bytes > 0 && i < engine->device_count; i++) {
+        CVD_TRY(cvd_weight_heap_create(&first->spare_weights[i], engine->devices[i], bytes, err));
+        cvd_weight_pool_use_heap(first->networks[i].weights, first->spare_weights[i]);
+    }
+    return CVD_OK;
+}
+
 cvd_status cvd_instance_start(cvd_instance *instance, cvd_error *err)
 {
-    size_t bytes[CVD_PURPOSE_COUNT] = {0};
-    for (cvd_instance *at = instance; at; at = at->next_shape) {
-        if (make_networks(at, err) || start_workers(at, err))
-            return cvd_model_wrap(at->model, err);
-        add_up_memory(at, bytes);
-    }
+    const cvd_instance_options *options = &instance->info.options;
+    if (cvd_engine_claim(instance->engine, &instance->claim, err))
+        return cvd_instance_wrap(instance, err);
+    instance->flow.max_queue = options->max_queue;
+    instance->flow.workers = options->workers;
+    instance->flow.max_delay_ns = options->max_batch_delay_ns;
+    instance->flow.staging = instance->claim.staging;
     for (cvd_instance *at = instance; at; at = at->next_shape)
-        memcpy(at->info.memory_bytes, bytes, sizeof bytes);
+        if (start_shape(at, err))
+            return cvd_model_wrap(at->model, err);
+    if (set_weights_aside(instance, err))
+        return cvd_instance_wrap(instance, err);
+    add_up_memory(instance);
+    for (cvd_instance *at = instance; at && !instance->takes_shapes; at = at->next_shape)
+        cvd_weights_drop_filters(at->model->graph, at->borrows);
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
     return CVD_OK;
 }
 
@@ -234,49 +211,62 @@ cvd_status cvd_instance_create(cvd_instance **out, cvd_model *model, cvd_device 
                                int device_count, cvd_tuner *tuner,
                                const cvd_instance_options *options, cvd_error *err)
 {
+    cvd_engine *engine;
+    if (cvd_engine_create(&engine, devices, device_count, &(cvd_engine_options){0}, err)) {
+        cvd_model_destroy(model);
+        return err->status;
+    }
     cvd_instance *instance = NULL;
-    CVD_TRY(cvd_instance_plan(&instance, model, devices, device_count, tuner, options, err));
-    const cvd_status status = cvd_instance_start(instance, err);
+    cvd_status status = cvd_instance_plan(&instance, model, engine, tuner, options, err);
+    if (status == CVD_OK)
+        status = cvd_instance_start(instance, err);
     if (status == CVD_OK)
         *out = instance;
     else
         cvd_instance_release(instance);
+    cvd_engine_release(engine);
     return status;
+}
+
+cvd_status cvd_instance_wrap(const cvd_instance *instance, cvd_error *err)
+{
+    err->names_model = true;
+    return cvd_wrap(err, "model %s", instance->model->name);
 }
 
 cvd_instance *cvd_instance_retain(cvd_instance *instance)
 {
-    atomic_fetch_add(&instance->first->references, 1);
+    instance->first->references++;
+    if (instance->added)
+        instance->references++;
     return instance;
 }
 
-static void destroy(cvd_instance *instance)
+static void destroy(cvd_instance *first)
 {
-    if (instance->queue)
-        cvd_queue_close(instance->queue);
-    if (instance->has_expiry_thread)
-        pthread_join(instance->expiry_thread, NULL);
-    for (int i = 0; i < instance->worker_count; i++)
-        cvd_worker_join(instance->workers[i]);
-    cvd_queue_destroy(instance->queue);
-    for (int i = 0; i < instance->info.device_count; i++)
-        cvd_network_free(&instance->networks[i]);
-    pthread_mutex_destroy(&instance->lock);
-    for (int i = 0; i < instance->info.bucket_count; i++)
-        cvd_plan_free(&instance->plans[i]);
-    free(instance);
+    cvd_engine *engine = first->engine;
+    cvd_model *model = first->model;
+    while (!LIST_EMPTY(&first->added_shapes))
+        cvd_instance_remove_shape(LIST_FIRST(&first->added_shapes));
+    for (cvd_instance *at = first->next_shape, *next; at; at = next) {
+        next = at->next_shape;
+        cvd_shape_instance_destroy(at);
+    }
+    cvd_engine_unclaim(engine, &first->claim);
+    cvd_shape_instance_destroy(first);
+    cvd_model_destroy(model);
+    cvd_engine_release(engine);
 }
 
 void cvd_instance_release(cvd_instance *instance)
 {
-    if (!instance || atomic_fetch_sub(&instance->first->references, 1) > 1)
+    if (!instance)
         return;
-    cvd_model *model = instance->first->model;
-    for (cvd_instance *at = instance->first, *next; at; at = next) {
-        next = at->next_shape;
-        destroy(at);
-    }
-    cvd_model_destroy(model);
+    cvd_instance *first = instance->first;
+    if (instance->added)
+        instance->references--;
+    if (--first->references == 0)
+        destroy(first);
 }
 
 cvd_instance *cvd_instance_next_shape(const cvd_instance *instance)
@@ -311,14 +301,10 @@ void cvd_instance_read_use(cvd_instance *instance, cvd_bucket_use *out)
 
 int cvd_instance_waiting_rows(const cvd_instance *instance)
 {
-    int rows = 0;
-    for (const cvd_instance *at = instance->first; at; at = at->next_shape)
-        rows += cvd_queue_waiting_rows(at->queue);
-    return rows;
+    return instance->first->flow.waiting_rows;
 }
 
 void cvd_instance_flush(cvd_instance *instance)
 {
-    for (cvd_instance *at = instance->first; at; at = at->next_shape)
-        cvd_queue_flush(at->queue);
+    cvd_scheduler_flush(instance->engine->scheduler, &instance->first->flow);
 }

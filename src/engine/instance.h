@@ -1,45 +1,71 @@
-/* instance.h: a loaded model's plans, handles, slots and queue. Safe to use from any thread. */
+/* instance.h: one shape of a loaded model, with its plans and its queue. The first shape stands for
+ * the model. Safe to use from any thread. */
 #pragma once
 
+#include "engine/engine.h"
 #include "graph/model.h"
 #include "tune/tuner.h"
 
 typedef struct cvd_instance cvd_instance;
 
-enum { CVD_MAX_QUEUE = 1 << 20, CVD_MAX_WORKERS = 64, CVD_MAX_DEVICES = 16 };
+enum { CVD_MAX_QUEUE = 1 << 20 };
 
 typedef struct {
     cvd_precision precision;
     cvd_tuning_mode tuning;
     size_t workspace_limit_bytes;
     int max_batch;              /* rows in one batch, and so in one request */
-    int max_queue;              /* rows waiting for a worker */
-    int workers;                /* on each device */
+    int max_queue;              /* rows waiting for a worker, in all shapes */
+    int workers;                /* how many of each device's it may use */
     int64_t max_batch_delay_ns; /* for which a request may wait for its batch to fill */
     int64_t timeout_ns;         /* for requests that name none; 0 for no limit */
     bool reloading;             /* as in cvd_tuning_job */
+    bool skips_warm_up;         /* nothing is run at the start, so no costs are measured */
+    size_t spare_weight_bytes;  /* on each device, for what added shapes pack */
+    /* Optional. Called by the start, with no lock held, when the engine's weight_bytes have no room
+     * for wanted_bytes beside the held_bytes that this model has on that device. True to try again.
+     */
+    bool (*make_room)(void *context, size_t held_bytes, size_t wanted_bytes);
+    void *room_context;
     /* Optional: the instance that this one replaces, which is read only during the start. If their
      * plans are the same its costs are kept, since those measured on a busy device would be too
      * high. */
     const cvd_instance *predecessor;
 } cvd_instance_options;
 
-/* Tunes, allocates everything, runs every bucket once on every handle, and starts the workers.
- * It takes the model, on failure too. The devices are of one kind and must outlive the
- * instance; the tuner is the first one's, and need not. The caller holds one reference.
- * Each further shape of the model gets an instance too; a reference to one keeps them all. */
+/* Tunes, and leaves the devices alone, so that several models can be tuned before any is started.
+ * It takes the model, on failure too. The tuner is the first device's, and need not outlive the
+ * instance. The caller holds one reference. Each further shape of the model gets an instance too; a
+ * reference to one keeps them all. */
+cvd_status cvd_instance_plan(cvd_instance **out, cvd_model *model, cvd_engine *engine,
+                             cvd_tuner *tuner, const cvd_instance_options *options, cvd_error *err);
+/* Finds memory, packs the weights, and runs every bucket once on every worker, while other models
+ * go on serving. Memory that it reserves is sized for all the instances that are planned by then.
+ * After a failure the instance can only be released. */
+cvd_status cvd_instance_start(cvd_instance *instance, cvd_error *err);
+/* Both of those, on an engine of its own. */
 cvd_status cvd_instance_create(cvd_instance **out, cvd_model *model, cvd_device *const *devices,
                                int device_count, cvd_tuner *tuner,
                                const cvd_instance_options *options, cvd_error *err);
-/* The two halves of that. The first only tunes and leaves the devices alone, so that several models
- * can be tuned before any is started. An instance that has not started can only be released. */
-cvd_status cvd_instance_plan(cvd_instance **out, cvd_model *model, cvd_device *const *devices,
-                             int device_count, cvd_tuner *tuner,
-                             const cvd_instance_options *options, cvd_error *err);
-cvd_status cvd_instance_start(cvd_instance *instance, cvd_error *err);
+
+cvd_needs cvd_instance_needs(const cvd_instance *instance);
+/* Before the start: raises the model's needs, so that a shape with these plans can be added. Only
+ * then are the graph's filters kept on the host after the start, for added shapes to share. */
+cvd_status cvd_instance_make_room(cvd_instance *instance, const cvd_graph *graph,
+                                  const cvd_plan *plans, int count, cvd_error *err);
+bool cvd_instance_fits(const cvd_instance *instance, const cvd_graph *graph, const cvd_plan *plan);
+
+/* Binds a further shape to a started model. It stops no worker and runs nothing. It takes the model
+ * and the plans, smallest first, on failure too, and drops the largest until the rest fit; it gives
+ * CVD_ENOMEM if none does. The instance owns *out, which is not among its next shapes. */
+cvd_status cvd_instance_add_shape(cvd_instance **out, cvd_instance *instance, cvd_model *model,
+                                  cvd_plan *plans, int count, cvd_error *err);
+/* Frees an added shape, unless it is retained. The caller keeps others from retaining it meanwhile.
+ */
+bool cvd_instance_remove_shape(cvd_instance *shape);
 
 cvd_instance *cvd_instance_retain(cvd_instance *instance);
-/* Accepts NULL. The last release joins the workers, so it must not come from a done callback. */
+/* Accepts NULL. The last release may join the workers, so it must not come from a done callback. */
 void cvd_instance_release(cvd_instance *instance);
 
 /* The instance for the model's next shape (or NULL), and for a given shape. Neither adds a
@@ -72,7 +98,8 @@ typedef struct {
     int bucket_count;
     uint64_t plan_hash; /* of all the plans, of all shapes */
     const char *source; /* "heuristic" if any plan's is, else "race" if any is, else "cache" */
-    size_t memory_bytes[CVD_PURPOSE_COUNT]; /* over all devices and shapes */
+    /* Over all devices and shapes. All but the weights is shared with other models. */
+    size_t memory_bytes[CVD_PURPOSE_COUNT];
 } cvd_instance_info;
 
 const cvd_instance_info *cvd_instance_describe(const cvd_instance *instance);

@@ -15,7 +15,7 @@ int cvd_bucket_for(const cvd_buckets *buckets, int rows)
 
 int cvd_batch_limit(const cvd_buckets *buckets, int waiting_rows, int first_rows)
 {
-    const int rows = (int)cvd_min(waiting_rows, buckets->rows[buckets->count - 1]);
+    const int rows = (int)cvd_min(waiting_rows, cvd_largest_bucket(buckets));
     const int padded = cvd_bucket_for(buckets, rows), smaller = padded - 1;
     if (buckets->rows[padded] == rows || buckets->rows[smaller] < first_rows)
         return rows;
@@ -36,7 +36,6 @@ int64_t cvd_pace_start(cvd_pace *pace, const cvd_buckets *buckets, int rows, siz
                        int64_t now_ns)
 {
     const int bucket = cvd_bucket_for(buckets, rows);
-    pace->batches++;
     if (!fills_device(buckets, bucket))
         return 0;
     const int64_t cost_ns = buckets->cost_ns[bucket];
@@ -51,7 +50,6 @@ int64_t cvd_pace_start(cvd_pace *pace, const cvd_buckets *buckets, int rows, siz
 /* The next start is computed again after every batch, so errors in the costs do not add up. */
 void cvd_pace_finish(cvd_pace *pace, int64_t booking_ns, int64_t now_ns)
 {
-    pace->batches--;
     pace->booked_ns -= booking_ns;
     if (booking_ns > 0)
         pace->next_start_ns = now_ns + pace->booked_ns - pace->upload_ns;

@@ -1,5 +1,5 @@
-/* policy.h: how many rows a batch takes, and when it starts. Plain arithmetic: the queue supplies
- * the clock and the lock. */
+/* policy.h: how many rows a batch takes, and when it starts. Plain arithmetic: the scheduler
+ * supplies the clock and the lock. */
 #pragma once
 
 #include "planner/buckets.h"
@@ -11,6 +11,11 @@ typedef struct {
     int64_t cost_ns[CVD_MAX_BUCKETS];
 } cvd_buckets;
 
+static inline int cvd_largest_bucket(const cvd_buckets *buckets)
+{
+    return buckets->rows[buckets->count - 1];
+}
+
 /* The index of the smallest bucket that holds the rows. */
 int cvd_bucket_for(const cvd_buckets *buckets, int rows);
 
@@ -19,13 +24,12 @@ int cvd_bucket_for(const cvd_buckets *buckets, int rows);
  * is never split, so the answer is at least first_rows. */
 int cvd_batch_limit(const cvd_buckets *buckets, int waiting_rows, int first_rows);
 
-/* What one device has in flight. It starts zeroed.
+/* What one model has in flight on one device. It starts zeroed.
  *
  * While one batch fills the device, starting another early would not finish it sooner, and would
  * leave it small. So the next batch gathers requests until there is just time to upload it before
  * the device becomes free. */
 typedef struct {
-    int batches;
     int64_t booked_ns;     /* the cost of those that fill the device */
     int64_t upload_ns;     /* of the latest batch, and so probably of the next */
     int64_t next_start_ns; /* on the monotonic clock */

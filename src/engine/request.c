@@ -1,5 +1,6 @@
 #include "engine/internal.h"
 
+#include "base/arith.h"
 #include "base/clock.h"
 #include "base/wait.h"
 #include "engine/stream_copy.h"
@@ -24,14 +25,48 @@ static size_t image_count(const cvd_request *request, int input)
     return (size_t)request->ticket.rows * (size_t)layout_of(request)->inputs[input].images;
 }
 
-/* Where an image, counted over all rows, lies in the slots or in the spill. */
-static char *image_memory(const cvd_request *request, int input, size_t image, bool in_slots)
+static size_t slot_bytes(const cvd_request *request)
 {
-    const cvd_row_layout *layout = layout_of(request);
-    const cvd_row_part *part = &layout->inputs[input];
-    const size_t row = image / (size_t)part->images;
-    char *slot = in_slots ? request->ticket.slots[row] : request->spill + row * layout->slot_bytes;
-    return slot + cvd_row_image_offset(part, image % (size_t)part->images);
+    return layout_of(request)->slot_bytes >> request->halvings;
+}
+
+/* Where an image lies, counted over all rows. */
+static char *image_memory(const cvd_request *request, int input, size_t image)
+{
+    const cvd_row_part *part = &layout_of(request)->inputs[input];
+    return request->slots + image / (size_t)part->images * slot_bytes(request) +
+           (cvd_row_image_offset(part, image % (size_t)part->images) >> request->halvings);
+}
+
+cvd_staged_row cvd_request_row(const cvd_request *request, int row)
+{
+    return (cvd_staged_row){request->slots + (size_t)row * slot_bytes(request), request->forms,
+                            request->halvings};
+}
+
+/* Pixels take a quarter of the room of floats. With several inputs, the later ones' types may not
+ * be known yet. */
+static int count_halvings(const cvd_request *request)
+{
+    const size_t width = cvd_type_bytes(request->forms[0].type);
+    return layout_of(request)->input_count != 1 || width >= sizeof(float) ? 0 : width == 2 ? 1 : 2;
+}
+
+/* Finds memory for the rows. Without any, writes are dropped and the submission fails. */
+static bool place(cvd_request *request)
+{
+    cvd_ticket *ticket = &request->ticket;
+    if (request->placed)
+        return request->slots;
+    request->placed = true;
+    request->halvings = count_halvings(request);
+    ticket->bytes =
+        (size_t)cvd_round_up(ticket->rows * (int64_t)slot_bytes(request), CVD_ALIGNMENT);
+    cvd_scheduler_stage(request->instance->engine->scheduler, ticket, false);
+    if (!ticket->staged)
+        request->spill = aligned_alloc(CVD_ALIGNMENT, ticket->bytes);
+    request->slots = ticket->staged ? ticket->staged : request->spill;
+    return request->slots;
 }
 
 static void copy_in(const cvd_request *request, char *to, const void *from, size_t bytes)
@@ -46,19 +81,13 @@ static bool allocate(cvd_request *request)
 {
     const cvd_row_layout *layout = layout_of(request);
     const size_t rows = (size_t)request->ticket.rows;
-    request->ticket.slots = calloc(rows, sizeof(char *));
-    if (!request->ticket.slots)
-        return false;
     for (int i = 0; i < cvd_served_output_count(request->instance->model->graph); i++) {
         request->output_memory[i] =
             malloc(rows * cvd_row_output_bytes(&layout->outputs[i]) + 1); /* never 0 */
         if (!request->output_memory[i])
             return false;
     }
-    cvd_queue_begin_upload(request->instance->queue, &request->ticket);
-    if (!request->ticket.holds_slots)
-        request->spill = malloc(rows * layout->slot_bytes);
-    return request->ticket.holds_slots || request->spill;
+    return true;
 }
 
 cvd_status cvd_request_create(cvd_request **out, cvd_instance *instance, int rows, cvd_error *err)
@@ -70,7 +99,7 @@ cvd_status cvd_request_create(cvd_request **out, cvd_instance *instance, int row
     cvd_request *request = calloc(1, sizeof *request + outputs * sizeof(cvd_output));
     if (request) {
         request->instance = cvd_instance_retain(instance);
-        request->ticket.rows = rows;
+        request->ticket = (cvd_ticket){.queue = &instance->queue, .rows = rows};
     }
     if (!request || !allocate(request)) {
         cvd_request_destroy(request);
@@ -84,10 +113,9 @@ void cvd_request_destroy(cvd_request *request)
 {
     if (!request)
         return;
-    cvd_queue_abandon_upload(request->instance->queue, &request->ticket);
+    cvd_scheduler_abandon(request->instance->engine->scheduler, &request->ticket);
     for (int i = 0; i < layout_of(request)->output_count; i++)
         free(request->output_memory[i]);
-    free(request->ticket.slots);
     free(request->spill);
     cvd_instance_release(request->instance);
     free(request);
@@ -97,6 +125,7 @@ void cvd_request_set_input(cvd_request *request, int input, cvd_type type, bool 
 {
     assert(input >= 0 && input < layout_of(request)->input_count);
     request->forms[input] = (cvd_input_form){type, channels_last};
+    assert(!request->placed || count_halvings(request) >= request->halvings);
 }
 
 void cvd_request_skip_output(cvd_request *request, int output)
@@ -111,14 +140,16 @@ void cvd_request_write(cvd_request *request, int input, size_t offset_bytes, con
 {
     const size_t per_image = image_bytes(request, input);
     assert(offset_bytes + count <= image_count(request, input) * per_image);
+    if (count == 0 || !place(request))
+        return;
     request->written_bytes[input] += count;
     for (size_t copied = 0; copied < count;) {
         const size_t image = (offset_bytes + copied) / per_image;
         const size_t within = (offset_bytes + copied) % per_image;
         const size_t piece =
             count - copied < per_image - within ? count - copied : per_image - within;
-        copy_in(request, image_memory(request, input, image, !request->spill) + within,
-                (const char *)bytes + copied, piece);
+        copy_in(request, image_memory(request, input, image) + within, (const char *)bytes + copied,
+                piece);
         copied += piece;
     }
 }
@@ -127,8 +158,8 @@ void cvd_request_reverse_colours(cvd_request *request, int input, size_t step)
 {
     const size_t bytes = image_bytes(request, input);
     assert(request->forms[input].type == CVD_TYPE_UINT8 && bytes % (CVD_COLOURS * step) == 0);
-    for (size_t image = 0; image < image_count(request, input); image++) {
-        char *pixels = image_memory(request, input, image, !request->spill);
+    for (size_t image = 0; request->slots && image < image_count(request, input); image++) {
+        char *pixels = image_memory(request, input, image);
         for (char *first = pixels; first < pixels + bytes; first += CVD_COLOURS * step) {
             for (size_t i = 0; i < step; i++) {
                 const char red = first[i];
@@ -139,7 +170,7 @@ void cvd_request_reverse_colours(cvd_request *request, int input, size_t step)
     }
 }
 
-/* A slot still holds its last user's rows, which an unwritten part would leak into this result. */
+/* Staging still holds its last user's rows, which an unwritten part would leak into this result. */
 static cvd_status check_complete(const cvd_request *request, cvd_error *err)
 {
     for (int i = 0; i < layout_of(request)->input_count; i++) {
@@ -152,36 +183,52 @@ static cvd_status check_complete(const cvd_request *request, cvd_error *err)
     return CVD_OK;
 }
 
-static void move_spill_to_slots(cvd_request *request)
+/* A GPU reads ordinary memory more slowly, and keeps a worker waiting meanwhile. */
+static void try_to_leave_spill(cvd_request *request)
 {
-    for (int i = 0; i < layout_of(request)->input_count; i++)
-        for (size_t image = 0; image < image_count(request, i); image++)
-            copy_in(request, image_memory(request, i, image, true),
-                    image_memory(request, i, image, false), image_bytes(request, i));
+    cvd_ticket *ticket = &request->ticket;
+    cvd_scheduler_stage(request->instance->engine->scheduler, ticket, true);
+    if (!ticket->staged)
+        return;
+    copy_in(request, ticket->staged, request->spill, ticket->bytes);
     free(request->spill);
     request->spill = NULL;
+    request->slots = ticket->staged;
 }
 
 cvd_status cvd_request_submit(cvd_request *request, const cvd_submission *submission,
                               cvd_error *err)
 {
-    const cvd_instance *instance = request->instance;
-    assert(!request->submission.done);
-    CVD_TRY(check_complete(request, err));
-    if (!cvd_queue_admit(instance->queue, &request->ticket))
-        return cvd_fail(err, CVD_EBUSY, "the queue of %d rows has no room for %d more",
-                        instance->info.options.max_queue, request->ticket.rows);
-    request->submission = *submission;
+    const cvd_engine *engine = request->instance->engine;
     cvd_ticket *ticket = &request->ticket;
+    if (!place(request))
+        return cvd_fail(err, CVD_ENOMEM, "no host memory for a request of %d rows", ticket->rows);
+    CVD_TRY(check_complete(request, err));
+    if (request->spill && engine->offloads)
+        try_to_leave_spill(request);
+    request->submission = *submission;
     ticket->submitted_ns = cvd_now_ns();
     ticket->deadline_ns = submission->deadline_ns ? submission->deadline_ns : CVD_NEVER;
     ticket->rank = submission->priority ? submission->priority : UINT64_MAX;
+    ticket->upload_bytes = 0;
     for (int i = 0; i < layout_of(request)->input_count; i++)
         ticket->upload_bytes += request->written_bytes[i];
-    if (request->spill)
-        move_spill_to_slots(request);
-    cvd_queue_push(instance->queue, &request->ticket);
-    return CVD_OK;
+    return cvd_scheduler_admit(engine->scheduler, ticket, err);
+}
+
+void cvd_request_deliver(cvd_request *request, bool was_parked)
+{
+    cvd_scheduler *scheduler = request->instance->engine->scheduler;
+    const cvd_submission *submission = &request->submission;
+    free(request->spill);
+    request->spill = request->slots = NULL;
+    const bool has_room = !submission->has_room || submission->has_room(submission->context);
+    if (was_parked)
+        cvd_scheduler_unpark(scheduler, &request->ticket, has_room);
+    else if (!has_room)
+        cvd_scheduler_park(scheduler, &request->ticket);
+    if (has_room)
+        submission->done(submission->context);
 }
 
 void cvd_request_fail(cvd_request *request, const cvd_error *err)

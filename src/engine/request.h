@@ -9,12 +9,13 @@
 typedef struct cvd_request cvd_request;
 
 /* rows is 1 to max_batch. The request holds a reference to the instance. Its inputs go straight
- * into pinned slots while unfinished uploads hold no more than their share of those; past that they
- * go to ordinary memory and are copied at submit, so that stalled clients starve nobody. */
+ * into the staging while its model and unfinished uploads hold no more than their shares of that.
+ * Past those they go to ordinary memory, so that stalled clients and busy models starve nobody. */
 cvd_status cvd_request_create(cvd_request **out, cvd_instance *instance, int rows, cvd_error *err);
 void cvd_request_destroy(cvd_request *request); /* accepts NULL; not from the done callback */
 
-/* Declares an input's type and layout: dense, CHW unless channels_last. */
+/* Declares an input's type and layout: dense, CHW unless channels_last. It comes before the input's
+ * first write. */
 void cvd_request_set_input(cvd_request *request, int input, cvd_type type, bool channels_last);
 
 /* Says that an output will not be read, which spares its copy. Its data is NULL in the result. */
@@ -29,9 +30,12 @@ void cvd_request_write(cvd_request *request, int input, size_t offset_bytes, con
 void cvd_request_reverse_colours(cvd_request *request, int input, size_t step);
 
 typedef struct {
-    /* Called once, on one of the instance's threads, maybe before submit returns. That thread does
-     * nothing else meanwhile, so it should block only to apply backpressure. */
+    /* Called once, on one of the engine's threads, maybe before submit returns. All models share
+     * those threads, so no callback may block. */
     void (*done)(void *context);
+    /* Optional. Asked once there is a result, and again every few milliseconds until it says that
+     * done may be called. Meanwhile the model starts no batch. */
+    bool (*has_room)(void *context);
     /* Optional. Asked, on such a thread, before a request that has waited a while is run. */
     bool (*has_left)(void *context);
     void *context;
@@ -40,7 +44,7 @@ typedef struct {
 } cvd_submission;
 
 /* CVD_EBUSY if the queue has no room for its rows, and it may be submitted again; CVD_EINVAL if an
- * input was not written whole. In neither case is done called. */
+ * input was not written whole. After a failure, done is not called. */
 cvd_status cvd_request_submit(cvd_request *request, const cvd_submission *submission,
                               cvd_error *err);
 
@@ -49,7 +53,7 @@ typedef struct {
      * CVD_EINVAL if the model refused the rows. */
     const cvd_error *error;
     /* For each of the graph's served outputs. Their data is the request's own ordinary memory, so a
-     * slow reader holds no slot and no handle. */
+     * slow reader holds no staging and no worker. */
     const cvd_output *outputs;
     int64_t queue_ns, compute_ns;
     int bucket;

@@ -5,17 +5,17 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* Where a request's rows lie in the last run of a handle. */
+/* Where a request's rows lie in the last run of an executable. */
 typedef struct {
     const cvd_graph *graph;
     const cvd_row_layout *layout;
-    const cvd_handle *handle;
+    const cvd_executable *executable;
     int first_row, rows;
 } source;
 
 static const void *rows_of(const source *from, int output)
 {
-    return (const char *)cvd_handle_output(from->handle, output) +
+    return (const char *)cvd_executable_output(from->executable, output) +
            (size_t)from->first_row * cvd_row_output_bytes(&from->layout->outputs[output]);
 }
 
@@ -84,12 +84,12 @@ static cvd_status take_output(cvd_request *request, const source *from, int inde
     return CVD_OK;
 }
 
-cvd_status cvd_request_take_outputs(cvd_request *request, const cvd_handle *handle, int first_row,
-                                    cvd_error *err)
+cvd_status cvd_request_take_outputs(cvd_request *request, const cvd_executable *executable,
+                                    int first_row, cvd_error *err)
 {
     const cvd_network *network = &request->instance->networks[0];
     const cvd_graph *graph = network->plans.graph;
-    const source from = {graph, &network->layout, handle, first_row, request->ticket.rows};
+    const source from = {graph, &network->layout, executable, first_row, request->ticket.rows};
     for (int i = cvd_served_output_count(graph); i < graph->output_count; i++)
         if (graph->outputs[i].checks)
             CVD_TRY(pass_checks(&from, i, err));

@@ -1,5 +1,7 @@
 #include "engine/row.h"
 
+#include "base/arith.h"
+
 #include <stdlib.h>
 
 static cvd_row_part part_of(const cvd_graph *graph, const cvd_port *port)
@@ -13,7 +15,8 @@ static cvd_row_part part_of(const cvd_graph *graph, const cvd_port *port)
     };
 }
 
-cvd_status cvd_row_layout_make(cvd_row_layout *out, const cvd_graph *graph, cvd_error *err)
+cvd_status cvd_row_layout_make(cvd_row_layout *out, const cvd_graph *graph, int largest_batch,
+                               bool as_floats, cvd_error *err)
 {
     *out = (cvd_row_layout){
         .inputs = calloc((size_t)graph->input_count, sizeof *out->inputs),
@@ -31,10 +34,16 @@ cvd_status cvd_row_layout_make(cvd_row_layout *out, const cvd_graph *graph, cvd_
         input->offset_bytes = out->slot_bytes;
         out->slot_bytes = cvd_row_image_offset(input, (size_t)input->images);
     }
-    if (out->slot_bytes == 0) /* slots are told apart by their addresses */
+    if (out->slot_bytes == 0) /* staging has no empty parts */
         out->slot_bytes = CVD_ALIGNMENT;
-    for (int i = 0; i < graph->output_count; i++)
-        out->outputs[i] = part_of(graph, &graph->outputs[i]);
+    for (int i = 0; i < graph->output_count; i++) {
+        cvd_row_part *output = &out->outputs[i];
+        *output = part_of(graph, &graph->outputs[i]);
+        output->type = as_floats ? CVD_TYPE_FLOAT : output->type;
+        output->offset_bytes = out->output_bytes;
+        out->output_bytes += (size_t)cvd_round_up(
+            (int64_t)cvd_row_output_bytes(output) * largest_batch, CVD_ALIGNMENT);
+    }
     return CVD_OK;
 }
 

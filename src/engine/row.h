@@ -9,18 +9,20 @@ typedef struct {
     int images;
     size_t image_elements; /* C * H * W */
     cvd_type type;         /* outputs only: what egress writes */
-    /* Inputs only: the first image's place in a slot, and the distance to the next. */
-    size_t offset_bytes, image_capacity_bytes;
+    size_t offset_bytes;   /* an input's place in a slot, or an output's among a batch's outputs */
+    size_t image_capacity_bytes; /* inputs only: the distance from one image to the next */
 } cvd_row_part;
 
 typedef struct {
     cvd_row_part *inputs, *outputs;
     int input_count, output_count;
-    size_t slot_bytes; /* all inputs, of any type; a multiple of CVD_ALIGNMENT */
+    size_t slot_bytes;   /* all inputs, of any type; a multiple of CVD_ALIGNMENT */
+    size_t output_bytes; /* all outputs of the largest batch */
 } cvd_row_layout;
 
-/* On failure *out is zeroed. */
-cvd_status cvd_row_layout_make(cvd_row_layout *out, const cvd_graph *graph, cvd_error *err);
+/* as_floats has every output written as FP32. On failure *out is zeroed. */
+cvd_status cvd_row_layout_make(cvd_row_layout *out, const cvd_graph *graph, int largest_batch,
+                               bool as_floats, cvd_error *err);
 void cvd_row_layout_free(cvd_row_layout *layout); /* accepts a zeroed one */
 
 static inline size_t cvd_row_part_elements(const cvd_row_part *part)
@@ -48,4 +50,6 @@ typedef struct {
 typedef struct {
     const char *slot;
     const cvd_input_form *forms; /* by input */
+    int halvings; /* of the slot and every offset in it, since its elements are narrower than floats
+                   */
 } cvd_staged_row;

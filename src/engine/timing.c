@@ -5,7 +5,7 @@
 #include "base/arith.h"
 #include "base/clock.h"
 #include "base/random.h"
-#include "engine/handle.h"
+#include "engine/executable.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -67,16 +67,16 @@ static cvd_status time_program(cvd_program *program, double *median_s, cvd_error
     return CVD_OK;
 }
 
-static cvd_status time_plans(const cvd_network *network, const cvd_handle *handle, double *seconds,
-                             cvd_error *err)
+static cvd_status time_plans(const cvd_network *network, const cvd_executable *executable,
+                             double *seconds, cvd_error *err)
 {
     for (int p = 0; p < network->plans.count; p++) {
         uint64_t state = SEED;
         for (int i = 0; i < network->layout.input_count; i++) {
-            const cvd_ingest_target target = cvd_handle_input(handle, p, i);
+            const cvd_ingest_target target = cvd_executable_input(executable, p, i);
             CVD_TRY(fill_input(network->device, &target, &state, err));
         }
-        CVD_TRY(time_program(cvd_handle_program(handle, p), &seconds[p], err));
+        CVD_TRY(time_program(cvd_executable_program(executable, p), &seconds[p], err));
     }
     return CVD_OK;
 }
@@ -87,11 +87,11 @@ cvd_status cvd_time_plans(cvd_device *device, const cvd_tuning_job *job, const c
     cvd_network network;
     CVD_TRY(cvd_network_make(&network, device, job->graph, job->precision, plans, job->batch_count,
                              err));
-    cvd_handle *handle = NULL;
-    cvd_status status = cvd_handle_create(&handle, &network, err);
+    cvd_executable *executable = NULL;
+    cvd_status status = cvd_executable_create(&executable, &network, err);
     if (status == CVD_OK)
-        status = time_plans(&network, handle, seconds, err);
-    cvd_handle_destroy(handle);
+        status = time_plans(&network, executable, seconds, err);
+    cvd_executable_destroy(executable);
     cvd_network_free(&network);
     return status;
 }

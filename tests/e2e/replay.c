@@ -9,7 +9,7 @@
 #include "base/random.h"
 #include "cli/models/setup.h"
 #include "cli/options/parsers.h"
-#include "engine/handle.h"
+#include "engine/executable.h"
 #include "engine/output.h"
 
 #include <math.h>
@@ -32,7 +32,7 @@ typedef struct {
 
 typedef struct {
     experiment *shared;
-    cvd_handle *handle;
+    cvd_executable *executable;
     _Atomic long runs, differing;
     cvd_error error;
 } player;
@@ -70,20 +70,22 @@ static cvd_status make_inputs(experiment *e, cvd_error *err)
     for (int i = 0; i < layout->input_count; i++)
         e->forms[i].type = CVD_TYPE_UINT8;
     for (size_t r = 0; r < row_count; r++)
-        e->rows[r] = (cvd_staged_row){e->slots + r % INPUTS * layout->slot_bytes, e->forms};
+        e->rows[r] =
+            (cvd_staged_row){.slot = e->slots + r % INPUTS * layout->slot_bytes, .forms = e->forms};
     return CVD_OK;
 }
 
 static cvd_status run(player *p, int plan, int input, cvd_error *err)
 {
-    return cvd_handle_run(p->handle, plan, &p->shared->rows[input], batch_of(p->shared, plan), err);
+    return cvd_executable_run(p->executable, plan, &p->shared->rows[input],
+                              batch_of(p->shared, plan), err);
 }
 
 static bool gave(const player *p, int plan, const char *expected)
 {
     for (int i = 0; i < p->shared->network.layout.output_count; i++) {
         const size_t bytes = output_bytes(p->shared, plan, i);
-        if (memcmp((const char *)cvd_handle_output(p->handle, i), expected, bytes) != 0)
+        if (memcmp((const char *)cvd_executable_output(p->executable, i), expected, bytes) != 0)
             return false;
         expected += bytes;
     }
@@ -100,7 +102,7 @@ static cvd_status record(player *p, int plan, int input, cvd_error *err)
     for (int i = 0; i < e->network.layout.output_count; i++) {
         const cvd_row_part *part = &e->network.layout.outputs[i];
         const cvd_output output = {.type = part->type,
-                                   .data = cvd_handle_output(p->handle, i),
+                                   .data = cvd_executable_output(p->executable, i),
                                    .count =
                                        (int64_t)cvd_row_part_elements(part) * batch_of(e, plan)};
         finite &= cvd_output_is_finite(&output);
@@ -181,17 +183,17 @@ static cvd_status replay_all(cvd_device *device, const cvd_tuned *tuned, int cou
     const cvd_tuning_job *job = &tuned->job;
     const bool failed = cvd_network_make(&e.network, device, job->graph, job->precision,
                                          tuned->plans, job->batch_count, err) ||
-                        cvd_handle_create(&own.handle, &e.network, err) ||
-                        cvd_handle_create(&other.handle, &e.network, err) || make_inputs(&e, err) ||
-                        play(&own, &other, count, err);
+                        cvd_executable_create(&own.executable, &e.network, err) ||
+                        cvd_executable_create(&other.executable, &e.network, err) ||
+                        make_inputs(&e, err) || play(&own, &other, count, err);
     for (int plan = 0; plan < job->batch_count; plan++)
         for (int input = 0; input < INPUTS; input++)
             free(e.expected[plan][input]);
     free(e.rows);
     free(e.forms);
     cvd_device_free(device, CVD_MEMORY_PINNED, e.slots);
-    cvd_handle_destroy(own.handle);
-    cvd_handle_destroy(other.handle);
+    cvd_executable_destroy(own.executable);
+    cvd_executable_destroy(other.executable);
     cvd_network_free(&e.network);
     return failed ? err->status : CVD_OK;
 }

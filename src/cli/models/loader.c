@@ -138,8 +138,8 @@ static cvd_status tune_model(cvd_loader *loader, size_t index, cvd_loaded_model 
     cvd_model *model = loaded->model;
     loaded->model = NULL;
     cvd_warn_of_default_preprocessing(model);
-    return cvd_instance_plan(&loader->planned[index], model, options->devices,
-                             options->device_count, options->setup->tuner, &loaded->options, err);
+    return cvd_instance_plan(&loader->planned[index], model, options->engine, options->setup->tuner,
+                             &loaded->options, err);
 }
 
 static void announce(const cvd_instance_info *info)

@@ -11,8 +11,7 @@ typedef struct cvd_loader cvd_loader;
 typedef struct {
     const cvd_settings *settings;
     cvd_setup *setup; /* may hold broken models; the loader takes its models */
-    cvd_device *const *devices;
-    int device_count;
+    cvd_engine *engine;
     const atomic_bool *stopping; /* once it is set, no load starts */
     atomic_int *loads;           /* raised while a route's load runs, which may outlast its call */
 } cvd_loader_options;

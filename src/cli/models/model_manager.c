@@ -121,12 +121,13 @@ cvd_exit cvd_model_manager_open(cvd_model_manager *manager, cvd_error *err)
         cvd_setup_open_leniently(&manager->setup, manager->settings, manager->stopping, err);
     if (outcome != CVD_EXIT_DONE || *manager->stopping)
         return outcome;
-    if (open_other_devices(manager, err))
+    if (open_other_devices(manager, err) ||
+        cvd_engine_create(&manager->engine, manager->devices, manager->device_count,
+                          &(cvd_engine_options){0}, err))
         return CVD_EXIT_FAILED;
     const cvd_loader_options loading = {.settings = manager->settings,
                                         .setup = &manager->setup,
-                                        .devices = manager->devices,
-                                        .device_count = manager->device_count,
+                                        .engine = manager->engine,
                                         .stopping = manager->stopping,
                                         .loads = manager->loads};
     outcome = cvd_loader_create(&manager->loader, &loading, err);
@@ -137,6 +138,7 @@ void cvd_model_manager_close(cvd_model_manager *manager)
 {
     cvd_server_stop(manager->server);
     cvd_loader_destroy(manager->loader);
+    cvd_engine_release(manager->engine);
     for (int i = 1; i < manager->device_count; i++)
         cvd_device_close(manager->devices[i]);
     cvd_setup_close(&manager->setup);

@@ -14,6 +14,7 @@ typedef struct {
     cvd_setup setup;
     cvd_device *devices[CVD_MAX_DEVICES]; /* the first is the setup's */
     int device_count;
+    cvd_engine *engine;
     cvd_text tokens, certificate, key;
     cvd_server *server; /* NULL if it never started */
     cvd_loader *loader;

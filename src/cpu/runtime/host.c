@@ -1,7 +1,7 @@
 #include "cpu/runtime/host.h"
 
 #include "base/arith.h"
-#include "cpu/runtime/quota.h"
+#include "base/host_limits.h"
 
 #include <math.h>
 #include <sched.h>

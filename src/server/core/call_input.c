@@ -161,6 +161,7 @@ static bool enqueue(cvd_call *call)
     const int64_t limit_ns = cvd_call_timeout_ns(call);
     const cvd_submission submission = {
         .done = cvd_call_take_result,
+        .has_room = cvd_call_has_room,
         .has_left = cvd_call_has_left,
         .context = call,
         .priority = call->header->priority,

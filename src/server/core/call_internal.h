@@ -22,7 +22,9 @@ const cvd_model *cvd_files_choose_shape(const cvd_call_header *header);
 cvd_status cvd_files_decode(cvd_call *call, const cvd_sent_input *input, cvd_error *err);
 
 /* call_output.c */
-void cvd_call_take_result(void *call); /* the engine's callback */
+/* The engine's callbacks. */
+bool cvd_call_has_room(void *call);
+void cvd_call_take_result(void *call);
 
 /* budget.c. Functions that give false have set call->error, and leave the refusal to the caller. */
 /* The limit on connections bounds the sum of these. */

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/wait.h"
 
 #include <inttypes.h>
 
@@ -126,28 +127,37 @@ static void encode_on_helper(void *context)
     call->codec->done(call);
 }
 
-/* A computed result waits for memory instead of being refused. That holds up its worker, which thus
- * neither copies out the rest of the batch nor computes more. False if it is no longer wanted. */
-static bool wait_for_room(cvd_call *call)
+static bool needs_room(const cvd_call *call)
 {
-    call->result_ns = cvd_now_ns();
-    while (!(call->cost.slow ? cvd_budget_join_backlog(call)
-                             : cvd_budget_hold(call, call->cost.result_bytes, false))) {
-        if (check_result_wanted(call))
-            return false;
-        pause_for_room();
-    }
+    const bool counts = call->cost.slow || call->cost.result_bytes > CVD_ALWAYS_GRANTED_BYTES;
+    return counts && !cvd_request_result(call->request)->error;
+}
+
+/* A computed result waits for memory instead of being refused, and its model computes no more
+ * meanwhile. The wait also ends once the result is no longer wanted, which a result_ns of CVD_NEVER
+ * records. */
+bool cvd_call_has_room(void *context)
+{
+    cvd_call *call = context;
+    if (!needs_room(call))
+        return true;
+    if (!call->result_ns)
+        call->result_ns = cvd_now_ns();
+    if (call->cost.slow ? cvd_budget_join_backlog(call)
+                        : cvd_budget_hold(call, call->cost.result_bytes, false))
+        return true;
+    if (check_result_wanted(call) == CVD_OK)
+        return false;
+    call->result_ns = CVD_NEVER;
     return true;
 }
 
 void cvd_call_take_result(void *context)
 {
     cvd_call *call = context;
-    const bool counts = call->cost.slow || call->cost.result_bytes > CVD_ALWAYS_GRANTED_BYTES;
-    const bool needs_room = counts && !cvd_request_result(call->request)->error;
-    if (needs_room && !wait_for_room(call))
+    if (call->result_ns == CVD_NEVER)
         post(call, fail_on_helper); /* a worker may not free the request */
-    else if (needs_room && call->cost.slow)
+    else if (needs_room(call) && call->cost.slow)
         post(call, encode_on_helper);
     else
         call->codec->done(call);

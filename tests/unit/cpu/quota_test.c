@@ -1,5 +1,5 @@
 #include "base/arith.h"
-#include "cpu/runtime/quota.h"
+#include "base/host_limits.h"
 #include "runner.h"
 
 #include <ftw.h>

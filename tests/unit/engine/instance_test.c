@@ -1,7 +1,6 @@
 #include "base/arith.h"
 #include "caller.h"
 #include "engine/hang_detector.h"
-#include "engine/queue.h"
 #include "engine/timing.h"
 #include "runner.h"
 #include "spy.h"
@@ -83,8 +82,8 @@ START_TEST(every_handle_is_warm_before_create_returns)
     ck_assert_int_eq(cvd_instance_describe(instance)->bucket_count, 4);
     ck_assert_str_eq(cvd_instance_describe(instance)->source, "heuristic");
     ck_assert_int_eq(record.stream_count, 3);
+    ck_assert_int_eq(record.programs, 3 * 4);
     for (int i = 0; i < record.stream_count; i++) {
-        ck_assert_int_eq(record.streams[i].programs, 4);
         ck_assert_int_eq(record.streams[i].runs, 4);
         ck_assert_int_eq(record.streams[i].egresses, 8);
         ck_assert_uint_eq(record.streams[i].forms_ingested, 0x3f);
@@ -160,7 +159,7 @@ START_TEST(the_queue_is_bounded_in_rows)
 }
 END_TEST
 
-/* Every slot is in use at once here: both workers' batches, a full queue and the uploads' share. */
+/* The staging holds all that it can here: two batches, a full queue and the uploads' share. */
 START_TEST(stalled_uploads_starve_nobody)
 {
     enum { MAX_BATCH = 4, MAX_QUEUE = 8, STALLED = 100 };
@@ -169,7 +168,7 @@ START_TEST(stalled_uploads_starve_nobody)
     call stalled[STALLED], running[2], queued[MAX_QUEUE];
     for (int i = 0; i < STALLED; i++)
         call_begin(&stalled[i], instance, 1 + i % 3, 100 + (uint64_t)i);
-    call_end(&stalled[1]); /* gives its slots to the next upload */
+    call_end(&stalled[1]); /* gives its staging to the next upload */
     call_begin(&stalled[1], instance, 2, 99);
 
     for (int i = 0; i < 2; i++)
@@ -191,28 +190,7 @@ START_TEST(stalled_uploads_starve_nobody)
 }
 END_TEST
 
-START_TEST(slots_are_reused_newest_first_and_within_the_share)
-{
-    const cvd_queue_options options = {
-        .max_batch = 2, .max_queue = 2, .workers = 1, .devices = 1, .slot_bytes = CVD_ALIGNMENT};
-    cvd_queue *queue;
-    assert_ok(cvd_queue_create(&queue, device, &options, &err), &err);
-    char *slots[3];
-    cvd_ticket tickets[3];
-    for (int i = 0; i < 3; i++) {
-        tickets[i] = (cvd_ticket){.rows = 1, .slots = &slots[i]};
-        cvd_queue_begin_upload(queue, &tickets[i]);
-        ck_assert_int_eq(tickets[i].holds_slots, i < 2);
-    }
-    cvd_queue_abandon_upload(queue, &tickets[0]);
-    cvd_queue_abandon_upload(queue, &tickets[1]);
-    cvd_queue_begin_upload(queue, &tickets[2]);
-    ck_assert_ptr_eq(slots[2], slots[1]);
-    cvd_queue_destroy(queue);
-}
-END_TEST
-
-START_TEST(unread_results_hold_no_slot)
+START_TEST(unread_results_hold_no_staging)
 {
     enum { UNREAD = 50 };
     start(2, 2, 1);
@@ -316,7 +294,7 @@ START_TEST(any_allocation_may_fail_cleanly)
         advised += strstr(err.text, " MiB of ") && strstr(err.text, "; lower --");
         spy_forget_streams();
     }
-    ck_assert_int_ge(advised, 11); /* the slots, and five blocks for each worker */
+    ck_assert_int_ge(advised, 5); /* the staging, and two blocks for each worker */
     infer(2, 1);
 }
 END_TEST
@@ -361,8 +339,7 @@ int main(void)
     tcase_add_loop_test(tests, waiting_requests_are_merged, 0, CVD_COUNT(batching_cases));
     tcase_add_test(tests, the_queue_is_bounded_in_rows);
     tcase_add_test(tests, stalled_uploads_starve_nobody);
-    tcase_add_test(tests, slots_are_reused_newest_first_and_within_the_share);
-    tcase_add_test(tests, unread_results_hold_no_slot);
+    tcase_add_test(tests, unread_results_hold_no_staging);
     tcase_add_test(tests, concurrent_callers_get_their_own_rows_from_four_workers);
     tcase_add_test(tests, a_device_error_fails_its_batch_alone);
     tcase_add_test(tests, unsound_requests_are_refused);

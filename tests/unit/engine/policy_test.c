@@ -61,7 +61,6 @@ START_TEST(the_next_batch_starts_shortly_before_the_device_is_free)
     /* The second ends early, and an idle device waits for nothing. */
     cvd_pace_finish(&pace, second, late_ns + 1);
     ck_assert_int_le(pace.next_start_ns, late_ns + 1);
-    ck_assert_int_eq(pace.batches, 0);
 }
 END_TEST
 

@@ -83,7 +83,7 @@ static cvd_status upload(cvd_device *device, void *d_to, const void *from, size_
 static cvd_status program_create(cvd_program **out, cvd_stream *stream, const cvd_launch *launches,
                                  size_t count, cvd_error *err)
 {
-    LOCKED(record_of(stream)->programs++);
+    LOCKED(spy.record.programs++);
     return cvd_cpu_backend.program_create(out, stream, launches, count, err);
 }
 
@@ -175,7 +175,7 @@ spy_record spy_read(void)
 
 void spy_forget_streams(void)
 {
-    LOCKED(spy.record.stream_count = spy.pinned_count = 0);
+    LOCKED(spy.record.stream_count = spy.record.programs = spy.pinned_count = 0);
 }
 
 void spy_fail_allocation(int ordinal)

@@ -9,12 +9,13 @@ enum { SPY_MOST_STREAMS = 8 };
 typedef struct {
     const cvd_stream *stream;
     unsigned forms_ingested; /* a bit (1 << (2 * type + channels_last)) for each */
-    int programs, runs, egresses, waits;
+    int runs, egresses, waits;
 } spy_stream;
 
 typedef struct {
     spy_stream streams[SPY_MOST_STREAMS];
-    int stream_count;
+    int stream_count; /* of those that have run something */
+    int programs;
     int live_blocks;        /* of either kind of memory */
     int rows_unpinned;      /* given to ingest from outside pinned memory */
     int inputs_timed_zero;  /* elements of the last upload before a program was timed */
