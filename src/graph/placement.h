@@ -31,7 +31,7 @@ static inline cvd_home cvd_tensor_home(const cvd_graph *graph, int tensor)
 static inline bool cvd_layer_is_view(const cvd_graph *graph, int layer)
 {
     const cvd_layer *own = &graph->layers[layer];
-    return graph->placement &&
+    return graph->placement && own->input_count > 0 &&
            graph->placement->homes[own->outputs[0]].leading_inputs == own->input_count;
 }
 

@@ -78,6 +78,14 @@ def test_only_what_cannot_be_placed_is_copied(convd, tmp_path):
     assert_network_agrees(run(convd, case, tmp_path), case.expected, "tf32")
 
 
+def test_a_constant_is_still_written_where_buffers_are_shared(convd, tmp_path):
+    """Its layer has no inputs, so none of them is out of place."""
+    g = Sketch()
+    y = split_and_join(g, g.conv(g.input(1, 3, SIDE, SIDE), 3, 16, 1))
+    case = g.case(tmp_path / "m.onnx", g.Concat(g.normal(1, 5, 1, SIDE), y, axis=2))
+    assert_network_agrees(run(convd, case, tmp_path, "--precision", "fp32"), case.expected)
+
+
 def shuffled(g, x, channels, groups=2):
     split = g.Reshape(x, [0, groups, channels // groups, SIDE, SIDE])
     return g.Reshape(g.Transpose(split, perm=[0, 2, 1, 3, 4]), [0, channels, SIDE, SIDE])
