@@ -246,3 +246,9 @@ def picks_of_picks(g):
         g.Where(g.Unsqueeze(high, [1]), rows, g.normal(4)),
         g.ReduceSum(g.Sub(g.Unsqueeze(scores, [1]), scores), [0]),
     ]
+
+
+@graph
+def descriptors_at_keypoints(g):
+    _, places = some_rows(g, columns=2)
+    return [g.GridSample(g.input(1, 5, 6, 7), g.Reshape(places, [1, 1, -1, 2]), align_corners=1)]

@@ -45,7 +45,7 @@ cvd_onnx_rule cvd_counted_shape, cvd_counted_size, cvd_counted_reshape, cvd_coun
 cvd_onnx_rule cvd_counted_slice, cvd_counted_split, cvd_counted_concat, cvd_counted_pad;
 /* indices.c */
 cvd_onnx_rule cvd_counted_gather, cvd_counted_gather_elements, cvd_counted_gather_nd,
-    cvd_counted_scatter_nd;
+    cvd_counted_scatter_nd, cvd_counted_grid_sample;
 /* arithmetic.c */
 cvd_onnx_rule cvd_counted_elementwise, cvd_counted_reduce, cvd_counted_argmax, cvd_counted_softmax,
     cvd_counted_matmul;

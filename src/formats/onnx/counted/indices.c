@@ -116,3 +116,18 @@ cvd_array *cvd_counted_scatter_nd(const cvd_onnx_node *node)
                            cvd_build_fitted(b, updates.padded, updates.sizes)};
     return cvd_build_counted(b, cvd_onnx_lower_padded(node, inputs, 3), x.sizes);
 }
+
+/* A keypoint detector samples a descriptor at each point that it has found. */
+cvd_array *cvd_counted_grid_sample(const cvd_onnx_node *node)
+{
+    const cvd_counted grid = cvd_counted_of(node->inputs[1]);
+    const int last = grid.padded->shape.rank - 1;
+    if (cvd_array_is_counted(node->inputs[0]) || !cvd_size_is_known(grid.sizes[0]) ||
+        !cvd_size_is_known(grid.sizes[last]))
+        return cvd_onnx_refuse_counted(node, "take anything but a list of places");
+    cvd_array *padded = cvd_onnx_lower_padded(node, NULL, 0);
+    cvd_size sizes[CVD_MAX_RANK];
+    for (int axis = 0; padded && axis <= last; axis++)
+        sizes[axis] = axis < 2 ? cvd_known_size(padded->shape.dims[axis]) : grid.sizes[axis - 1];
+    return cvd_build_counted(node->b, padded, sizes);
+}

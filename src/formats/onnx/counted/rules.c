@@ -38,6 +38,7 @@ static const rule rules[] = {
     {"GatherElements", cvd_counted_gather_elements, 0, false},
     {"GatherND", cvd_counted_gather_nd, 0, false},
     {"ScatterND", cvd_counted_scatter_nd, 0, false},
+    {"GridSample", cvd_counted_grid_sample, 0, false},
     {"TopK NonZero Compress NonMaxSuppression If Loop", NULL, 0, false},
 };
 
