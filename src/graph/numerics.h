@@ -36,6 +36,9 @@ typedef struct {
     /* A bit for each input that holds boxes or places to sample. Its kernels must read those in
      * fp32, whatever type the other tensors have. */
     unsigned coordinate_inputs;
+    /* If it is not 0, its nest's operands from this one on are masks, which are added before a
+     * softmax. Its kernels can read those in fp32. */
+    int first_mask;
     bool mixes_types; /* it has a kernel for any mixture of float types */
 } cvd_numerics;
 

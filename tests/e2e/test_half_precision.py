@@ -138,6 +138,44 @@ def wholly_masked_softmax(g):
     return g.Softmax(g.Add(x, g.Mul(hidden, -1e30)))
 
 
+def attention_with_a_blind_query(g, make_mask):
+    """ONNX Runtime's softmax over the lowest floats is even, and over infinities it is NaN."""
+    x = features(g, g.normal(2, 4, 6, 8) / 2)
+    scores = g.MatMul(x, g.Transpose(x, perm=[0, 1, 3, 2]))
+    hidden = g.normal(2, 1, 6, 6) > 0.5
+    hidden[:, :, 2] = True
+    return g.MatMul(g.Softmax(g.Add(scores, make_mask(hidden))), x)
+
+
+def mask_that_is_computed(g):
+    return attention_with_a_blind_query(
+        g, lambda hidden: g.Where(g.Greater(fed(g, hidden), 0.5), np.finfo(np.float32).min, 0.0)
+    )
+
+
+def mask_that_is_sent(g):
+    return attention_with_a_blind_query(g, lambda hidden: fed(g, hidden * -1e30))
+
+
+def linear_attention_parts(g):
+    x = features(g, np.abs(g.normal(2, 3, 300, 8, scale=20)))
+    q, k, v = g.Split(x, [1, 1, 1], axis=1, outputs=3)
+    return q, g.Transpose(k, perm=[0, 1, 3, 2]), v
+
+
+def linear_attention_with_a_column_of_ones(g):
+    q, k, v = linear_attention_parts(g)
+    sums = g.MatMul(q, g.MatMul(k, g.Pad(v, [0] * 7 + [1], np.float32(1))))
+    values, total = g.Split(sums, [8, 1], axis=3, outputs=2)
+    return g.conv(g.Div(values, g.Add(total, 1e-3)), 1, 8)
+
+
+def linear_attention_with_summed_keys(g):
+    q, k, v = linear_attention_parts(g)
+    total = g.Add(g.MatMul(q, g.ReduceSum(k, [3])), 1e-6)
+    return g.conv(g.Mul(g.MatMul(q, g.MatMul(k, v)), g.Reciprocal(total)), 1, 8)
+
+
 def sine_of_positions(g):
     positions = g.Abs(features(g, g.normal(2, 8, scale=1000)))
     return g.Sin(g.Add(g.Mul(g.Neg(g.Relu(positions)), 0.7311), 0.4))
@@ -161,6 +199,10 @@ def sine_of_positions(g):
         large_constant,
         large_weights,
         wholly_masked_softmax,
+        mask_that_is_computed,
+        mask_that_is_sent,
+        linear_attention_with_a_column_of_ones,
+        linear_attention_with_summed_keys,
         sine_of_positions,
     ],
 )

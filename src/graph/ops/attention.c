@@ -105,7 +105,7 @@ const cvd_operator cvd_op_attention = {
     .most_inputs = CVD_MAX_NEST_OPERANDS,
     .shape_is_given = true,
     .multiply_adds = true,
-    .numerics = {.effect = CVD_MAKES_FEATURES, .mixes_types = true},
+    .numerics = {.effect = CVD_MAKES_FEATURES, .first_mask = CVD_FIRST_ADDEND, .mixes_types = true},
     .infer = infer,
     .terms = terms,
     .reference = reference,

@@ -111,8 +111,7 @@ static cvd_status place_layer(converter *c, int l, cvd_error *err)
 {
     cvd_layer layer = c->graph->layers[l];
     const cvd_layer_verdict verdict = c->verdicts[l];
-    const unsigned own_type =
-        verdict.mixes_types ? ~0U : cvd_operator_of(layer.operation.op)->numerics.coordinate_inputs;
+    const unsigned own_type = verdict.mixes_types ? ~0U : verdict.own_type;
     bool wide = verdict.wide_inputs & ~own_type;
     for (int i = 0; i < layer.output_count; i++)
         wide |= is_wide(c->graph, layer.outputs[i]);

@@ -14,6 +14,7 @@
 /* In the order in which they are given as a tensor's reason. */
 #define HAZARDS(X)                                                                                 \
     X(LARGE, "it is made with a constant beyond the range of fp16")                                \
+    X(MASK, "it is a mask that was sent, which may be beyond the range of fp16")                   \
     X(COORDINATE, "it holds coordinates of boxes or of a grid")                                    \
     X(WHOLE, "it is on its way to becoming a whole number")                                        \
     X(ANGLE, "it is on its way to a sine or a cosine")                                             \
@@ -24,6 +25,7 @@
     X(SUM, "it holds long sums or counts")                                                         \
     X(NORM, "it holds norms, or their reciprocals")                                                \
     X(PRODUCT, "it holds products that are yet to be summed or normalised")                        \
+    X(DOT, "it holds long dot products that are yet to be normalised")                             \
     X(MEAN, "it holds means that are about to be squared")
 
 #define BIT_NUMBER(name, reason) name##_BIT,
@@ -33,10 +35,10 @@ enum { HAZARDS(BIT) };
 
 enum {
     DIGITS = COORDINATE | WHOLE | ANGLE | INTEGER,
-    GROWN = LARGE | SQUARE | EXPONENTIAL | SUM | INTEGER,
+    GROWN = LARGE | MASK | SQUARE | EXPONENTIAL | SUM | INTEGER,
     RANGE = GROWN | EPSILON | NORM,
     ANY = DIGITS | RANGE,
-    LATENT = PRODUCT | MEAN /* these are everywhere, so only a reader that names them gains */
+    LATENT = PRODUCT | DOT | MEAN /* these are everywhere, so only a reader that names them gains */
 };
 
 /* A tensor with no more channels than a box has may be coordinates, even if a convolution reads it.
@@ -51,13 +53,13 @@ static const struct {
     bool relays_demand; /* from its outputs to its inputs */
 } rules[CVD_EFFECT_COUNT] = {
     [CVD_MOVES] = {.carries = ANY | LATENT, .relays_demand = true},
-    [CVD_ADDS] = {.carries = ANY, .relays_demand = true},
-    [CVD_ADDS_EPSILON] = {.carries = ANY, .starts = EPSILON, .relays_demand = true},
-    [CVD_MULTIPLIES] = {.carries = ANY, .relays_demand = true},
-    [CVD_DIVIDES] = {.carries = ANY, .gains = RANGE, .relays_demand = true},
+    [CVD_ADDS] = {.carries = ANY | DOT, .relays_demand = true},
+    [CVD_ADDS_EPSILON] = {.carries = ANY | DOT, .starts = EPSILON, .relays_demand = true},
+    [CVD_MULTIPLIES] = {.carries = ANY | DOT, .relays_demand = true},
+    [CVD_DIVIDES] = {.carries = ANY, .gains = RANGE | DOT, .relays_demand = true},
     [CVD_SQUARES] = {.carries = ANY, .starts = SQUARE, .relays_demand = true},
     [CVD_EXPONENTIATES] = {.starts = EXPONENTIAL, .gains = ANY, .relays_demand = true},
-    [CVD_TAKES_ROOT] = {.carries = DIGITS, .gains = RANGE, .relays_demand = true},
+    [CVD_TAKES_ROOT] = {.carries = DIGITS, .gains = RANGE | DOT, .relays_demand = true},
     [CVD_TAKES_LOGARITHM] = {.gains = RANGE, .relays_demand = true},
     [CVD_SATURATES] = {.relays_demand = true},
     [CVD_NORMALISES] = {.gains = LARGE | SQUARE | EXPONENTIAL},
@@ -71,7 +73,7 @@ static const struct {
                       .gains = LARGE | SQUARE | EXPONENTIAL,
                       .relays_demand = true},
     [CVD_TAKES_NORM] = {.carries = DIGITS, .starts = NORM, .gains = GROWN, .relays_demand = true},
-    [CVD_MULTIPLIES_MATRICES] = {.carries = LARGE | EXPONENTIAL, .starts = PRODUCT},
+    [CVD_MULTIPLIES_MATRICES] = {.carries = LARGE | EXPONENTIAL | SUM | DOT, .starts = PRODUCT},
 };
 
 typedef struct {
@@ -79,6 +81,7 @@ typedef struct {
     bool inexact;     /* rounding it loses something, which a copy of a half tensor does not */
     bool is_features; /* a convolution or its like reads it */
     bool precedes_features; /* one comes after it, so it is no part of the network's head */
+    bool is_mask;           /* it is on its way to being an attention's mask */
     bool rounded_anyway;    /* and nothing on the way there demands its digits */
 } tensor_state;
 
@@ -119,6 +122,7 @@ static tensor_state merge_outputs(const analysis *a, const cvd_layer *layer)
             all.gainful |= output->gainful;
         }
         all.precedes_features |= output->precedes_features;
+        all.is_mask |= output->is_mask;
         all.rounded_anyway |= output->rounded_anyway && !output->demanded;
     }
     return all;
@@ -150,11 +154,14 @@ static void spread_demands(const analysis *a)
             tensor_state *input = &a->tensors[layer->inputs[i]];
             const bool coordinates = traits->coordinate_inputs >> i & 1;
             const bool features = traits->effect == CVD_MAKES_FEATURES && !coordinates;
+            const bool mask = traits->mask_inputs >> i & 1 ||
+                              (result.is_mask && rules[traits->effect].relays_demand);
+            input->is_mask |= mask;
             input->is_features |=
                 features && a->graph->tensors[layer->inputs[i]].shape.dims[1] > BOX_NUMBERS;
             input->precedes_features |= features || result.precedes_features;
             const unsigned demand = demand_of(a, l, i, &result);
-            input->rounded_anyway |= features || (result.rounded_anyway && !demand);
+            input->rounded_anyway |= !mask && (features || (result.rounded_anyway && !demand));
             input->demanded = input->is_features ? 0 : input->demanded | demand;
         }
     }
@@ -176,7 +183,7 @@ static void start_at_inputs(const analysis *a)
         const bool is_size =
             !input->precedes_features && elements_of(a, port->tensor) <= SIZE_NUMBERS;
         input->inexact = true;
-        input->carried = input->demanded | (is_size ? COORDINATE : 0);
+        input->carried = input->demanded | (is_size ? COORDINATE : 0) | (input->is_mask ? MASK : 0);
     }
 }
 
@@ -189,6 +196,9 @@ static unsigned hazards_that_end(const analysis *a, const cvd_layer *layer, cvd_
     const unsigned second = a->tensors[layer->inputs[1]].carried & ANY;
     if (effect == CVD_DIVIDES && second)
         return ANY & ~(first & DIGITS);
+    if (effect == CVD_MULTIPLIES && (first | second) & NORM &&
+        a->tensors[layer->inputs[first & NORM ? 1 : 0]].carried & DOT)
+        return (RANGE | DOT) & ~(LARGE | EXPONENTIAL);
     if ((first && second) || (effect != CVD_MULTIPLIES && effect != CVD_ADDS))
         return 0;
     const bool broadcast =
@@ -211,7 +221,10 @@ static unsigned hazards_that_start(const analysis *a, int l, unsigned read)
     unsigned starts = rules[effect].starts;
     if (effect == CVD_SUMS && traits->is_long)
         starts |= SUM;
-    if (effect == CVD_TAKES_ROOT && read & RANGE)
+    if (effect == CVD_MULTIPLIES_MATRICES && traits->is_long)
+        starts |= DOT;
+    const bool inverts = effect == CVD_DIVIDES && layer->input_count == 1;
+    if ((effect == CVD_TAKES_ROOT || inverts) && read & (RANGE | DOT))
         starts |= NORM;
     if (effect == CVD_MOVES && converts_integers(a, layer))
         starts |= INTEGER;
@@ -267,6 +280,8 @@ static unsigned gains_of(const analysis *a, int l, int input)
     const cvd_effect effect = own->traits.effect;
     if (demand_of(a, l, input, &result))
         return ANY;
+    if (own->traits.mask_inputs >> input & 1)
+        return LARGE | MASK;
     return own->gains | (result.gainful & own->carries) |
            (effect == CVD_SUMS && wide & SUM ? PRODUCT : 0) |
            (effect == CVD_SQUARES && wide & SQUARE ? MEAN : 0);
@@ -301,6 +316,7 @@ static void give_verdicts(const analysis *a, cvd_tensor_verdict *tensors, cvd_la
         const cvd_effect effect = a->layers[l].traits.effect;
         const bool is_product = effect == CVD_MAKES_FEATURES || effect == CVD_MULTIPLIES_MATRICES;
         layers[l] = (cvd_layer_verdict){
+            .own_type = a->layers[l].traits.coordinate_inputs | a->layers[l].traits.mask_inputs,
             .mixes_types =
                 !is_product && cvd_operator_of(layer->operation.op)->numerics.mixes_types};
         for (int i = 0; i < layer->input_count; i++) {

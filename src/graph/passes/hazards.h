@@ -9,6 +9,7 @@ typedef struct {
 
 typedef struct {
     unsigned wide_inputs; /* a bit for each input that it must not read in half precision */
+    unsigned own_type;    /* a bit for each input whose type has no bearing on the others' */
     bool mixes_types;     /* it takes its other inputs in whichever type they have */
 } cvd_layer_verdict;
 

@@ -115,6 +115,8 @@ cvd_layer_traits cvd_layer_traits_of(const cvd_graph *graph, const cvd_layer *la
     for (int i = 0; nest && i < nest->operand_count; i++)
         if (nest->operands[i].in_weights)
             note_operand(&traits, layer, nest, i);
+        else if (numerics->first_mask && i >= numerics->first_mask)
+            traits.mask_inputs |= 1U << cvd_nest_input(nest, i);
     if (definition->has_bias)
         note_weights(&traits, graph, layer);
     return traits;

@@ -5,7 +5,7 @@
 
 typedef struct {
     cvd_effect effect;
-    unsigned coordinate_inputs;
+    unsigned coordinate_inputs, mask_inputs;
     bool is_long;        /* each result has many terms */
     bool is_dense;       /* it makes features with weights of its own */
     bool shrinks;        /* it scales by a small constant, as the second half of a mean does */
