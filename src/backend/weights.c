@@ -85,7 +85,8 @@ static cvd_status place_entry(entry *item, cvd_weight_pool *pool, cvd_error *err
     pthread_mutex_unlock(&heap->lock);
     pool->refused_bytes = fits ? 0 : rounded;
     if (!fits)
-        return cvd_fail(err, CVD_ENOMEM, "the %.1f MiB for weights have no room for %zu B more",
+        return cvd_fail(err, CVD_ENOMEM,
+                        "the %.1f MiB for weights have no room for %zu B more (--model-memory)",
                         (double)heap->extents.total_bytes / (1 << 20), bytes);
     item->heap = heap;
     item->d_packed = (char *)heap->d_memory + item->extent.offset;

@@ -11,7 +11,6 @@
 #include "server/grpc/endpoint.h"
 #include "server/http/io_threads.h"
 
-#include <assert.h>
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
@@ -79,6 +78,8 @@ static cvd_status open_service(cvd_service *service, const cvd_server_options *o
     CVD_TRY(cvd_thread_pool_create(&service->reporter, "convd-reporter", 1, err));
     if (options->control)
         CVD_TRY(cvd_thread_pool_create(&service->loader, "convd-loader", 1, err));
+    if (options->load_on_demand)
+        CVD_TRY(cvd_demand_start(&service->demand, service, err));
     return options->allow_shared_memory ? cvd_regions_create(&service->regions, err) : CVD_OK;
 }
 
@@ -148,20 +149,9 @@ void cvd_server_set_tokens(cvd_server *server, cvd_text *tokens)
     cvd_keyring_replace(&server->service.keyring, tokens);
 }
 
-static cvd_registered_model *entry_at(const cvd_server *server, size_t index)
+cvd_registry *cvd_server_registry(cvd_server *server)
 {
-    assert(index < server->service.registry.count);
-    return &server->service.registry.entries[index];
-}
-
-void cvd_server_publish(cvd_server *server, size_t index, cvd_instance *instance)
-{
-    cvd_registry_publish(&server->service.registry, entry_at(server, index), instance);
-}
-
-cvd_instance *cvd_server_acquire(cvd_server *server, size_t index)
-{
-    return cvd_registered_acquire(entry_at(server, index));
+    return &server->service.registry;
 }
 
 static void await_retirees(cvd_server *server)
@@ -170,14 +160,13 @@ static void await_retirees(cvd_server *server)
     cvd_registry_reap(&server->service.registry);
 }
 
-cvd_status cvd_server_make_room(cvd_server *server, size_t index, cvd_error *err)
+cvd_status cvd_server_make_room(cvd_server *server, cvd_registered_model *entry, cvd_error *err)
 {
     cvd_service *service = &server->service;
-    cvd_registered_model *entry = entry_at(server, index);
-    const int most_retirees = cvd_registered_read(entry).ready ? 0 : 1;
+    const int most_retirees = entry->phase == CVD_MODEL_READY ? 0 : 1;
     cvd_registry_reap(&service->registry);
-    while (cvd_registry_evict(&service->registry, entry, &service->connections,
-                              cvd_awake_ns() - UPLOAD_GRACE_NS) > most_retirees) {
+    while (cvd_registry_cut_uploads(&service->registry, entry, &service->connections,
+                                    cvd_awake_ns() - UPLOAD_GRACE_NS) > most_retirees) {
         if (service->draining)
             return cvd_fail(err, CVD_ECANCELED, "the server is stopping");
         await_retirees(server);
@@ -192,21 +181,11 @@ bool cvd_server_reclaim(cvd_server *server)
     cvd_service *service = &server->service;
     int round = 0;
     for (; round < ROUNDS &&
-           cvd_registry_evict(&service->registry, NULL, &service->connections, INT64_MAX);
+           cvd_registry_cut_uploads(&service->registry, NULL, &service->connections, INT64_MAX);
          round++)
         await_retirees(server);
     cvd_registry_reap(&service->registry);
     return round > 0;
-}
-
-void cvd_server_set_aside(cvd_server *server, size_t index, const cvd_error *failure)
-{
-    cvd_registered_set_aside(entry_at(server, index), failure);
-}
-
-void cvd_server_note_reload(cvd_server *server, size_t index, const cvd_error *failure)
-{
-    cvd_registered_note_reload(entry_at(server, index), failure);
 }
 
 void cvd_server_begin_drain(cvd_server *server)
@@ -249,6 +228,7 @@ void cvd_server_stop(cvd_server *server)
     cvd_endpoint_close(server->api);
     cvd_endpoint_close(server->probes);
     cvd_watchdog_stop(server->watchdog);
+    cvd_demand_stop(service->demand);
     cvd_thread_pool_destroy(service->loader);
     cvd_thread_pool_destroy(service->reporter);
     cvd_thread_pool_destroy(service->decoders);

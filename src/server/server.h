@@ -2,7 +2,7 @@
  * start and stop, any thread may call the rest. */
 #pragma once
 
-#include "server/core/options.h"
+#include "server/core/model_registry.h"
 
 typedef struct cvd_server cvd_server;
 
@@ -19,21 +19,14 @@ const char *cvd_server_url(const cvd_server *server);
 /* Takes what cvd_tokens_parse gave, and zeroes it. */
 void cvd_server_set_tokens(cvd_server *server, cvd_text *tokens);
 
-/* Makes models[index] ready, or with NULL unloads it. The server takes a reference of its own.
- * Requests that have begun finish on the instance that it replaces. */
-void cvd_server_publish(cvd_server *server, size_t index, cvd_instance *instance);
-/* A reference to what is published, which the caller releases; or NULL. */
-cvd_instance *cvd_server_acquire(cvd_server *server, size_t index);
-/* Waits until at most one copy of models[index] is left, so that another may be loaded. Uploads
+/* Its entries start as the options' models, none of which is ready. */
+cvd_registry *cvd_server_registry(cvd_server *server);
+/* Waits until at most one copy of the entry's model is left, so that another may be loaded. Uploads
  * that hold a replaced copy for over 2 s are refused. It fails only if the server is stopping. */
-cvd_status cvd_server_make_room(cvd_server *server, size_t index, cvd_error *err);
+cvd_status cvd_server_make_room(cvd_server *server, cvd_registered_model *entry, cvd_error *err);
 /* Refuses the unfinished uploads that hold replaced instances, and waits up to 2 s until those are
  * freed. False if there were no such instances. */
 bool cvd_server_reclaim(cvd_server *server);
-/* Shows a model whose first load failed as unavailable, and leaves it out of readiness. */
-void cvd_server_set_aside(cvd_server *server, size_t index, const cvd_error *failure);
-/* Records a load after the first, for the metrics and the index. failure is NULL on success. */
-void cvd_server_note_reload(cvd_server *server, size_t index, const cvd_error *failure);
 
 /* Fails readiness and asks clients to reconnect, but goes on serving. */
 void cvd_server_begin_drain(cvd_server *server);

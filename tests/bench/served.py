@@ -164,6 +164,8 @@ class Server:
         self.process.kill()
         self.process.wait()
 
+    close = kill
+
     def fetch(self, path: str, port: int = 0) -> str:
         client = Client(port or self.port)
         try:

@@ -9,6 +9,7 @@ overload    three times that rate: are answers right, what is the goodput, does 
 yolo        each request's compute time on a large network (needs --yolo)
 variants    throughput with other numbers of connections and threads, and each --variant
 memory      what one worker's handle holds, with the plans of every bucket
+models      200 models on demand under a budget for 20, and the time for an evicted one to answer
 soak        memory over many requests and reloads
 
 A part that fails or overruns is reported, and the next one starts. Options after -- go to
@@ -38,6 +39,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
+import many_models
 import numpy
 from served import INFER, LENGTH_HEADER, MODEL, Client, Metrics, Profile, Server
 
@@ -399,6 +401,11 @@ def memory(s: Session) -> None:
     say(f"  weights, which all handles share: {mib('weights'):.1f} MiB")
 
 
+def models(s: Session) -> None:
+    many_models.evicted_answers(s.serve, s.args.model, s.own)
+    many_models.skewed_traffic(s.serve, [*s.common, *s.args.extra], 2 * s.args.seconds)
+
+
 def device_memory(s: Session) -> str:
     if s.args.device == "cpu" or not shutil.which("nvidia-smi"):
         return "unknown"
@@ -456,7 +463,7 @@ def soak(s: Session) -> None:
 
 PARTS: dict[str, Callable[[Session], None]] = {
     part.__name__: part
-    for part in (first, latency, throughput, grpc, overload, yolo, variants, memory, soak)
+    for part in (first, latency, throughput, grpc, overload, yolo, variants, memory, models, soak)
 }
 
 

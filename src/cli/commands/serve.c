@@ -23,6 +23,7 @@ typedef struct {
     const cvd_settings *settings;
     int64_t started_ns;
     atomic_bool stopping, ready, reload_wanted;
+    atomic_bool tuning_cancelled;
     atomic_int loads;           /* under way: the start-up, a reload, a route's load */
     cvd_server *_Atomic server; /* NULL until it listens */
     sem_t wakeup;               /* posted after stopping or reload_wanted is set */
@@ -75,6 +76,7 @@ static void run_loading_thread(void *argument)
     service *s = argument;
     s->manager = (cvd_model_manager){.settings = s->settings,
                                      .stopping = &s->stopping,
+                                     .tuning_cancelled = &s->tuning_cancelled,
                                      .loads = &s->loads,
                                      .on_fault = report_failure,
                                      .context = s};
@@ -108,6 +110,8 @@ static void end_grace(uv_timer_t *timer)
 static void begin_stop(service *s)
 {
     const bool repeated = atomic_exchange(&s->stopping, true);
+    /* Requests that are still to be answered may need their models loaded. */
+    s->tuning_cancelled = !s->ready || !s->settings->serve.load_on_demand;
     sem_post(&s->wakeup);
     if (!repeated)
         cvd_notify_stopping();

@@ -5,8 +5,11 @@
 #include "cli/models/setup.h"
 #include "cli/output.h"
 
+#include <inttypes.h>
+
 static const cvd_column columns[] = {
     {"model", "model", CVD_CELL_TEXT, 0},
+    {"version", "version", CVD_CELL_TEXT, 0},
     {"device", "device", CVD_CELL_TEXT, 0},
     {"precision", "precision", CVD_CELL_TEXT, 0},
     {"max_batch", "max batch", CVD_CELL_FIXED, 0},
@@ -33,6 +36,7 @@ static cvd_status tune_model(const cvd_setup *setup, cvd_loaded_model *loaded, c
     const cvd_tuning_counts after = cvd_tuner_counts(setup->tuner);
     const cvd_tuning_job job = cvd_instance_job(loaded->model, &loaded->options, NULL, 0);
     cvd_put_job(row, "model", &job, setup->device);
+    cvd_put_formatted(row, "version", "%" PRId64, loaded->model->version);
     cvd_put_count(row, "max_batch", (uint64_t)loaded->options.max_batch);
     cvd_put_count(row, "input_shapes", tuned.shapes);
     cvd_put_hash(row, "plan_hash", tuned.summary.hash);

@@ -1,77 +1,17 @@
-#include "cli/models/loader.h"
+#include "cli/models/loader_internal.h"
 
+#include "base/arith.h"
 #include "base/log.h"
-#include "base/wait.h"
 #include "cli/models/broken.h"
 #include "cli/models/quantise.h"
 #include "server/kserve/prediction.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
-
-enum { JOB_POLL_NS = 50000000 };
-
-/* A route's load or unload. It has a thread of its own, so that a stop need not wait for it. */
-typedef struct {
-    size_t index;
-    bool load;
-    cvd_error result;
-    pthread_t thread;
-    bool running; /* the thread has not been joined */
-} control_job;
-
-struct cvd_loader {
-    cvd_loader_options options;
-    cvd_served_model *served;
-    cvd_server *server;
-    atomic_bool started;
-    pthread_mutex_t load_lock; /* held during a later load; guards the tuner and `unloaded` */
-    bool *unloaded;            /* by model: on request, so that a reload leaves it alone */
-    cvd_instance **planned;    /* by model, between tuning and warm-up */
-    control_job job;
-};
 
 static cvd_status out_of_memory(cvd_error *err)
 {
     return cvd_fail(err, CVD_ENOMEM, "start the server: out of host memory");
-}
-
-static cvd_status check_name(const cvd_model *model, const char *path, cvd_error *err)
-{
-    if (cvd_server_check_name(model->name, err))
-        return cvd_wrap(err, "%s needs another name (NAME=PATH gives one)", path);
-    return CVD_OK;
-}
-
-static bool name_is_taken(const cvd_setup *setup, size_t index)
-{
-    for (size_t i = 0; i < setup->model_count; i++)
-        if (i != index && strcmp(setup->models[i].name, setup->models[index].name) == 0)
-            return true;
-    return false;
-}
-
-/* A broken model is listed too, even if its name is taken or is not text. */
-static cvd_status make_listable(cvd_setup *setup, size_t index, const char *path, cvd_error *err)
-{
-    char **name = &setup->models[index].name;
-    const bool taken = name_is_taken(setup, index);
-    if (!taken && cvd_server_check_name(*name, err) == CVD_OK)
-        return CVD_OK;
-    cvd_text escaped = {0};
-    for (const char *at = taken || !**name ? path : *name; *at; at++) {
-        const unsigned char byte = (unsigned char)*at;
-        cvd_text_printf(&escaped, isprint(byte) && !strchr("/%", byte) ? "%c" : "%%%02X", byte);
-    }
-    if (escaped.failed || !escaped.data) {
-        cvd_text_free(&escaped);
-        return out_of_memory(err);
-    }
-    free(*name);
-    *name = escaped.data;
-    return CVD_OK;
 }
 
 /* Without --skip-broken-models one broken model stops the start, and with it only all of them. */
@@ -94,19 +34,14 @@ cvd_exit cvd_loader_create(cvd_loader **out, const cvd_loader_options *options, 
     loader->options = *options;
     pthread_mutex_init(&loader->load_lock, NULL);
     loader->served = calloc(setup->model_count, sizeof *loader->served);
-    loader->unloaded = calloc(setup->model_count, sizeof *loader->unloaded);
     loader->planned = calloc(setup->model_count, sizeof(cvd_instance *));
-    if (!loader->served || !loader->unloaded || !loader->planned)
+    if (!loader->served || !loader->planned)
         return cvd_exit_for(out_of_memory(err));
-    for (size_t i = 0; i < setup->model_count; i++) {
-        cvd_loaded_model *loaded = &setup->models[i];
-        const char *path = options->settings->models[i].path;
-        if (loaded->model && check_name(loaded->model, path, err))
-            cvd_mark_broken(loaded, err);
-        if (!loaded->model && make_listable(setup, i, path, err))
-            return CVD_EXIT_FAILED;
-        loader->served[i] = (cvd_served_model){loaded->name, loaded->settings.version};
-    }
+    if (cvd_catalogue_fill(&loader->catalogue, options->settings, setup, err))
+        return CVD_EXIT_FAILED;
+    for (size_t i = 0; i < setup->model_count; i++)
+        loader->served[i] =
+            (cvd_served_model){setup->models[i].name, setup->models[i].settings.version};
     return check_broken(loader, err);
 }
 
@@ -120,7 +55,7 @@ void cvd_loader_destroy(cvd_loader *loader)
         cvd_instance_release(loader->planned[i]);
     pthread_mutex_destroy(&loader->load_lock);
     free(loader->planned);
-    free(loader->unloaded);
+    cvd_catalogue_free(&loader->catalogue);
     free(loader->served);
     free(loader);
 }
@@ -131,15 +66,16 @@ const cvd_served_model *cvd_loader_models(const cvd_loader *loader)
 }
 
 /* Takes ownership of loaded->model. */
-static cvd_status tune_model(cvd_loader *loader, size_t index, cvd_loaded_model *loaded,
+static cvd_status tune_model(cvd_instance **out, const cvd_loader *loader, cvd_loaded_model *loaded,
                              cvd_error *err)
 {
     const cvd_loader_options *options = &loader->options;
     cvd_model *model = loaded->model;
     loaded->model = NULL;
-    cvd_warn_of_default_preprocessing(model);
-    return cvd_instance_plan(&loader->planned[index], model, options->engine, options->setup->tuner,
-                             &loaded->options, err);
+    if (!loaded->settings.quiet)
+        cvd_warn_of_default_preprocessing(model);
+    return cvd_instance_plan(out, model, options->engine, options->setup->tuner, &loaded->options,
+                             err);
 }
 
 static void announce(const cvd_instance_info *info)
@@ -155,17 +91,46 @@ static void announce(const cvd_instance_info *info)
     cvd_text_free(&share);
 }
 
-static cvd_status warm_and_publish(cvd_loader *loader, size_t index, cvd_error *err)
+/* Takes *planned. */
+static cvd_status warm_and_publish(cvd_loader *loader, cvd_registered_model *entry,
+                                   cvd_instance **planned, bool quiet, cvd_error *err)
 {
-    cvd_instance *instance = loader->planned[index];
-    loader->planned[index] = NULL;
+    cvd_instance *instance = *planned;
+    *planned = NULL;
     const cvd_status status = cvd_instance_start(instance, err);
     if (status == CVD_OK) {
-        cvd_server_publish(loader->server, index, instance);
-        announce(cvd_instance_describe(instance));
+        cvd_registry_publish(loader->registry, entry, instance);
+        if (!quiet)
+            announce(cvd_instance_describe(instance));
     }
     cvd_instance_release(instance);
     return status;
+}
+
+static cvd_registered_model *first_entry(const cvd_loader *loader, size_t index)
+{
+    const cvd_served_model *served = &loader->served[index];
+    return cvd_registry_match(loader->registry, served->name, served->version);
+}
+
+/* From the first offer on, a request may start a load. */
+static cvd_status offer_all(cvd_loader *loader, cvd_error *err)
+{
+    const cvd_setup *setup = loader->options.setup;
+    int workers = 1;
+    for (size_t i = 0; i < setup->model_count; i++)
+        workers = (int)cvd_max(workers, setup->models[i].options.workers);
+    CVD_TRY(cvd_engine_reserve(loader->options.engine, &(cvd_needs){0}, workers, err));
+    pthread_mutex_lock(&loader->load_lock);
+    for (size_t i = 0; i < setup->model_count; i++) {
+        cvd_registered_model *entry = first_entry(loader, i);
+        entry->timeout_ns = setup->models[i].settings.timeout_ns;
+        if (!setup->models[i].failure.status)
+            cvd_registry_offer(loader->registry, entry, entry->version);
+    }
+    pthread_mutex_unlock(&loader->load_lock);
+    cvd_log_info("models to load on demand: %zu", setup->model_count - cvd_count_broken(setup));
+    return CVD_OK;
 }
 
 /* No model touches the device until the last racing process has gone. A GPU in exclusive-process
@@ -175,13 +140,16 @@ cvd_status cvd_loader_start(cvd_loader *loader, cvd_server *server, cvd_error *e
     const cvd_setup *setup = loader->options.setup;
     const atomic_bool *stopping = loader->options.stopping;
     loader->server = server;
+    loader->registry = cvd_server_registry(server);
     for (size_t i = 0; i < setup->model_count && !*stopping; i++)
-        if (setup->models[i].model && tune_model(loader, i, &setup->models[i], err))
+        if (setup->models[i].model &&
+            tune_model(&loader->planned[i], loader, &setup->models[i], err))
             cvd_mark_broken(&setup->models[i], err);
     if (!*stopping && check_broken(loader, err) != CVD_EXIT_DONE)
         return err->status;
     for (size_t i = 0; i < setup->model_count && !*stopping; i++)
-        if (loader->planned[i] && warm_and_publish(loader, i, err))
+        if (loader->planned[i] &&
+            warm_and_publish(loader, first_entry(loader, i), &loader->planned[i], false, err))
             cvd_mark_broken(&setup->models[i], err);
     if (*stopping)
         return CVD_OK;
@@ -190,115 +158,38 @@ cvd_status cvd_loader_start(cvd_loader *loader, cvd_server *server, cvd_error *e
     cvd_log_broken(setup);
     for (size_t i = 0; i < setup->model_count; i++)
         if (setup->models[i].failure.status)
-            cvd_server_set_aside(server, i, &setup->models[i].failure);
+            cvd_registered_set_aside(first_entry(loader, i), &setup->models[i].failure);
     if (cvd_count_broken(setup) > 0)
         cvd_log_warning("serving without %zu of %zu models (--skip-broken-models)",
                         cvd_count_broken(setup), setup->model_count);
+    if (loader->options.settings->serve.load_on_demand)
+        CVD_TRY(offer_all(loader, err));
     loader->started = true;
     return CVD_OK;
 }
 
 /* A race would slow the requests that are being served, and they would spoil its times. */
-static cvd_status load_again(cvd_loader *loader, size_t index, const cvd_instance *predecessor,
-                             cvd_error *err)
+cvd_status cvd_loader_load(cvd_loader *loader, cvd_registered_model *entry,
+                           const cvd_model_settings *version, cvd_room *room, cvd_error *err)
 {
-    cvd_model_settings wanted = loader->options.settings->models[index];
-    if (!wanted.name)
-        wanted.name = loader->served[index].name;
+    cvd_model_settings wanted = *version;
     if (wanted.tuning == CVD_TUNING_RACE)
         wanted.tuning = CVD_TUNING_HEURISTIC;
     cvd_loaded_model loaded = {0};
     cvd_status status = cvd_setup_load(&loaded, &wanted, err);
-    if (status == CVD_OK)
-        status = check_name(loaded.model, wanted.path, err);
-    if (status == CVD_OK && strcmp(wanted.name, loader->served[index].name) != 0)
-        status = cvd_fail(err, CVD_EINVAL, "another model is named %s", wanted.name);
     if (status == CVD_OK && cvd_setup_fit(loader->options.setup, &loaded, err) != CVD_EXIT_DONE)
         status = err->status;
+    cvd_instance *present = cvd_registered_acquire(entry), *planned = NULL;
     loaded.options.reloading = true;
-    loaded.options.predecessor = predecessor;
+    loaded.options.predecessor = present;
+    loaded.options.skips_warm_up = room && !present; /* a request is waiting */
+    loaded.options.make_room = room ? cvd_room_make : NULL;
+    loaded.options.room_context = room;
     if (status == CVD_OK)
-        status = tune_model(loader, index, &loaded, err);
+        status = tune_model(&planned, loader, &loaded, err);
     if (status == CVD_OK)
-        status = warm_and_publish(loader, index, err);
+        status = warm_and_publish(loader, entry, &planned, wanted.quiet, err);
+    cvd_instance_release(present);
     cvd_model_destroy(loaded.model);
     return status;
-}
-
-static cvd_status reload(cvd_loader *loader, size_t index, cvd_error *err)
-{
-    CVD_TRY(cvd_server_make_room(loader->server, index, err));
-    cvd_instance *present = cvd_server_acquire(loader->server, index);
-    cvd_status status = load_again(loader, index, present, err);
-    if (status == CVD_ENOMEM && cvd_server_reclaim(loader->server))
-        status = load_again(loader, index, present, err);
-    cvd_server_note_reload(loader->server, index, status ? err : NULL);
-    if (status == CVD_OK)
-        loader->unloaded[index] = false;
-    else
-        cvd_log_error("model %s stays %s: %s", loader->served[index].name,
-                      present ? "as it was" : "unloaded", err->text);
-    cvd_instance_release(present);
-    return status;
-}
-
-int cvd_loader_reload_all(cvd_loader *loader)
-{
-    cvd_error err;
-    int failures = 0;
-    pthread_mutex_lock(&loader->load_lock);
-    for (size_t i = 0; i < loader->options.setup->model_count && !*loader->options.stopping; i++)
-        failures += !loader->unloaded[i] && reload(loader, i, &err) != CVD_OK;
-    pthread_mutex_unlock(&loader->load_lock);
-    return failures;
-}
-
-static cvd_status refuse_as_stopping(cvd_error *err)
-{
-    return cvd_fail(err, CVD_ECANCELED, "the server is stopping");
-}
-
-static void *run_control_job(void *context)
-{
-    cvd_loader *loader = context;
-    control_job *job = &loader->job;
-    pthread_mutex_lock(&loader->load_lock);
-    if (*loader->options.stopping) {
-        refuse_as_stopping(&job->result);
-    } else if (job->load) {
-        job->result.status = reload(loader, job->index, &job->result);
-    } else {
-        cvd_server_publish(loader->server, job->index, NULL);
-        loader->unloaded[job->index] = true;
-        cvd_log_info("model %s: unloaded", loader->served[job->index].name);
-    }
-    pthread_mutex_unlock(&loader->load_lock);
-    --*loader->options.loads;
-    return NULL;
-}
-
-cvd_status cvd_loader_control(cvd_loader *loader, size_t index, bool load, cvd_error *err)
-{
-    if (*loader->options.stopping)
-        return refuse_as_stopping(err);
-    if (!loader->started)
-        return cvd_fail(err, CVD_EBUSY, "the server is still starting");
-    control_job *job = &loader->job;
-    *job = (control_job){.index = index, .load = load};
-    ++*loader->options.loads;
-    const int code = pthread_create(&job->thread, NULL, run_control_job, loader);
-    if (code != 0) {
-        --*loader->options.loads;
-        return cvd_fail(err, CVD_ENOMEM, "start a thread: %s", strerror(code));
-    }
-    for (job->running = true; job->running;) {
-        if (*loader->options.stopping)
-            return refuse_as_stopping(err);
-        struct timespec at;
-        clock_gettime(CLOCK_REALTIME, &at);
-        at = cvd_timespec((int64_t)at.tv_sec * 1000000000 + at.tv_nsec + JOB_POLL_NS);
-        job->running = pthread_timedjoin_np(job->thread, NULL, &at) != 0;
-    }
-    *err = job->result;
-    return err->status;
 }

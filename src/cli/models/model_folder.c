@@ -31,6 +31,12 @@ bool cvd_is_folder(const char *path)
     return stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
 }
 
+bool cvd_is_gone(const char *path)
+{
+    struct stat facts;
+    return lstat(path, &facts) != 0 && errno == ENOENT;
+}
+
 /* Where a model's file is looked for. */
 typedef struct {
     const char *folder, *file_name;  /* the second may be NULL */
@@ -137,7 +143,7 @@ static cvd_status read_config(const char *folder, cvd_text *text, cvd_triton_con
     const cvd_path file = cvd_path_join(folder, CVD_TRITON_CONFIG_NAME);
     struct stat facts;
     /* A link that leads nowhere is an error, since what it should hold may pin the version. */
-    if (lstat(file.text, &facts) != 0 && errno == ENOENT)
+    if (cvd_is_gone(file.text))
         return CVD_OK;
     if (stat(file.text, &facts) == 0 && facts.st_size == 0)
         return CVD_OK;
@@ -221,7 +227,7 @@ static cvd_status add_parameters(cvd_model_settings *model, const cvd_triton_con
 static cvd_status fill_settings(cvd_model_settings *model, const cvd_triton_config *config,
                                 bool is_onnx, cvd_settings *texts, cvd_error *err)
 {
-    if (!model->max_batch && config->max_batch > CVD_MAX_BATCH)
+    if (!model->max_batch && config->max_batch > CVD_MAX_BATCH && !model->quiet)
         cvd_log_warning("%s/" CVD_TRITON_CONFIG_NAME
                         ": max_batch_size is %d, so the limit of %d is taken",
                         model->folder, config->max_batch, CVD_MAX_BATCH);
@@ -243,12 +249,49 @@ static cvd_status read_version(cvd_model_settings *model, const cvd_triton_confi
     CVD_TRY(find_model_file(&wanted, &model->version, &file, err));
     if (highest_version(&wanted, INT64_MAX) > model->version)
         cvd_log_warning("%s, so version %" PRId64 " is taken", err->text, model->version);
-    if (config->ignored.length > 0)
+    if (config->ignored.length > 0 && !model->quiet)
         cvd_log_warning("%s/" CVD_TRITON_CONFIG_NAME ": ignoring %s", model->folder,
                         config->ignored.data);
     if (config->tree && fill_settings(model, config, cvd_onnx_is_model(file.text), texts, err))
         return cvd_wrap(err, "%s/" CVD_TRITON_CONFIG_NAME, model->folder);
     return cvd_settings_keep(texts, &model->path, err, "%s", file.text);
+}
+
+static cvd_status list_versions(cvd_model_settings model, const cvd_triton_config *config,
+                                cvd_version_taker *take, void *context, cvd_error *err)
+{
+    const search wanted = {model.path, config->file_name, config,
+                           model.version_given ? model.version : 0};
+    cvd_path file;
+    CVD_TRY(find_model_file(&wanted, &model.version, &file, err));
+    if (highest_version(&wanted, INT64_MAX) > model.version)
+        cvd_log_warning("%s, so version %" PRId64 " is taken", err->text, model.version);
+    model.version_found = !model.version_given;
+    model.version_given = true;
+    for (int64_t left = (int64_t)config->older_versions + 1; left > 0 && model.version > 0;
+         model.version = highest_version(&wanted, model.version - 1)) {
+        if (find_in_version(&wanted, model.version, &file, err)) {
+            cvd_log_warning("passing over a version: %s", err->text);
+            continue;
+        }
+        CVD_TRY(take(context, &model, err));
+        model.quiet = true;
+        left--;
+    }
+    return CVD_OK;
+}
+
+cvd_status cvd_model_folder_list(const cvd_model_settings *model, cvd_version_taker *take,
+                                 void *context, cvd_error *err)
+{
+    cvd_text text = {0};
+    cvd_triton_config config = {0};
+    cvd_status status = read_config(model->path, &text, &config, err);
+    if (status == CVD_OK)
+        status = list_versions(*model, &config, take, context, err);
+    cvd_triton_config_free(&config);
+    cvd_text_free(&text);
+    return status;
 }
 
 cvd_status cvd_model_folder_read(cvd_model_settings *model, cvd_settings *texts, cvd_error *err)

@@ -62,10 +62,16 @@ static cvd_status open_other_devices(cvd_model_manager *manager, cvd_error *err)
     return CVD_OK;
 }
 
-static cvd_status control(void *context, size_t index, bool load, cvd_error *err)
+static cvd_status control(void *context, const char *name, bool load, cvd_error *err)
 {
     const cvd_model_manager *manager = context;
-    return cvd_loader_control(manager->loader, index, load, err);
+    return cvd_loader_control(manager->loader, name, load, err);
+}
+
+static cvd_status load_on_demand(void *context, cvd_registered_model *entry, cvd_error *err)
+{
+    const cvd_model_manager *manager = context;
+    return cvd_loader_load_on_demand(manager->loader, entry, err);
 }
 
 static void pass_on_fault(void *context)
@@ -95,6 +101,7 @@ static cvd_status start_server(cvd_model_manager *manager, cvd_error *err)
         .slow_request_ns = serve->slow_request_ns,
         .retirement_ns = serve->drain_ns,
         .transfer_memory_bytes = (int64_t)serve->transfer_memory_bytes,
+        .model_memory_bytes = serve->model_memory_bytes * (size_t)manager->device_count,
         .io_threads = serve->io_threads,
         .allow_shared_memory = serve->allow_shared_memory,
         .allowed_origins = serve->allowed_origins.items,
@@ -102,6 +109,7 @@ static cvd_status start_server(cvd_model_manager *manager, cvd_error *err)
         .allowed_hosts = serve->allowed_hosts.items,
         .allowed_host_count = serve->allowed_hosts.count,
         .control = serve->allow_model_control ? control : NULL,
+        .load_on_demand = serve->load_on_demand ? load_on_demand : NULL,
         .on_fault = pass_on_fault,
         .context = manager,
     };
@@ -117,13 +125,13 @@ cvd_exit cvd_model_manager_open(cvd_model_manager *manager, cvd_error *err)
         return cvd_fail_usage(err, "--tls-cert and --tls-key go together");
     if (read_secrets(manager, serve, err))
         return CVD_EXIT_FAILED;
-    cvd_exit outcome =
-        cvd_setup_open_leniently(&manager->setup, manager->settings, manager->stopping, err);
+    cvd_exit outcome = cvd_setup_open_leniently(&manager->setup, manager->settings,
+                                                manager->tuning_cancelled, err);
     if (outcome != CVD_EXIT_DONE || *manager->stopping)
         return outcome;
     if (open_other_devices(manager, err) ||
         cvd_engine_create(&manager->engine, manager->devices, manager->device_count,
-                          &(cvd_engine_options){0}, err))
+                          &(cvd_engine_options){.weight_bytes = serve->model_memory_bytes}, err))
         return CVD_EXIT_FAILED;
     const cvd_loader_options loading = {.settings = manager->settings,
                                         .setup = &manager->setup,

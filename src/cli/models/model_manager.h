@@ -6,8 +6,9 @@
 /* Its owner sets the first group of fields and zeroes the rest. It must not move while open. */
 typedef struct {
     const cvd_settings *settings;
-    const atomic_bool *stopping; /* once it is set, no load starts */
-    atomic_int *loads;           /* as in cvd_loader_options */
+    const atomic_bool *stopping; /* once it is set, no load starts but a request's */
+    const atomic_bool *tuning_cancelled;
+    atomic_int *loads; /* as in cvd_loader_options */
     void (*on_fault)(void *context);
     void *context;
 

@@ -42,11 +42,27 @@ static cvd_status append_folder(cvd_settings *settings, cvd_model_settings model
     return append_model(settings, &model, err);
 }
 
-/* Other backends' models and ensembles may share the repository. So may lost+found, which only root
- * can read, where the repository is a volume of its own. */
+/* A repository that is a volume of its own has a lost+found, which only root can read. */
+static bool may_hold_a_model(const char *folder, const char *name)
+{
+    return name[0] != '.' && strcmp(name, "lost+found") != 0 && cvd_is_folder(folder);
+}
+
+bool cvd_repository_has_folders(const char *path)
+{
+    bool found = false;
+    DIR *listing = opendir(path);
+    for (const struct dirent *item; listing && !found && (item = readdir(listing));)
+        found = may_hold_a_model(cvd_path_join(path, item->d_name).text, item->d_name);
+    if (listing)
+        closedir(listing);
+    return found;
+}
+
+/* Other backends' models and ensembles may share the repository. */
 static bool holds_a_model(const char *folder, const char *name)
 {
-    if (name[0] == '.' || strcmp(name, "lost+found") == 0 || !cvd_is_folder(folder))
+    if (!may_hold_a_model(folder, name))
         return false;
     cvd_error why_not;
     const bool ours = cvd_model_folder_is_ours(folder, &why_not);
@@ -55,8 +71,8 @@ static bool holds_a_model(const char *folder, const char *name)
     return ours;
 }
 
-static cvd_status append_repository(cvd_settings *settings, const cvd_model_settings *repository,
-                                    cvd_error *err)
+cvd_status cvd_repository_list(cvd_settings *settings, const cvd_model_settings *repository,
+                               cvd_error *err)
 {
     if (repository->name)
         return cvd_fail(err, CVD_EINVAL,
@@ -66,13 +82,15 @@ static cvd_status append_repository(cvd_settings *settings, const cvd_model_sett
     const int count = scandir(repository->path, &items, NULL, alphasort);
     if (count < 0)
         return cvd_fail(err, CVD_EIO, "%s: %s", repository->path, strerror(errno));
+    cvd_model_settings model = *repository;
+    model.repository = repository->path;
     const size_t count_before = settings->model_count;
     cvd_status status = CVD_OK;
     for (int i = 0; i < count; i++) {
         const char *name = items[i]->d_name;
         const cvd_path folder = cvd_path_join(repository->path, name);
         if (status == CVD_OK && holds_a_model(folder.text, name))
-            status = append_folder(settings, *repository, folder.text, err);
+            status = append_folder(settings, model, folder.text, err);
         free(items[i]);
     }
     free(items);
@@ -118,7 +136,42 @@ cvd_status cvd_repositories_expand(cvd_settings *settings, cvd_error *err)
         else if (is_onnx_folder(at))
             status = append_onnx_folder(settings, given[i], err);
         else
-            status = append_repository(settings, &given[i], err);
+            status = cvd_repository_list(settings, &given[i], err);
+    }
+    free(given);
+    return status;
+}
+
+static cvd_status append_version(void *found, const cvd_model_settings *version, cvd_error *err)
+{
+    return append_model(found, version, err);
+}
+
+cvd_status cvd_versions_list(cvd_settings *found, const cvd_model_settings *model, cvd_error *err)
+{
+    if (!cvd_is_folder(model->path))
+        return append_model(found, model, err);
+    const size_t first = found->model_count;
+    CVD_TRY(cvd_model_folder_list(model, append_version, found, err));
+    for (size_t low = first, end = found->model_count; low + 1 < end; low++, end--) {
+        const cvd_model_settings higher = found->models[low];
+        found->models[low] = found->models[end - 1];
+        found->models[end - 1] = higher;
+    }
+    return CVD_OK;
+}
+
+cvd_status cvd_versions_expand(cvd_settings *settings, cvd_error *err)
+{
+    cvd_model_settings *given = settings->models;
+    const size_t count = settings->model_count;
+    settings->models = NULL;
+    settings->model_count = 0;
+    cvd_status status = CVD_OK;
+    for (size_t i = 0; i < count && status == CVD_OK; i++) {
+        status = cvd_versions_list(settings, &given[i], err);
+        if (status != CVD_OK && status != CVD_ENOMEM)
+            status = append_model(settings, &given[i], err);
     }
     free(given);
     return status;

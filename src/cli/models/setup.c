@@ -16,6 +16,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <uv.h>
 
 enum { QUEUED_BATCHES = 4, SHORTEST_DEFAULT_QUEUE = 64 };
@@ -91,12 +92,31 @@ static cvd_exit refuse_duplicate_name(const cvd_setup *setup, const cvd_settings
 {
     const char *name = setup->models[index].name;
     for (size_t earlier = 0; earlier < index; earlier++) {
-        if (setup->models[earlier].model && strcmp(setup->models[earlier].name, name) == 0)
+        if (!setup->models[earlier].failure.status &&
+            strcmp(setup->models[earlier].name, name) == 0 &&
+            !cvd_are_versions_of_one_model(&settings->models[earlier], &settings->models[index]))
             return cvd_fail_usage(err, "%s and %s are both named %s; rename one with NAME=PATH",
                                   settings->models[earlier].path, settings->models[index].path,
                                   name);
     }
     return CVD_EXIT_DONE;
+}
+
+/* For --load-on-demand, which at the start only checks that the model is there. A layer list may
+ * hold its own name, and is read for that. */
+static cvd_status find_only(cvd_loaded_model *out, const cvd_model_settings *wanted, cvd_error *err)
+{
+    out->settings = *wanted;
+    if (cvd_is_folder(wanted->path)) {
+        cvd_settings texts = {0};
+        cvd_model_settings folder = *wanted;
+        folder.quiet = true;
+        const cvd_status status = cvd_model_folder_read(&folder, &texts, err);
+        cvd_settings_free(&texts);
+        return status;
+    }
+    const bool is_named = wanted->name || cvd_path_has_extension(wanted->path, ".onnx");
+    return is_named && access(wanted->path, R_OK) == 0 ? CVD_OK : cvd_setup_load(out, wanted, err);
 }
 
 static cvd_exit load_models(cvd_setup *setup, const cvd_settings *settings, cvd_error *err)
@@ -108,13 +128,18 @@ static cvd_exit load_models(cvd_setup *setup, const cvd_settings *settings, cvd_
     for (size_t i = 0; i < settings->model_count; i++) {
         const cvd_model_settings *wanted = &settings->models[i];
         cvd_loaded_model *loaded = &setup->models[i];
-        if (cvd_setup_load(loaded, wanted, err))
+        if ((settings->serve.load_on_demand ? find_only : cvd_setup_load)(loaded, wanted, err))
             cvd_mark_broken(loaded, err);
         const char *name = loaded->model ? loaded->model->name : wanted->name;
         loaded->name = name ? strdup(name) : cvd_path_stem(wanted->path);
         if (!loaded->name)
             return cvd_exit_for(cvd_fail(err, CVD_ENOMEM, "load models: out of host memory"));
-        if (loaded->model && refuse_duplicate_name(setup, settings, i, err) != CVD_EXIT_DONE)
+        if (settings->serve.load_on_demand) {
+            cvd_model_destroy(loaded->model);
+            loaded->model = NULL;
+        }
+        if (!loaded->failure.status &&
+            refuse_duplicate_name(setup, settings, i, err) != CVD_EXIT_DONE)
             return CVD_EXIT_USAGE;
     }
     return CVD_EXIT_DONE;
@@ -261,7 +286,7 @@ cvd_exit cvd_setup_fit(const cvd_setup *setup, cvd_loaded_model *loaded, cvd_err
     if (outcome != CVD_EXIT_DONE) {
         cvd_wrap(err, "model %s", loaded->model->name);
         err->names_model = true;
-    } else if (loaded->settings.max_batch > loaded->options.max_batch) {
+    } else if (loaded->settings.max_batch > loaded->options.max_batch && !settings.quiet) {
         cvd_log_warning(
             "model %s: its file fixes the batch, so a largest batch of %d has no effect",
             loaded->model->name, loaded->settings.max_batch);
@@ -292,7 +317,11 @@ static cvd_exit finish_opening(cvd_setup *setup, const cvd_settings *settings, c
         return outcome;
     for (size_t i = 0; i < setup->model_count; i++) {
         cvd_loaded_model *loaded = &setup->models[i];
-        const cvd_exit fit = loaded->model ? cvd_setup_fit(setup, loaded, err) : CVD_EXIT_DONE;
+        if (loaded->failure.status)
+            continue;
+        const cvd_exit fit = loaded->model ? cvd_setup_fit(setup, loaded, err)
+                                           : cvd_setup_options(setup, &loaded->settings, false,
+                                                               &loaded->options, err);
         loaded->misconfigured = fit == CVD_EXIT_USAGE;
         if (fit != CVD_EXIT_DONE)
             cvd_mark_broken(loaded, err);

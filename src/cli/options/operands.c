@@ -84,6 +84,8 @@ cvd_status cvd_operands_take(cvd_settings *settings, cvd_command_id command,
 cvd_status cvd_operands_find_models(cvd_settings *settings, cvd_command_id command, size_t count,
                                     cvd_error *err)
 {
+    /* One configuration may serve many commands, and the others read all their models. */
+    settings->serve.load_on_demand &= command == CVD_COMMAND_SERVE;
     if (syntaxes[command].what && syntaxes[command].model != MODEL_FIRST)
         return cvd_repositories_expand(settings, err);
     if (command == CVD_COMMAND_BENCH && settings->layers) {
@@ -100,5 +102,7 @@ cvd_status cvd_operands_find_models(cvd_settings *settings, cvd_command_id comma
     if (takes_one && settings->model_count > 1)
         return cvd_fail(err, CVD_EINVAL, "this command takes one model, and %zu are given",
                         settings->model_count);
-    return CVD_OK;
+    const bool takes_versions = command == CVD_COMMAND_SERVE || command == CVD_COMMAND_TUNE ||
+                                command == CVD_COMMAND_CACHE_CHECK;
+    return takes_versions ? cvd_versions_expand(settings, err) : CVD_OK;
 }

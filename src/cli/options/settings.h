@@ -51,7 +51,10 @@ enum { CVD_DEVICE_PRECISION = -1, CVD_NO_DELAY_GIVEN = -1, CVD_NO_SIMULATION = -
 typedef struct {
     const char *name, *path;
     int64_t version;
-    bool version_given; /* it then selects a version in the model's folder */
+    bool version_given;     /* it then selects a version in the model's folder */
+    bool version_found;     /* that selection is not the user's, but one of the folder's policy */
+    bool quiet;             /* the warnings about its configuration have been given already */
+    const char *repository; /* that it was found in, or NULL */
     const char *weights, *labels, *scales;
     const char *parameters; /* JSON, as the config route gives it */
     cvd_text_list input_shapes;
@@ -92,10 +95,10 @@ typedef struct {
 typedef struct {
     const char *grpc_listen, *metrics_listen, *token_file, *tls_cert, *tls_key;
     int64_t grace_ns, drain_ns, watchdog_ns, transfer_timeout_ns, slow_request_ns;
-    size_t transfer_memory_bytes;
+    size_t transfer_memory_bytes, model_memory_bytes;
     int io_threads;
     cvd_text_list allowed_origins, allowed_hosts;
-    bool allow_model_control, allow_shared_memory, skip_broken_models;
+    bool allow_model_control, allow_shared_memory, skip_broken_models, load_on_demand;
     enum { CVD_LOG_FORMAT_TEXT, CVD_LOG_FORMAT_JSON } log_format;
 } cvd_serve_settings;
 

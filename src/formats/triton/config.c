@@ -142,7 +142,7 @@ static cvd_status read_backend(cvd_triton_config *config, cvd_error *err)
     return CVD_OK;
 }
 
-static cvd_status check_version_policy(const cvd_triton_config *config, cvd_error *err)
+static cvd_status read_version_policy(cvd_triton_config *config, cvd_error *err)
 {
     const cJSON *policy = cvd_json_find(config->tree, "version_policy");
     if (cJSON_GetArraySize(policy) > 1)
@@ -150,6 +150,8 @@ static cvd_status check_version_policy(const cvd_triton_config *config, cvd_erro
     int latest_count;
     CVD_TRY(read_count(cvd_json_find(policy, "latest"), "num_versions", &latest_count, err));
     const cJSON *specific = cvd_triton_specific_versions(config);
+    config->older_versions =
+        specific || cvd_json_find(policy, "all") ? INT_MAX : (int)cvd_max(latest_count - 1, 0);
     if (specific && !specific->child)
         return cvd_fail(err, CVD_EINVAL, "version_policy.specific names no version");
     int64_t version;
@@ -176,7 +178,7 @@ cvd_status cvd_triton_config_parse(cvd_triton_config *out, const char *text, cvd
     CVD_TRY(cvd_pbtxt_parse(&out->tree, text, err));
     CVD_TRY(read_backend(out, err));
     CVD_TRY(cvd_triton_check_keys(out->tree, &out->ignored, err));
-    CVD_TRY(check_version_policy(out, err));
+    CVD_TRY(read_version_policy(out, err));
     CVD_TRY(read_count(out->tree, "max_batch_size", &out->max_batch, err));
     CVD_TRY(read_count(cvd_json_find(out->tree, "dynamic_batching"), "max_queue_delay_microseconds",
                        &out->max_delay_us, err));

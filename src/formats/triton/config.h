@@ -36,6 +36,7 @@ typedef struct {
     bool states_max_batch;
     bool unbatched; /* callers see no batch axis, unless its sizes turn out to leave that out */
     int max_delay_us;
+    int older_versions; /* how many may be served besides the highest */
     cvd_triton_tensors inputs, outputs;
     cvd_text ignored; /* the keys that are passed over, as a list to show */
 } cvd_triton_config;
@@ -50,5 +51,5 @@ const cvd_triton_tensor *cvd_triton_sized_input(const cvd_triton_config *config,
 
 /* The versions of a `specific` policy, as the members of a message; NULL under any other policy. */
 const cJSON *cvd_triton_specific_versions(const cvd_triton_config *config);
-/* Whether the policy lets this version be the highest that is served. */
+/* Whether the policy lets this version be served, if it is among the highest. */
 bool cvd_triton_allows_version(const cvd_triton_config *config, int64_t version);

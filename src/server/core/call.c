@@ -50,7 +50,9 @@ bool cvd_call_find_model(cvd_call *call, const char *name, int64_t version)
     cvd_budget_hold(call, 0, false); /* what it held was counted under no model */
     call->entry = cvd_registry_find(&call->service->registry, name, version, &call->error);
     call->wanted_version = version;
-    call->version = call->entry ? call->entry->version : 0;
+    call->version = !call->entry                    ? 0
+                    : version == CVD_LATEST_VERSION ? call->entry->version
+                                                    : version;
     return call->entry != NULL;
 }
 
@@ -156,7 +158,7 @@ static void refuse_as_not_ready(cvd_call *call, cvd_registered_model *entry)
     const cvd_error failure = cvd_registered_read(entry).failure;
     if (failure.status == CVD_OK)
         cvd_call_refuse(call, CVD_NOT_READY, "model \"%s\" is not ready: it is %s", entry->name,
-                        entry->unloaded ? "unloaded" : "loading or tuning");
+                        entry->phase == CVD_MODEL_UNAVAILABLE ? "unloaded" : "loading or tuning");
     else if (call->asks_readiness)
         cvd_call_refuse(call, CVD_NOT_READY, "model \"%s\" is unavailable", entry->name);
     else
@@ -164,33 +166,65 @@ static void refuse_as_not_ready(cvd_call *call, cvd_registered_model *entry)
                         failure.text);
 }
 
-cvd_instance *cvd_call_acquire(cvd_call *call, cvd_registered_model *entry)
+bool cvd_call_check_ready(cvd_call *call, cvd_registered_model *entry)
 {
-    cvd_instance *instance = cvd_registered_acquire(entry);
-    if (!instance) {
+    const bool ready = cvd_phase_takes_requests(entry->phase);
+    if (!ready)
         refuse_as_not_ready(call, entry);
-        return NULL;
+    return ready;
+}
+
+/* For an entry that a reload has removed, or moved to another version, since it was found. */
+static bool find_again(cvd_call *call)
+{
+    cvd_registered_model *found = cvd_registry_find(&call->service->registry, call->entry->name,
+                                                    call->wanted_version, &call->error);
+    if (!found) {
+        cvd_call_fail(call);
+        return false;
     }
-    const int64_t version = cvd_instance_describe(instance)->model->version;
-    if (call->wanted_version == CVD_LATEST_VERSION || call->wanted_version == version) {
-        if (entry == call->entry)
-            call->version = version;
-        return instance;
-    }
-    cvd_instance_release(instance);
-    cvd_call_refuse(call, CVD_NOT_FOUND, "model \"%s\" has just moved to version %" PRId64,
-                    entry->name, version);
-    return NULL;
+    call->entry->held_bytes -= call->holding.bytes;
+    found->held_bytes += call->holding.bytes;
+    call->entry = found;
+    call->version =
+        call->wanted_version == CVD_LATEST_VERSION ? found->version : call->wanted_version;
+    return true;
+}
+
+bool cvd_call_take_model(cvd_call *call)
+{
+    do {
+        bool awaits;
+        cvd_instance *instance = cvd_registered_use(call->entry, &awaits);
+        const int64_t version =
+            instance ? cvd_instance_describe(instance)->model->version : call->entry->version;
+        if (call->entry->listed && version == call->version) {
+            call->instance = instance;
+            if (!instance && !awaits)
+                refuse_as_not_ready(call, call->entry);
+            return instance || awaits;
+        }
+        cvd_instance_release(instance);
+    } while (find_again(call));
+    return false;
+}
+
+bool cvd_call_await_model(cvd_call *call, void (*run)(void *context), void *context)
+{
+    if (!cvd_call_admit(call) || !cvd_call_start_run(call))
+        return false;
+    call->work = (cvd_work){.run = run, .context = context};
+    cvd_demand_await(call);
+    return true;
 }
 
 bool cvd_call_open(cvd_call *call)
 {
-    call->instance = cvd_call_admit(call) ? cvd_call_acquire(call, call->entry) : NULL;
-    if (!call->instance)
+    if (!cvd_call_admit(call) || !cvd_call_take_model(call))
         return false;
     /* Under overload, copying a message that would be refused takes time from the others. */
-    const int max_queue = cvd_call_info(call)->options.max_queue;
-    if (cvd_instance_waiting_rows(call->instance) >= max_queue)
+    const int max_queue = call->instance ? cvd_call_info(call)->options.max_queue : 0;
+    if (call->instance && cvd_instance_waiting_rows(call->instance) >= max_queue)
         return cvd_call_refuse(call, CVD_QUEUE_FULL, "the queue of %d rows is full", max_queue);
     cvd_connection_hold(call->connection, call->instance);
     call->started_ns = cvd_now_ns();

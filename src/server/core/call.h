@@ -5,6 +5,9 @@
  *
  *     open -> begin -> write... -> submit -> (the codec's `done`) -> resume -> reply -> close
  *
+ * If its model is still to be loaded, open gives it no instance. The codec then keeps the message,
+ * submits, and begins and writes in its `decode`.
+ *
  * Other requests use only the first group of functions. One thread at a time uses a call, and
  * between submit and `done` that is not the transport's. */
 #pragma once
@@ -29,6 +32,8 @@ typedef struct {
     /* Called once after a submit or a defer, on any thread. The transport then calls
      * cvd_call_resume on its own thread. */
     void (*done)(cvd_call *call);
+    /* The timeout in a message that was kept for want of an instance, or 0. It runs on a helper. */
+    uint64_t (*peek_timeout_us)(cvd_call *call);
 } cvd_codec;
 
 /* What a reply will take, estimated before it is written. */
@@ -67,6 +72,7 @@ struct cvd_call {
     atomic_bool cancelled;
     cvd_holding holding;
     cvd_work work;
+    cvd_waiter waiter;
     cvd_call_header tensors;
     cvd_region_claims claims;
     cvd_request *request; /* from begin until the reply is encoded */
@@ -94,8 +100,12 @@ bool cvd_call_refuse(cvd_call *call, cvd_outcome outcome, const char *format, ..
 void cvd_call_fail_as(cvd_call *call, cvd_outcome outcome);
 void cvd_call_fail(cvd_call *call);
 bool cvd_call_check_health(cvd_call *call);
-/* A reference to the model's instance, which the caller releases. */
-cvd_instance *cvd_call_acquire(cvd_call *call, cvd_registered_model *entry);
+/* Whether that model takes requests, now or after a load. */
+bool cvd_call_check_ready(cvd_call *call, cvd_registered_model *entry);
+/* Sets call->instance, unless the model is still to be loaded. */
+bool cvd_call_take_model(cvd_call *call);
+/* For that case: has a thread call run(context) with the instance, as cvd_call_defer does. */
+bool cvd_call_await_model(cvd_call *call, void (*run)(void *context), void *context);
 /* Sets the call's share of the transfer memory. Shrinking always succeeds. */
 bool cvd_call_hold(cvd_call *call, int64_t bytes);
 /* Has the pool call run(context), which ends by calling the codec's `done`. */

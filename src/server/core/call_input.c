@@ -82,12 +82,21 @@ bool cvd_call_note_piece(cvd_call *call, int64_t since_ns, int64_t buffered_byte
 static int64_t uncharged_ns(const cvd_call *call)
 {
     return cvd_now_ns() - call->started_ns - call->stages_ns[CVD_STAGE_RECEIVE] -
-           call->stages_ns[CVD_STAGE_DECODE];
+           call->stages_ns[CVD_STAGE_DECODE] - call->stages_ns[CVD_STAGE_QUEUE];
+}
+
+/* That and any wait for the model, which is the first part of the queue stage. */
+static int64_t time_waited_ns(const cvd_call *call)
+{
+    return uncharged_ns(call) + call->stages_ns[CVD_STAGE_QUEUE];
 }
 
 cvd_status cvd_call_check_deadline(const cvd_call *call, cvd_error *err)
 {
-    return cvd_call_check_timeout(call, call->waited_ns, "in the wait for a decoder", err);
+    return cvd_call_check_timeout(call, call->waited_ns,
+                                  call->waiter.since_ns ? "while the model was being loaded"
+                                                        : "in the wait for a decoder",
+                                  err);
 }
 
 /* The time spent on earlier files counts against the timeout, as the wait for a decoder does. */
@@ -99,7 +108,7 @@ static cvd_status check_next_file(void *context, cvd_error *err)
     CVD_TRY(cvd_checkpoint_pass(cvd_call_checkpoint(call), err));
     if (call->encoded) /* a prediction passes this checkpoint while its reply is written too */
         return CVD_OK;
-    return cvd_call_check_timeout(call, uncharged_ns(call), "while earlier files were decoded",
+    return cvd_call_check_timeout(call, time_waited_ns(call), "while earlier files were decoded",
                                   err);
 }
 
@@ -188,7 +197,7 @@ static void decode_and_enqueue(cvd_call *call, cvd_status status)
 static void run_on_helper(void *context)
 {
     cvd_call *call = context;
-    call->waited_ns = uncharged_ns(call);
+    call->waited_ns = time_waited_ns(call);
     decode_and_enqueue(call, cvd_checkpoint_pass(cvd_call_checkpoint(call), &call->error));
 }
 
@@ -231,7 +240,10 @@ bool cvd_call_submit(cvd_call *call, bool unpacks, int64_t unparsed_bytes)
     call->stages_ns[CVD_STAGE_RECEIVE] = uncharged_ns(call);
     if (!cvd_call_start_run(call))
         return false;
-    if (unpacks || call->tensors.has_files) {
+    if (!call->instance) {
+        call->work = (cvd_work){.run = run_on_helper, .context = call};
+        cvd_demand_await(call);
+    } else if (unpacks || call->tensors.has_files) {
         post_to_decoders(call);
     } else if (is_slow_to_parse(call, unparsed_bytes)) {
         call->work = (cvd_work){.run = run_on_helper, .context = call};

@@ -47,7 +47,7 @@ static cvd_status encode(cvd_call *call, cvd_error *err)
         *err = *result->error;
         return cvd_wrap(err, "run %s", call->entry->name);
     }
-    call->stages_ns[CVD_STAGE_QUEUE] = result->queue_ns;
+    call->stages_ns[CVD_STAGE_QUEUE] += result->queue_ns;
     call->stages_ns[CVD_STAGE_COMPUTE] = result->compute_ns;
     call->bucket = result->bucket;
     if (result->non_finite)

@@ -9,7 +9,8 @@ enum {
     CVD_BODY_BYTES_PER_ELEMENT = 64,     /* a double's digits, on an indented line of their own */
     CVD_MAX_DISCARDED_BYTES = 256 << 20, /* of a refused body, read so that the reply arrives */
     CVD_MAX_COMPRESSED_BYTES = 1 << 30,
-    CVD_MAX_FILES_BYTES = 64 << 20, /* of the image and .npy files in one request */
+    CVD_MAX_WAITING_BYTES = 1 << 30, /* of a request whose model is still to be loaded */
+    CVD_MAX_FILES_BYTES = 64 << 20,  /* of the image and .npy files in one request */
     CVD_MAX_BASE64_BYTES = CVD_MAX_FILES_BYTES / 2 * 3, /* with escapes and line ends */
     CVD_MAX_DECODERS = 16, /* threads, each of which may hold one whole image */
     CVD_MAX_CONNECTIONS = 4096,

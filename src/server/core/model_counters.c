@@ -37,10 +37,19 @@ cvd_status cvd_counters_create(cvd_counters **out, int64_t version, cvd_error *e
     return CVD_OK;
 }
 
+void cvd_counters_shrink(cvd_counters *counters)
+{
+    pthread_mutex_lock(&counters->lock);
+    cvd_latency_window_free(&counters->records[0].window);
+    cvd_latency_window_free(&counters->records[1].window);
+    pthread_mutex_unlock(&counters->lock);
+}
+
 void cvd_counters_destroy(cvd_counters *counters)
 {
     if (!counters)
         return;
+    cvd_counters_shrink(counters);
     pthread_mutex_destroy(&counters->lock);
     free(counters);
 }
@@ -59,6 +68,7 @@ void cvd_counters_move_to(cvd_counters *counters, int64_t version)
     record *next = find(counters, version);
     if (!next) {
         next = counters->earlier ? counters->earlier : &counters->records[1];
+        cvd_latency_window_free(&next->window);
         memset(next, 0, sizeof *next);
         next->totals.version = version;
     }
@@ -77,13 +87,13 @@ void cvd_counters_count(cvd_counters *counters, int64_t version, cvd_outcome out
     pthread_mutex_unlock(&counters->lock);
 }
 
-uint64_t cvd_counters_note(cvd_counters *counters, int64_t version, cvd_event event)
+uint64_t cvd_counters_add(cvd_counters *counters, int64_t version, cvd_event event, uint64_t count)
 {
     pthread_mutex_lock(&counters->lock);
     record *found = find(counters, version);
-    const uint64_t count = found ? ++found->totals.events[event] : 0;
+    const uint64_t total = found ? (found->totals.events[event] += count) : 0;
     pthread_mutex_unlock(&counters->lock);
-    return count;
+    return total;
 }
 
 static void observe(cvd_latency_histogram *histogram, int64_t duration_ns)

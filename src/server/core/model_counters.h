@@ -24,6 +24,12 @@ typedef enum {
     CVD_NON_FINITE_REPLY,
     CVD_RELOAD_DONE,
     CVD_RELOAD_FAILED,
+    CVD_LOAD_DONE, /* on demand, as are the next two */
+    CVD_LOAD_FAILED,
+    CVD_LOAD_NS,
+    CVD_EVICTED,
+    CVD_EVICTED_ROWS, /* that evicted instances had run */
+    CVD_EVICTED_BATCHES,
     CVD_EVENT_COUNT
 } cvd_event;
 
@@ -59,10 +65,16 @@ void cvd_counters_destroy(cvd_counters *counters); /* accepts NULL */
 
 /* Makes a version the present one. If it is one of the two that are kept, its counts go on. */
 void cvd_counters_move_to(cvd_counters *counters, int64_t version);
+/* Forgets the recent durations, which take nearly all of the memory. */
+void cvd_counters_shrink(cvd_counters *counters);
 
 void cvd_counters_count(cvd_counters *counters, int64_t version, cvd_outcome outcome);
-/* Gives the number of such events so far. */
-uint64_t cvd_counters_note(cvd_counters *counters, int64_t version, cvd_event event);
+/* Both give the number of such events so far. */
+uint64_t cvd_counters_add(cvd_counters *counters, int64_t version, cvd_event event, uint64_t count);
+static inline uint64_t cvd_counters_note(cvd_counters *counters, int64_t version, cvd_event event)
+{
+    return cvd_counters_add(counters, version, event, 1);
+}
 void cvd_counters_time(cvd_counters *counters, int64_t version, int64_t now_ns, int64_t duration_ns,
                        const int64_t stages_ns[CVD_STAGE_COUNT]);
 

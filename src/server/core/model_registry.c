@@ -15,126 +15,224 @@ struct cvd_retiree {
     int64_t since_ns; /* of cvd_awake_ns */
 };
 
-static cvd_registered_model *match(const cvd_registry *registry, const char *name, int64_t version)
+cvd_registered_model *cvd_registry_next(const cvd_registry *registry, const char *name,
+                                        const cvd_registered_model *entry)
+{
+    for (cvd_registered_model *at = entry ? entry->next : registry->first; at; at = at->next) {
+        const bool named = !name || strcmp(at->name, name) == 0;
+        if (named && at->listed)
+            return at;
+        if (!named && entry)
+            break;
+    }
+    return NULL;
+}
+
+static bool is_later(const cvd_registered_model *entry, const cvd_registered_model *other)
+{
+    const bool usable = entry->phase != CVD_MODEL_UNAVAILABLE;
+    return usable == (other->phase != CVD_MODEL_UNAVAILABLE) ? entry->version > other->version
+                                                             : usable;
+}
+
+cvd_registered_model *cvd_registry_match(const cvd_registry *registry, const char *name,
+                                         int64_t version)
 {
     cvd_registered_model *found = NULL;
-    for (size_t i = 0; i < registry->count; i++) {
-        const cvd_registered_model *entry = &registry->entries[i];
-        const bool wanted = version == CVD_LATEST_VERSION
-                                ? !found || entry->version > found->version
-                                : entry->version == version;
-        if (wanted && strcmp(entry->name, name) == 0)
-            found = &registry->entries[i];
-    }
+    CVD_FOR_EACH_MODEL (entry, registry, name)
+        if (version == CVD_LATEST_VERSION ? !found || is_later(entry, found)
+                                          : entry->version == version)
+            found = entry;
     return found;
 }
 
-static cvd_status add_entry(cvd_registry *registry, const cvd_served_model *model, cvd_error *err)
-{
-    if (match(registry, model->name, model->version))
-        return cvd_fail(err, CVD_EINVAL, "two models are named \"%s\" and have version %" PRId64,
-                        model->name, model->version);
-    cvd_registered_model *entry = &registry->entries[registry->count++];
-    pthread_mutex_init(&entry->lock, NULL);
-    entry->name = strdup(model->name);
-    entry->version = model->version;
-    if (!entry->name)
-        return cvd_fail(err, CVD_ENOMEM, "out of host memory");
-    return cvd_counters_create(&entry->counters, model->version, err);
-}
-
-cvd_status cvd_registry_fill(cvd_registry *registry, const cvd_served_model *models, size_t count,
-                             cvd_error *err)
-{
-    registry->count = 0;
-    pthread_mutex_init(&registry->lock, NULL);
-    pthread_mutex_init(&registry->reaping, NULL);
-    registry->entries = calloc(count + 1, sizeof *registry->entries);
-    if (!registry->entries)
-        return cvd_fail(err, CVD_ENOMEM, "out of host memory");
-    for (size_t i = 0; i < count; i++)
-        CVD_TRY(add_entry(registry, &models[i], err));
-    return cvd_counters_create(&registry->unmatched, 0, err);
-}
-
-void cvd_registry_free(cvd_registry *registry)
-{
-    for (size_t i = 0; i < registry->count; i++) {
-        cvd_registered_model *entry = &registry->entries[i];
-        cvd_instance_release(entry->instance);
-        cvd_counters_destroy(entry->counters);
-        pthread_mutex_destroy(&entry->lock);
-        free(entry->name);
-    }
-    cvd_registry_reap(registry);
-    pthread_mutex_destroy(&registry->lock);
-    pthread_mutex_destroy(&registry->reaping);
-    free(registry->entries);
-    cvd_counters_destroy(registry->unmatched);
-    *registry = (cvd_registry){0};
-}
-
+/* A model that is there lists its own versions, and otherwise the first models are listed. */
 cvd_registered_model *cvd_registry_find(const cvd_registry *registry, const char *name,
                                         int64_t version, cvd_error *err)
 {
-    cvd_registered_model *found = match(registry, name, version);
+    cvd_registered_model *found = cvd_registry_match(registry, name, version);
     if (found)
         return found;
     cvd_text message = {0};
     cvd_text_printf(&message, "there is no model \"%s\"", name);
     if (version != CVD_LATEST_VERSION)
         cvd_text_printf(&message, " with version %" PRId64, version);
-    for (size_t i = 0; i < registry->count; i++)
-        cvd_text_printf(&message, "%s \"%s\" (version %" PRId64 ")", i ? "," : "; this server has",
-                        registry->entries[i].name, registry->entries[i].version);
+    const size_t unlisted_length = message.length;
+    const char *shown = cvd_registry_next(registry, name, NULL) ? name : NULL;
+    CVD_FOR_EACH_MODEL (entry, registry, shown)
+        if (message.length < sizeof err->text)
+            cvd_text_printf(&message, "%s \"%s\" (version %" PRId64 ")",
+                            message.length > unlisted_length ? "," : "; this server has",
+                            entry->name, entry->version);
     cvd_error_set(err, CVD_ENOENT, "%s", message.data ? message.data : "there is no such model");
     cvd_text_free(&message);
     return NULL;
 }
 
-void cvd_registry_publish(cvd_registry *registry, cvd_registered_model *entry,
-                          cvd_instance *instance)
+static void destroy_entry(cvd_registered_model *entry)
 {
-    pthread_mutex_lock(&entry->lock);
-    cvd_instance *previous = entry->instance;
-    entry->unloaded = !instance;
-    entry->instance = instance ? cvd_instance_retain(instance) : NULL;
-    entry->state = (cvd_load_state){.ready = instance != NULL};
-    if (instance) {
-        const int64_t version = cvd_instance_describe(instance)->model->version;
-        cvd_counters_move_to(entry->counters, version);
-        entry->version = version;
-        if (registry->flushing)
-            cvd_instance_flush(instance);
-    }
-    pthread_mutex_unlock(&entry->lock);
-    if (previous)
-        cvd_instance_flush(previous);
+    cvd_instance_release(entry->instance);
+    cvd_counters_destroy(entry->counters);
+    pthread_mutex_destroy(&entry->lock);
+    free(entry->name);
+    free(entry);
+}
 
-    cvd_retiree *retiree = previous ? malloc(sizeof *retiree) : NULL;
+static cvd_status create_entry(cvd_registered_model **out, const cvd_served_model *model,
+                               cvd_error *err)
+{
+    cvd_registered_model *entry = calloc(1, sizeof *entry);
+    if (!entry)
+        return cvd_fail(err, CVD_ENOMEM, "out of host memory");
+    pthread_mutex_init(&entry->lock, NULL);
+    entry->name = strdup(model->name);
+    entry->version = model->version;
+    if (!entry->name || cvd_counters_create(&entry->counters, model->version, err)) {
+        destroy_entry(entry);
+        return cvd_fail(err, CVD_ENOMEM, "out of host memory");
+    }
+    *out = entry;
+    return CVD_OK;
+}
+
+/* A removed entry of the same name is used again, so versions that come and go take no memory. */
+cvd_status cvd_registry_add(cvd_registered_model **out, cvd_registry *registry,
+                            const cvd_served_model *model, cvd_error *err)
+{
+    cvd_registered_model *_Atomic *link = &registry->first;
+    while (*link && strcmp((*link)->name, model->name) != 0)
+        link = &(*link)->next;
+    for (; *link && strcmp((*link)->name, model->name) == 0; link = &(*link)->next) {
+        if (!(*link)->listed) {
+            *out = *link;
+            cvd_counters_move_to((*out)->counters, model->version);
+            (*out)->version = model->version;
+            return CVD_OK;
+        }
+    }
+    CVD_TRY(create_entry(out, model, err));
+    (*out)->next = *link;
+    *link = *out;
+    registry->count++;
+    return CVD_OK;
+}
+
+cvd_status cvd_registry_fill(cvd_registry *registry, const cvd_served_model *models, size_t count,
+                             cvd_error *err)
+{
+    pthread_mutex_init(&registry->lock, NULL);
+    pthread_mutex_init(&registry->reaping, NULL);
+    for (const cvd_served_model *model = models; model < models + count; model++) {
+        if (cvd_registry_match(registry, model->name, model->version))
+            return cvd_fail(err, CVD_EINVAL,
+                            "two models are named \"%s\" and have version %" PRId64, model->name,
+                            model->version);
+        cvd_registered_model *entry;
+        CVD_TRY(cvd_registry_add(&entry, registry, model, err));
+        entry->listed = true;
+    }
+    return cvd_counters_create(&registry->unmatched, 0, err);
+}
+
+void cvd_registry_free(cvd_registry *registry)
+{
+    while (registry->first) {
+        cvd_registered_model *entry = registry->first;
+        registry->first = entry->next;
+        destroy_entry(entry);
+    }
+    cvd_registry_reap(registry);
+    pthread_mutex_destroy(&registry->lock);
+    pthread_mutex_destroy(&registry->reaping);
+    cvd_counters_destroy(registry->unmatched);
+    *registry = (cvd_registry){0};
+}
+
+static void retire(cvd_registry *registry, const cvd_registered_model *entry,
+                   cvd_instance *instance)
+{
+    cvd_instance_flush(instance);
+    cvd_retiree *retiree = malloc(sizeof *retiree);
     if (!retiree) {
-        cvd_instance_release(previous);
+        cvd_instance_release(instance);
         return;
     }
     pthread_mutex_lock(&registry->lock);
-    *retiree = (cvd_retiree){registry->retirees, entry, previous, cvd_awake_ns()};
+    *retiree = (cvd_retiree){registry->retirees, entry, instance, cvd_awake_ns()};
     registry->retirees = retiree;
     pthread_mutex_unlock(&registry->lock);
+}
+
+static size_t weight_bytes_of(const cvd_instance *instance)
+{
+    return instance ? cvd_instance_describe(instance)->memory_bytes[CVD_FOR_WEIGHTS] : 0;
+}
+
+static void replace(cvd_registry *registry, cvd_registered_model *entry, cvd_model_phase phase,
+                    int64_t version, cvd_instance *instance)
+{
+    pthread_mutex_lock(&entry->lock);
+    cvd_instance *previous = entry->instance;
+    entry->instance = instance ? cvd_instance_retain(instance) : NULL;
+    entry->failure = (cvd_error){0};
+    entry->phase = phase;
+    cvd_counters_move_to(entry->counters, version);
+    entry->version = version;
+    if (phase != CVD_MODEL_UNAVAILABLE)
+        entry->listed = true;
+    if (instance && registry->flushing)
+        cvd_instance_flush(instance);
+    pthread_mutex_unlock(&entry->lock);
+    registry->weight_bytes += weight_bytes_of(instance) - weight_bytes_of(previous);
+    if (previous)
+        retire(registry, entry, previous);
+}
+
+void cvd_registry_publish(cvd_registry *registry, cvd_registered_model *entry,
+                          cvd_instance *instance)
+{
+    replace(registry, entry, CVD_MODEL_READY, cvd_instance_describe(instance)->model->version,
+            instance);
+}
+
+void cvd_registry_offer(cvd_registry *registry, cvd_registered_model *entry, int64_t version)
+{
+    replace(registry, entry, CVD_MODEL_ON_DEMAND, version, NULL);
+}
+
+void cvd_registry_unload(cvd_registry *registry, cvd_registered_model *entry)
+{
+    replace(registry, entry, CVD_MODEL_UNAVAILABLE, entry->version, NULL);
+}
+
+void cvd_registry_remove(cvd_registry *registry, cvd_registered_model *entry)
+{
+    entry->listed = false;
+    cvd_registry_unload(registry, entry);
+    cvd_counters_shrink(entry->counters);
+}
+
+bool cvd_registry_evict(cvd_registry *registry, cvd_registered_model *entry)
+{
+    cvd_instance *idle = cvd_registered_take_idle(entry);
+    registry->weight_bytes -= weight_bytes_of(idle);
+    cvd_instance_release(idle);
+    return idle != NULL;
 }
 
 void cvd_registry_flush(cvd_registry *registry)
 {
     registry->flushing = true;
-    for (size_t i = 0; i < registry->count; i++) {
-        cvd_instance *instance = cvd_registered_acquire(&registry->entries[i]);
+    CVD_FOR_EACH_MODEL (entry, registry, NULL) {
+        cvd_instance *instance = cvd_registered_acquire(entry);
         if (instance)
             cvd_instance_flush(instance);
         cvd_instance_release(instance);
     }
 }
 
-int cvd_registry_evict(cvd_registry *registry, const cvd_registered_model *entry,
-                       cvd_connections *connections, int64_t retired_by_ns)
+int cvd_registry_cut_uploads(cvd_registry *registry, const cvd_registered_model *entry,
+                             cvd_connections *connections, int64_t retired_by_ns)
 {
     int count = 0;
     pthread_mutex_lock(&registry->lock);
@@ -147,6 +245,14 @@ int cvd_registry_evict(cvd_registry *registry, const cvd_registered_model *entry
     }
     pthread_mutex_unlock(&registry->lock);
     return count;
+}
+
+bool cvd_registry_has_retirees(cvd_registry *registry)
+{
+    pthread_mutex_lock(&registry->lock);
+    const bool any = registry->retirees != NULL;
+    pthread_mutex_unlock(&registry->lock);
+    return any;
 }
 
 static cvd_retiree *take_unused(cvd_registry *registry)
@@ -183,8 +289,8 @@ void cvd_registry_reap(cvd_registry *registry)
 
 static void weigh_all(cvd_registry *registry, cvd_hang_round *round)
 {
-    for (size_t i = 0; i < registry->count; i++) {
-        cvd_instance *instance = cvd_registered_acquire(&registry->entries[i]);
+    CVD_FOR_EACH_MODEL (entry, registry, NULL) {
+        cvd_instance *instance = cvd_registered_acquire(entry);
         if (instance)
             cvd_hang_weigh(round, instance);
         cvd_instance_release(instance);
@@ -200,9 +306,10 @@ cvd_status cvd_registry_check(cvd_registry *registry, int64_t patience_ns, cvd_e
     cvd_hang_round round = {.now_ns = cvd_awake_ns(), .patience_ns = patience_ns};
     weigh_all(registry, &round);
     cvd_status status = CVD_OK;
-    for (size_t i = 0; i < registry->count && status == CVD_OK; i++) {
-        cvd_instance *instance = cvd_registered_acquire(&registry->entries[i]);
-        status = instance ? cvd_hang_check(&round, instance, err) : CVD_OK;
+    CVD_FOR_EACH_MODEL (entry, registry, NULL) {
+        cvd_instance *instance = cvd_registered_acquire(entry);
+        if (instance && status == CVD_OK)
+            status = cvd_hang_check(&round, instance, err);
         cvd_instance_release(instance);
     }
     pthread_mutex_lock(&registry->lock);
@@ -210,37 +317,4 @@ cvd_status cvd_registry_check(cvd_registry *registry, int64_t patience_ns, cvd_e
         status = cvd_hang_check(&round, at->instance, err);
     pthread_mutex_unlock(&registry->lock);
     return status;
-}
-
-void cvd_registered_set_aside(cvd_registered_model *entry, const cvd_error *failure)
-{
-    pthread_mutex_lock(&entry->lock);
-    entry->state.failure = *failure;
-    entry->unloaded = true;
-    pthread_mutex_unlock(&entry->lock);
-}
-
-void cvd_registered_note_reload(cvd_registered_model *entry, const cvd_error *failure)
-{
-    pthread_mutex_lock(&entry->lock);
-    cvd_counters_note(entry->counters, entry->version,
-                      failure ? CVD_RELOAD_FAILED : CVD_RELOAD_DONE);
-    entry->state.failure = failure ? *failure : (cvd_error){0};
-    pthread_mutex_unlock(&entry->lock);
-}
-
-cvd_load_state cvd_registered_read(cvd_registered_model *entry)
-{
-    pthread_mutex_lock(&entry->lock);
-    const cvd_load_state state = entry->state;
-    pthread_mutex_unlock(&entry->lock);
-    return state;
-}
-
-cvd_instance *cvd_registered_acquire(cvd_registered_model *entry)
-{
-    pthread_mutex_lock(&entry->lock);
-    cvd_instance *instance = entry->instance ? cvd_instance_retain(entry->instance) : NULL;
-    pthread_mutex_unlock(&entry->lock);
-    return instance;
 }

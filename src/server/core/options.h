@@ -1,7 +1,7 @@
 /* options.h: what a server is started with. */
 #pragma once
 
-#include "engine/instance.h"
+#include "server/core/registered_model.h"
 
 typedef struct {
     const char *name; /* UTF-8; only one that passes cvd_server_check_name can be reached */
@@ -23,13 +23,17 @@ typedef struct {
     int64_t retirement_ns;         /* for which unfinished uploads may hold a replaced instance */
     int io_threads;                /* 0 for as many as suit the machine */
     int64_t transfer_memory_bytes; /* for uploads, results and replies together */
+    size_t model_memory_bytes;     /* over all devices, only to be shown; 0 for no limit */
     bool allow_shared_memory;
     const char *const *allowed_origins, *const *allowed_hosts; /* "*" stands for any */
     size_t allowed_origin_count, allowed_host_count;
 
     /* For the repository's routes, which are off if it is NULL. It publishes or withdraws
-     * models[index], on a thread of the server's, and may take its time. */
-    cvd_status (*control)(void *context, size_t index, bool load, cvd_error *err);
+     * the versions of a model, which may be new, on a thread of the server's, and may take its
+     * time. */
+    cvd_status (*control)(void *context, const char *name, bool load, cvd_error *err);
+    /* Needed if any entry is offered on demand. It publishes the entry, likewise. */
+    cvd_status (*load_on_demand)(void *context, cvd_registered_model *entry, cvd_error *err);
     /* Called once if a device breaks or hangs, by when the health checks are failing. */
     void (*on_fault)(void *context);
     void *context;

@@ -4,11 +4,12 @@
 #include "server/core/admission.h"
 #include "server/core/auth.h"
 #include "server/core/connections.h"
+#include "server/core/demand.h"
 #include "server/core/model_registry.h"
 #include "server/core/shared_memory.h"
 #include "server/core/thread_pool.h"
 
-typedef struct {
+typedef struct cvd_service {
     cvd_server_options options;
     cvd_registry registry;
     cvd_admission *admission;
@@ -20,6 +21,7 @@ typedef struct {
     cvd_thread_pool *decoders; /* for images and gzip, so that a flood delays nothing else */
     cvd_thread_pool *loader;   /* one thread, for the repository's routes */
     cvd_thread_pool *reporter; /* one thread, for what may wait seconds for the cache or a driver */
+    cvd_demand *demand;        /* NULL unless models are loaded on demand */
     atomic_bool draining, faulted;
     cvd_error fault; /* written once, before faulted is set */
     uint32_t id_prefix;

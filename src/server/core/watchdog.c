@@ -73,8 +73,8 @@ static void *make_rounds(void *argument)
         cvd_awake_tick();
         const int64_t now_ns = cvd_awake_ns();
         cvd_connections_sweep(&service->connections, now_ns);
-        cvd_registry_evict(&service->registry, NULL, &service->connections,
-                           now_ns - service->options.retirement_ns);
+        cvd_registry_cut_uploads(&service->registry, NULL, &service->connections,
+                                 now_ns - service->options.retirement_ns);
         check_devices(service);
         pthread_mutex_lock(&watchdog->lock);
         if (!watchdog->work_posted)

@@ -44,7 +44,8 @@ static void post_resumption(cvd_call *call)
 static const cvd_codec codec = {.decode = cvd_grpc_infer_decode,
                                 .encode = cvd_grpc_infer_encode,
                                 .discard = discard,
-                                .done = post_resumption};
+                                .done = post_resumption,
+                                .peek_timeout_us = cvd_grpc_infer_peek_timeout_us};
 
 cvd_exchange *cvd_exchange_create(cvd_grpc_stream *stream)
 {

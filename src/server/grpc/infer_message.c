@@ -259,7 +259,7 @@ static void measure_files(cvd_infer_message *message, cvd_proto_span fields)
             continue;
         while (input < end && !input->is_raw)
             input++;
-        if (input == end)
+        if (input >= end)
             return;
         if (strcmp(input->datatype, "BYTES") == 0)
             input->raw_bytes = (int64_t)field.bytes.size;
@@ -328,4 +328,12 @@ void cvd_infer_message_free(cvd_infer_message *message)
     free(message->outputs);
     free(message->strings);
     *message = (cvd_infer_message){0};
+}
+
+uint64_t cvd_infer_message_timeout_us(cvd_proto_span fields)
+{
+    cvd_error unused;
+    parser p = {.err = &unused};
+    uint64_t us;
+    return read_count(&p, fields, CVD_KEY_PARAMETER, "timeout", &us) ? 0 : us;
 }

@@ -34,6 +34,8 @@ typedef struct {
 cvd_status cvd_infer_message_parse(cvd_infer_message *out, cvd_proto_span fields,
                                    bool raw_elsewhere, int64_t most_elements, cvd_error *err);
 void cvd_infer_message_free(cvd_infer_message *message); /* may be repeated */
+/* 0 if the fields have none that is sound. */
+uint64_t cvd_infer_message_timeout_us(cvd_proto_span fields);
 
 /* Appends a ModelInferResponse. */
 void cvd_infer_reply_write(cvd_text *out, const cvd_served_model *served, const cvd_model *model,

@@ -3,6 +3,7 @@
 
 #include "base/arith.h"
 #include "base/clock.h"
+#include "server/kserve/number.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -17,9 +18,11 @@ static int64_t most_elements(const cvd_instance *instance)
     return cvd_max_input_elements(info->model, info->options.max_batch);
 }
 
-/* No sound request for this model is longer. */
+/* No sound request for this model is longer. The instance is NULL until it is loaded. */
 static int64_t limit_for(const cvd_instance *instance)
 {
+    if (!instance)
+        return CVD_MAX_WAITING_BYTES;
     return cvd_min(CVD_MAX_ENVELOPE_BYTES + CVD_MAX_FILES_BYTES +
                        most_elements(instance) * CVD_MESSAGE_BYTES_PER_ELEMENT,
                    CVD_MAX_MESSAGE_BYTES);
@@ -29,9 +32,10 @@ static int64_t limit_for(const cvd_instance *instance)
 static int64_t limit_for_any(const cvd_registry *registry)
 {
     int64_t limit_bytes = CVD_MAX_ENVELOPE_BYTES + CVD_MAX_FILES_BYTES;
-    for (size_t i = 0; i < registry->count; i++) {
-        cvd_instance *instance = cvd_registered_acquire(&registry->entries[i]);
-        limit_bytes = instance ? cvd_max(limit_bytes, limit_for(instance)) : limit_bytes;
+    CVD_FOR_EACH_MODEL (entry, registry, NULL) {
+        cvd_instance *instance = cvd_registered_acquire(entry);
+        if (instance || cvd_phase_takes_requests(entry->phase))
+            limit_bytes = cvd_max(limit_bytes, limit_for(instance));
         cvd_instance_release(instance);
     }
     return limit_bytes;
@@ -61,6 +65,7 @@ static bool open_call(cvd_exchange *exchange, const char *name, const char *vers
     cvd_call *call = &exchange->call;
     if (!cvd_method_find_model(call, name, version) || !cvd_call_open(call))
         return false;
+    exchange->opened = true;
     exchange->limit_bytes = limit_for(call->instance);
     return check_size(exchange, exchange->size, exchange->limit_bytes);
 }
@@ -70,25 +75,31 @@ static cvd_status confirm_model(cvd_call *call, const cvd_infer_reader *reader, 
 {
     if (strcmp(reader->name, call->entry->name) != 0)
         return cvd_fail(err, CVD_EINVAL, "`model_name` is given twice, with different values");
-    const int64_t version = call->version;
-    if (!cvd_method_find_model(call, reader->name, reader->version))
+    int64_t version = call->version;
+    if (*reader->version && !cvd_count_parse(reader->version, &version))
+        return cvd_fail(err, CVD_EINVAL, "the version is \"%s\", expected a number",
+                        reader->version);
+    if (version == call->version) {
+        call->wanted_version = *reader->version ? version : call->wanted_version;
+        return CVD_OK;
+    }
+    if (!cvd_registry_find(&call->service->registry, reader->name, version, err))
         return err->status;
-    call->version = version;
-    return CVD_OK;
+    return cvd_fail(err, CVD_EINVAL, "`model_version` must come once, and before the inputs");
 }
 
 static cvd_status open_model(void *context, cvd_infer_reader *reader, cvd_error *err)
 {
     cvd_exchange *exchange = context;
     cvd_call *call = &exchange->call;
-    if (call->instance) {
+    if (exchange->opened) {
         CVD_TRY(confirm_model(call, reader, err));
     } else {
         keep_id(exchange, (cvd_proto_span){reader->kept.data, reader->kept.length});
         if (!open_call(exchange, reader->name, reader->version))
             return err->status;
     }
-    if (!reader->model) {
+    if (!reader->model && call->instance) {
         reader->model = cvd_instance_describe(call->instance)->model;
         reader->most_elements = most_elements(call->instance);
     }
@@ -182,9 +193,24 @@ static cvd_status open_compressed(cvd_exchange *exchange, cvd_text *start, cvd_e
         return cvd_fail(err, CVD_EINVAL,
                         "a compressed message needs `model_name` in its first 32 KiB");
     CVD_TRY(cvd_proto_copy_string(reader->name, sizeof reader->name, name, "`model_name`", err));
-    return open_call(exchange, reader->name, "") && cvd_call_hold(&exchange->call, exchange->size)
+    CVD_TRY(
+        cvd_proto_copy_string(reader->version, sizeof reader->version,
+                              cvd_proto_find(fields, CVD_KEY_MODEL_VERSION, &(bool){false}).bytes,
+                              "`model_version`", err));
+    return open_call(exchange, reader->name, reader->version) &&
+                   cvd_call_hold(&exchange->call, exchange->size)
                ? CVD_OK
                : err->status;
+}
+
+/* Where the rows are not known yet, there may be as many as in a batch. */
+static void limit_pipeline(cvd_exchange *exchange)
+{
+    const cvd_call *call = &exchange->call;
+    const cvd_instance_options *options = &cvd_instance_describe(call->instance)->options;
+    const int rows = call->header->rows ? call->header->rows : options->max_batch;
+    exchange->stream->most_replies =
+        (int)cvd_max(cvd_min(options->max_queue / rows, CVD_MAX_PIPELINED), 1);
 }
 
 void cvd_grpc_infer_submit(cvd_exchange *exchange)
@@ -199,11 +225,8 @@ void cvd_grpc_infer_submit(cvd_exchange *exchange)
         fail(call);
         return;
     }
-    /* Where the rows are not known yet, there may be as many as in a batch. */
-    const int rows = call->header->rows ? call->header->rows
-                                        : cvd_instance_describe(call->instance)->options.max_batch;
-    const int fitting = cvd_instance_describe(call->instance)->options.max_queue / rows;
-    exchange->stream->most_replies = (int)cvd_max(cvd_min(fitting, CVD_MAX_PIPELINED), 1);
+    if (call->instance)
+        limit_pipeline(exchange);
     if (exchange->compressed ||
         cvd_call_note_piece(call, cvd_now_ns(), (int64_t)reader->kept.length))
         cvd_call_submit(call, exchange->compressed || reader->has_files,
@@ -211,18 +234,26 @@ void cvd_grpc_infer_submit(cvd_exchange *exchange)
                                                                    : (int64_t)reader->kept.length);
 }
 
+uint64_t cvd_grpc_infer_peek_timeout_us(cvd_call *call)
+{
+    const cvd_text *kept = &((cvd_exchange *)call)->reader.kept;
+    return cvd_infer_message_timeout_us((cvd_proto_span){kept->data, kept->length});
+}
+
 cvd_status cvd_grpc_infer_decode(cvd_call *call)
 {
     cvd_exchange *exchange = (cvd_exchange *)call;
     if (exchange->compressed) {
+        exchange->limit_bytes = limit_for(call->instance);
         cvd_text packed = exchange->body; /* moved, since a refusal would free it mid-way */
         exchange->body = (cvd_text){0};
         const cvd_status status = cvd_text_inflate(&packed, cvd_call_checkpoint(call), take_plain,
                                                    exchange, &call->error);
         cvd_text_free(&packed);
         CVD_TRY(status);
-        CVD_TRY(cvd_infer_reader_end(&exchange->reader, &call->error));
     }
+    if (exchange->compressed || !exchange->reader.model)
+        CVD_TRY(cvd_infer_reader_end(&exchange->reader, &call->error));
     return cvd_infer_reader_finish(&exchange->reader, &call->error);
 }
 

@@ -172,11 +172,12 @@ struct cvd_exchange {
     cvd_text body; /* unless the reader takes it as it arrives */
 
     cvd_infer_reader reader;
+    bool opened; /* its call has been, though perhaps without an instance */
     int64_t limit_bytes;
     cvd_text id; /* the request's own, for an error on a stream */
 
     cvd_control_request control;
-    char region[CVD_MAX_MODEL_NAME_BYTES + 1];
+    char model[CVD_MAX_MODEL_NAME_BYTES + 1], region[CVD_MAX_MODEL_NAME_BYTES + 1];
 };
 
 static inline const char *cvd_stream_header(const cvd_grpc_stream *stream, cvd_grpc_header header)
@@ -243,10 +244,11 @@ bool cvd_exchange_seal(cvd_exchange *exchange);
 /* One that is running is cancelled, and closed when it comes back. */
 void cvd_exchange_close(cvd_exchange *exchange, bool delivered);
 
-/* inference.c: ModelInfer and ModelStreamInfer. The last two are parts of the codec. */
+/* inference.c: ModelInfer and ModelStreamInfer. The last three are parts of the codec. */
 void cvd_grpc_infer_open(cvd_exchange *exchange); /* once the prefix is whole */
 void cvd_grpc_infer_take(cvd_exchange *exchange, const char *bytes, size_t count);
 void cvd_grpc_infer_submit(cvd_exchange *exchange);
+uint64_t cvd_grpc_infer_peek_timeout_us(cvd_call *call);
 cvd_status cvd_grpc_infer_decode(cvd_call *call);
 void cvd_grpc_infer_encode(cvd_call *call, const cvd_model *model, const cvd_output *outputs);
 

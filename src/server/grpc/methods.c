@@ -146,7 +146,10 @@ static cvd_status read_arguments(cvd_exchange *exchange, cvd_proto_span request,
         return read_region(exchange, request, key, err);
     if (operation == CVD_CONTROL_LOAD || operation == CVD_CONTROL_UNLOAD) {
         CVD_TRY(check_parameters(control, request, err));
-        return read_model(control->call, bytes_of(request, 2), (cvd_proto_span){0}, err);
+        CVD_TRY(cvd_proto_copy_string(exchange->model, sizeof exchange->model, bytes_of(request, 2),
+                                      "the model's name", err));
+        const bool found = cvd_call_find_model(control->call, exchange->model, CVD_LATEST_VERSION);
+        return found || operation == CVD_CONTROL_LOAD ? CVD_OK : err->status;
     }
     if (operation == CVD_CONTROL_MODEL_READY || operation == CVD_CONTROL_MODEL ||
         operation == CVD_CONTROL_MODEL_CONFIG ||
@@ -203,6 +206,7 @@ static cvd_status answer(cvd_exchange *exchange, cvd_proto_span request, cvd_err
     exchange->control = (cvd_control_request){.call = call,
                                               .operation = exchange->method->control,
                                               .write = write_reply,
+                                              .model = exchange->model,
                                               .region.name = exchange->region};
     CVD_TRY(read_arguments(exchange, request, key, err));
     cvd_control_answer(&exchange->control);

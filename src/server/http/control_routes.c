@@ -16,8 +16,9 @@ static void describe_races(void *context)
     cvd_instance *instance = NULL;
     if (cvd_checkpoint_pass(cvd_call_checkpoint(call), &call->error))
         cvd_call_fail(call);
-    else
-        instance = cvd_call_acquire(call, call->entry);
+    else if (cvd_call_check_ready(call, call->entry) &&
+             !(instance = cvd_registered_acquire(call->entry)))
+        cvd_call_refuse(call, CVD_NOT_READY, "model \"%s\" is not in memory", call->entry->name);
     if (instance && cvd_races_write(&call->reply, call->service->options.tuner, instance,
                                     cvd_http_query(request, "shape"),
                                     cvd_http_query(request, "batch"), &call->error))
@@ -111,6 +112,7 @@ static void answer(cvd_http_request *request, const cJSON *body)
         request->control = (cvd_control_request){.call = call,
                                                  .operation = request->route.control,
                                                  .write = write_json,
+                                                 .model = request->route.model,
                                                  .region.name = request->route.region};
         if (read_control(body, &request->control, &call->error))
             cvd_call_fail(call);

@@ -36,7 +36,8 @@ static void post_resumption(cvd_call *call)
 static const cvd_codec codec = {.decode = cvd_infer_decode,
                                 .encode = cvd_infer_encode,
                                 .discard = discard,
-                                .done = post_resumption};
+                                .done = post_resumption,
+                                .peek_timeout_us = cvd_infer_peek_timeout_us};
 
 /* A browser sends its preflight without a token, so the reply reveals nothing of the routes. */
 static cvd_outcome check_origin(cvd_http_request *request, const char *method)
@@ -65,7 +66,8 @@ static cvd_outcome choose_route(cvd_http_request *request, const cvd_endpoint_op
     call->wanted_version = CVD_LATEST_VERSION;
     const bool found =
         cvd_route_parse(&request->route, path, err) == CVD_OK &&
-        (!route->model[0] || cvd_call_find_model(call, route->model, route->version));
+        (!route->model[0] || cvd_call_find_model(call, route->model, route->version) ||
+         route->control == CVD_CONTROL_LOAD);
     const bool is_probe = found && cvd_control_is_probe(route->control);
     if (endpoint->probes_only && !is_probe && !(found && route->kind == CVD_ROUTE_METRICS)) {
         cvd_error_set(err, CVD_ENOENT, "this port has only /metrics and the health checks");

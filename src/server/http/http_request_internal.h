@@ -23,8 +23,8 @@ typedef struct {
     /* For inferences. */
     cvd_request_parser parser;  /* on the infer route */
     cvd_prediction *prediction; /* on the predict route */
-    bool compressed;
-    cvd_text packed_body;      /* a compressed one, until a decoder takes it */
+    bool compressed, awaits_model;
+    cvd_text packed_body;      /* in either case, until a decoder takes it */
     int64_t plain_bytes;       /* of the body, once inflated */
     int64_t plain_limit_bytes; /* without the allowance for files in base64 */
     size_t json_bytes;         /* of the reply, if binary tensors follow; else 0 */
@@ -43,10 +43,11 @@ static inline const char *cvd_http_query(const cvd_http_request *request, const 
 /* http_response.c: sends the call's reply, or else its refusal. */
 enum MHD_Result cvd_http_send(cvd_http_request *request);
 
-/* infer_route.c: the infer and predict routes. The last two are parts of the codec. */
+/* infer_route.c: the infer and predict routes. The last three are parts of the codec. */
 void cvd_infer_open(cvd_http_request *request);
 void cvd_infer_take(cvd_http_request *request, const char *chunk, size_t bytes);
 void cvd_infer_submit(cvd_http_request *request);
+uint64_t cvd_infer_peek_timeout_us(cvd_call *call);
 cvd_status cvd_infer_decode(cvd_call *call);
 void cvd_infer_encode(cvd_call *call, const cvd_model *model, const cvd_output *outputs);
 

@@ -6,6 +6,7 @@
 #include "formats/samples/sample.h"
 #include "server/http/multipart.h"
 #include "server/kserve/number.h"
+#include "server/kserve/request_timeout.h"
 #include "server/kserve/response_writer.h"
 
 #include <inttypes.h>
@@ -77,6 +78,20 @@ static cvd_status start_prediction(cvd_http_request *request, const cvd_instance
     return CVD_OK;
 }
 
+static cvd_status start_codec(cvd_http_request *request, cvd_error *err)
+{
+    return (request->route.kind == CVD_ROUTE_PREDICT ? start_prediction : start_parser)(
+        request, cvd_instance_describe(request->call.instance), err);
+}
+
+static bool check_waiting_bytes(cvd_call *call, int64_t bytes)
+{
+    return bytes <= CVD_MAX_WAITING_BYTES ||
+           cvd_call_refuse(call, CVD_TOO_LARGE,
+                           "the body is over the limit of %d bytes for a model that is not loaded",
+                           CVD_MAX_WAITING_BYTES);
+}
+
 void cvd_infer_open(cvd_http_request *request)
 {
     cvd_call *call = &request->call;
@@ -92,10 +107,14 @@ void cvd_infer_open(cvd_http_request *request)
         return;
     request->compressed = coding != CVD_IDENTITY;
     call->reply_coding = cvd_coding_choose(cvd_http_header(request, "Accept-Encoding"));
+    request->awaits_model = !call->instance;
+    if (request->awaits_model) {
+        check_waiting_bytes(call, request->declared_bytes);
+        return;
+    }
     /* A body that is too long but short enough to discard is decoded up to the limit, since an
      * error about its shape says more than one about its length. */
-    if ((request->route.kind == CVD_ROUTE_PREDICT ? start_prediction : start_parser)(
-            request, cvd_instance_describe(call->instance), &call->error))
+    if (start_codec(request, &call->error))
         cvd_call_fail(call);
     else if (request->declared_bytes > cvd_max(body_limit_bytes(request), CVD_MAX_DISCARDED_BYTES))
         refuse_as_too_large(request);
@@ -134,7 +153,7 @@ static int64_t buffered_bytes(const cvd_http_request *request)
 {
     const cvd_json_stream *stream = request->parser.stream;
     return (int64_t)(request->body.length + (stream ? cvd_json_stream_held_bytes(stream) : 0)) +
-           (request->compressed ? request->body_bytes : 0);
+           (request->compressed || request->awaits_model ? request->body_bytes : 0);
 }
 
 /* After a failure the call has been refused. */
@@ -158,12 +177,15 @@ static cvd_status take_plain(void *context, const char *bytes, size_t count)
  * it is inflated nobody knows whether it has files, and so it gets their allowance. */
 void cvd_infer_take(cvd_http_request *request, const char *chunk, size_t bytes)
 {
-    if (!request->compressed)
+    if (request->awaits_model && !check_waiting_bytes(&request->call, request->body_bytes))
+        return;
+    if (!request->compressed && !request->awaits_model)
         take_plain(request, chunk, bytes);
     else if (keep(&request->packed_body, chunk, bytes, &request->call.error))
         cvd_call_fail(&request->call);
-    else if (request->body_bytes >
-             cvd_min(body_limit_bytes(request) + CVD_MAX_BASE64_BYTES, CVD_MAX_COMPRESSED_BYTES))
+    else if (!request->awaits_model &&
+             request->body_bytes > cvd_min(body_limit_bytes(request) + CVD_MAX_BASE64_BYTES,
+                                           CVD_MAX_COMPRESSED_BYTES))
         refuse_as_too_large(request);
     else
         cvd_call_hold(&request->call, request->body_bytes);
@@ -190,14 +212,40 @@ static cvd_status decode_files(cvd_http_request *request, cvd_error *err)
     return CVD_OK;
 }
 
+uint64_t cvd_infer_peek_timeout_us(cvd_call *call)
+{
+    const cvd_http_request *request = (cvd_http_request *)call;
+    const char *json_length = cvd_http_header(request, CVD_JSON_LENGTH_HEADER);
+    const bool has_json = request->route.kind == CVD_ROUTE_INFER && !request->compressed &&
+                          request->packed_body.data &&
+                          !(json_length && strcmp(json_length, "0") == 0);
+    return has_json
+               ? cvd_request_peek_timeout_us(request->packed_body.data, request->packed_body.length)
+               : 0;
+}
+
+/* The limit on a body grows once its files have been seen, so it goes in pieces as it came. */
+static cvd_status take_kept(cvd_http_request *request, const cvd_text *body)
+{
+    enum { PIECE_BYTES = 64 << 10 };
+    for (size_t at = 0; at < body->length; at += PIECE_BYTES)
+        CVD_TRY(take_plain(request, body->data + at,
+                           (size_t)cvd_min((int64_t)(body->length - at), PIECE_BYTES)));
+    return CVD_OK;
+}
+
 cvd_status cvd_infer_decode(cvd_call *call)
 {
     cvd_http_request *request = (cvd_http_request *)call;
-    if (request->compressed) {
+    if (request->awaits_model)
+        CVD_TRY(start_codec(request, &call->error));
+    if (request->compressed || request->awaits_model) {
         cvd_text packed = request->packed_body; /* moved, since a refusal would free it mid-way */
         request->packed_body = (cvd_text){0};
-        const cvd_status status =
-            cvd_text_inflate(&packed, cvd_call_checkpoint(call), take_plain, request, &call->error);
+        const cvd_status status = request->compressed
+                                      ? cvd_text_inflate(&packed, cvd_call_checkpoint(call),
+                                                         take_plain, request, &call->error)
+                                      : take_kept(request, &packed);
         cvd_text_free(&packed);
         CVD_TRY(status);
     }

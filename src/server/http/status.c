@@ -103,6 +103,8 @@ static void add_traffic(cJSON *out, cvd_counters *counters)
     cvd_counters_snapshot now;
     cvd_counters_read(counters, cvd_now_ns(), &now);
     cvd_put_exact_count(out, "answered", now.outcomes[CVD_ANSWERED]);
+    cvd_put_exact_count(out, "loads", now.events[CVD_LOAD_DONE]);
+    cvd_put_exact_count(out, "evictions", now.events[CVD_EVICTED]);
     cvd_put_exact_count(out, "unanswered", cvd_counters_unanswered(&now));
     add_measure(out, "p50_ms", now.quantiles_s[0] * 1e3);
     add_measure(out, "p99_ms", now.quantiles_s[CVD_QUANTILE_COUNT - 1] * 1e3);
@@ -114,12 +116,13 @@ static void add_model(cJSON *out, cvd_registered_model *entry)
     cvd_instance *instance = cvd_registered_acquire(entry);
     cJSON_AddStringToObject(out, "name", entry->name);
     cvd_put_exact_count(out, "version", (uint64_t)entry->version);
-    const bool broken = !instance && state.failure.status;
+    const bool broken = state.phase == CVD_MODEL_UNAVAILABLE && state.failure.status;
     cJSON_AddStringToObject(out, "state",
-                            instance          ? "ready"
-                            : broken          ? "unavailable"
-                            : entry->unloaded ? "unloaded"
-                                              : "loading");
+                            instance                                                 ? "ready"
+                            : broken                                                 ? "unavailable"
+                            : state.phase == CVD_MODEL_UNAVAILABLE                   ? "unloaded"
+                            : state.phase == CVD_MODEL_LOADING || entry->waiters > 0 ? "loading"
+                                                                                     : "on-demand");
     if (state.failure.status)
         cJSON_AddStringToObject(out, broken ? "reason" : "reload_failure", state.failure.text);
     add_traffic(out, entry->counters);
@@ -140,9 +143,14 @@ cJSON *cvd_status_document(cvd_service *service)
         cJSON_AddStringToObject(out, "fault", service->fault.text);
     add_devices(cJSON_AddArrayToObject(out, "devices"), service);
     add_tuning(out, service->options.tuner);
+    if (service->options.model_memory_bytes) {
+        cJSON *memory = cJSON_AddObjectToObject(out, "model_memory");
+        cvd_put_exact_count(memory, "used_bytes", service->registry.weight_bytes);
+        cvd_put_exact_count(memory, "capacity_bytes", service->options.model_memory_bytes);
+    }
     cJSON *models = cJSON_AddArrayToObject(out, "models");
-    for (size_t i = 0; i < service->registry.count; i++)
-        add_model(cvd_put_row(models), &service->registry.entries[i]);
+    CVD_FOR_EACH_MODEL (entry, &service->registry, NULL)
+        add_model(cvd_put_row(models), entry);
     return out;
 }
 

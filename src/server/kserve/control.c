@@ -47,12 +47,13 @@ cvd_status cvd_control_set_handle(cvd_control_request *request, const void *hand
 /* A model that was unloaded or skipped on purpose is left out of the server's readiness. */
 static void check_readiness(cvd_call *call)
 {
-    const cvd_registry *registry = &call->service->registry;
-    for (size_t i = 0; i < registry->count && call->outcome == CVD_ANSWERED; i++) {
-        cvd_registered_model *entry = &registry->entries[i];
-        if (call->entry ? entry == call->entry : !entry->unloaded)
-            cvd_instance_release(cvd_call_acquire(call, entry));
+    if (call->entry) {
+        cvd_call_check_ready(call, call->entry);
+        return;
     }
+    CVD_FOR_EACH_MODEL (entry, &call->service->registry, NULL)
+        if (entry->phase == CVD_MODEL_LOADING && !cvd_call_check_ready(call, entry))
+            return;
 }
 
 static void probe(const cvd_control_request *request)
@@ -70,14 +71,33 @@ static void probe(const cvd_control_request *request)
     request->write(call, root);
 }
 
-static void describe_model(const cvd_control_request *request,
-                           cJSON *(*describe)(const char *name, const cvd_instance_info *info))
+static void write_description(const cvd_control_request *request)
 {
     cvd_call *call = request->call;
-    cvd_instance *instance = cvd_call_acquire(call, call->entry);
-    if (instance)
-        request->write(call, describe(call->entry->name, cvd_instance_describe(instance)));
-    cvd_instance_release(instance);
+    const cvd_instance_info *info = cvd_instance_describe(call->instance);
+    request->write(call, request->operation == CVD_CONTROL_MODEL
+                             ? cvd_model_metadata(&call->service->registry, call->entry->name,
+                                                  call->wanted_version, info)
+                             : cvd_model_config(call->entry->name, info));
+    cvd_instance_release(call->instance);
+    call->instance = NULL;
+}
+
+static void describe_loaded_model(void *context)
+{
+    const cvd_control_request *request = context;
+    write_description(request);
+    request->call->codec->done(request->call);
+}
+
+static void describe_model(cvd_control_request *request)
+{
+    if (!cvd_call_take_model(request->call))
+        return;
+    if (request->call->instance)
+        write_description(request);
+    else
+        cvd_call_await_model(request->call, describe_loaded_model, request);
 }
 
 static void load_or_unload(void *context)
@@ -85,11 +105,13 @@ static void load_or_unload(void *context)
     const cvd_control_request *request = context;
     cvd_call *call = request->call;
     const cvd_server_options *options = &call->service->options;
-    const cvd_status status =
-        options->control(options->context, (size_t)(call->entry - call->service->registry.entries),
-                         request->operation == CVD_CONTROL_LOAD, &call->error);
+    const cvd_status status = options->control(
+        options->context, request->model, request->operation == CVD_CONTROL_LOAD, &call->error);
     if (status == CVD_OK)
         request->write(call, cJSON_CreateObject());
+    else if (status == CVD_ENOENT && !cvd_registry_find(&call->service->registry, request->model,
+                                                        CVD_LATEST_VERSION, &call->error))
+        cvd_call_fail(call);
     else
         cvd_call_fail_as(call, status == CVD_ECANCELED ? CVD_STOPPING
                                : status == CVD_EBUSY   ? CVD_NOT_READY
@@ -171,15 +193,13 @@ void cvd_control_answer(cvd_control_request *request)
         request->write(call, cvd_server_metadata(&service->options));
         break;
     case CVD_CONTROL_MODEL:
-        describe_model(request, cvd_model_metadata);
-        break;
     case CVD_CONTROL_MODEL_CONFIG:
-        describe_model(request, cvd_model_config);
+        describe_model(request);
         break;
     case CVD_CONTROL_STATISTICS:
-        request->write(call,
-                       cvd_model_statistics(call->entry ? call->entry : service->registry.entries,
-                                            call->entry ? 1 : service->registry.count));
+        request->write(call, cvd_model_statistics(&service->registry,
+                                                  call->entry ? call->entry->name : NULL,
+                                                  call->wanted_version));
         break;
     case CVD_CONTROL_INDEX:
         request->write(call, cvd_repository_index(&service->registry, request->only_ready));

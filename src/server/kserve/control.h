@@ -32,12 +32,13 @@ static inline bool cvd_control_is_probe(cvd_control operation)
     return operation >= CVD_CONTROL_LIVE && operation <= CVD_CONTROL_MODEL_READY;
 }
 
-/* It must last as long as the call, and so must the region's name. */
+/* It must last as long as the call, and so must the model's and the region's names. */
 typedef struct {
     cvd_call *call; /* its entry is the model, if one is named */
     cvd_control operation;
     /* Writes the answer, which has the form of HTTP's, to call->reply, and frees it. */
     void (*write)(cvd_call *call, cJSON *document);
+    const char *model;      /* for a load or an unload; it may name no entry yet */
     bool only_ready;        /* for the index */
     cvd_region_spec region; /* an empty name stands for all; the device is found by its id */
     char handle[CVD_MAX_HANDLE_BYTES];

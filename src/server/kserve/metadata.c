@@ -75,11 +75,26 @@ static void add_ports(cJSON *list, const cvd_model *model, bool inputs, bool as_
     }
 }
 
-cJSON *cvd_model_metadata(const char *name, const cvd_instance_info *info)
+/* The lowest version above that one which takes requests, or 0. */
+static int64_t next_version(const cvd_registry *registry, const char *name, int64_t after)
 {
-    cJSON *root = create_named(name);
-    cvd_put_formatted(cJSON_AddArrayToObject(root, "versions"), NULL, "%" PRId64,
-                      info->model->version);
+    int64_t next = 0;
+    CVD_FOR_EACH_MODEL (entry, registry, name) {
+        const int64_t version = entry->version;
+        if (cvd_phase_takes_requests(entry->phase) && version > after && (!next || version < next))
+            next = version;
+    }
+    return next;
+}
+
+cJSON *cvd_model_metadata(const cvd_registry *registry, const char *name, int64_t version,
+                          const cvd_instance_info *info)
+{
+    cJSON *root = create_named(name), *versions = cJSON_AddArrayToObject(root, "versions");
+    for (int64_t at = 0; version == CVD_LATEST_VERSION && (at = next_version(registry, name, at));)
+        cvd_put_formatted(versions, NULL, "%" PRId64, at);
+    if (cJSON_GetArraySize(versions) == 0)
+        cvd_put_formatted(versions, NULL, "%" PRId64, info->model->version);
     cJSON_AddStringToObject(root, "platform", "convd");
     add_ports(cJSON_AddArrayToObject(root, "inputs"), info->model, true, false);
     add_ports(cJSON_AddArrayToObject(root, "outputs"), info->model, false, false);
@@ -108,17 +123,21 @@ cJSON *cvd_model_config(const char *name, const cvd_instance_info *info)
 
 cJSON *cvd_repository_index(const cvd_registry *registry, bool only_ready)
 {
+    static const struct {
+        const char *state, *reason;
+    } phases[] = {[CVD_MODEL_LOADING] = {"LOADING", ""},
+                  [CVD_MODEL_READY] = {"READY", ""},
+                  [CVD_MODEL_ON_DEMAND] = {"READY", "not in memory; its next request loads it"},
+                  [CVD_MODEL_UNAVAILABLE] = {"UNAVAILABLE", "unloaded"}};
     cJSON *list = cJSON_CreateArray();
-    for (size_t i = 0; i < registry->count; i++) {
-        cvd_registered_model *entry = &registry->entries[i];
+    CVD_FOR_EACH_MODEL (entry, registry, NULL) {
         const cvd_load_state state = cvd_registered_read(entry);
-        if (only_ready && !state.ready)
+        if (only_ready && !cvd_phase_takes_requests(state.phase))
             continue;
         cJSON *item = cvd_put_value(list, NULL, create_named(entry->name));
         cvd_put_formatted(item, "version", "%" PRId64, entry->version);
-        const char *idle = entry->unloaded ? "UNAVAILABLE" : "LOADING";
-        cJSON_AddStringToObject(item, "state", state.ready ? "READY" : idle);
-        const char *usual = entry->unloaded ? "unloaded" : "";
+        cJSON_AddStringToObject(item, "state", phases[state.phase].state);
+        const char *usual = phases[state.phase].reason;
         cJSON_AddStringToObject(item, "reason", state.failure.status ? state.failure.text : usual);
     }
     return list;

@@ -8,8 +8,11 @@
 void cvd_encode_error(cvd_text *out, const char *message);
 
 cJSON *cvd_server_metadata(const cvd_server_options *options);
-cJSON *cvd_model_metadata(const char *name, const cvd_instance_info *info);
+/* Without a version, it lists all that take requests. */
+cJSON *cvd_model_metadata(const cvd_registry *registry, const char *name, int64_t version,
+                          const cvd_instance_info *info);
 cJSON *cvd_model_config(const char *name, const cvd_instance_info *info);
 cJSON *cvd_repository_index(const cvd_registry *registry, bool only_ready);
-/* Triton's statistics extension, for those of the entries that are ready. */
-cJSON *cvd_model_statistics(cvd_registered_model *entries, size_t count);
+/* Triton's statistics extension, for the entries that take requests. A NULL name stands for all
+ * models, and CVD_LATEST_VERSION for all versions. */
+cJSON *cvd_model_statistics(const cvd_registry *registry, const char *name, int64_t version);

@@ -26,10 +26,13 @@ static void add_request_times(cJSON *times, const cvd_counters_snapshot *now)
     add_times(times, "cache_miss", 0, 0);
 }
 
-static void add_batches(cJSON *model, cvd_instance *instance)
+/* The instance is NULL while the model is not in memory. */
+static void add_batches(cJSON *model, cvd_instance *instance, const cvd_counters_snapshot *now)
 {
-    const cvd_instance_info *info = cvd_instance_describe(instance);
-    cvd_bucket_use use[CVD_MAX_BUCKETS] = {0}, of_shape[CVD_MAX_BUCKETS], total = {0};
+    const cvd_instance_info *info = instance ? cvd_instance_describe(instance) : NULL;
+    cvd_bucket_use use[CVD_MAX_BUCKETS] = {0}, of_shape[CVD_MAX_BUCKETS],
+                   total = {.batches = now->events[CVD_EVICTED_BATCHES],
+                            .rows = now->events[CVD_EVICTED_ROWS]};
     for (; instance; instance = cvd_instance_next_shape(instance)) {
         cvd_instance_read_use(instance, of_shape);
         for (int i = 0; i < info->bucket_count; i++) {
@@ -39,7 +42,7 @@ static void add_batches(cJSON *model, cvd_instance *instance)
         }
     }
     cJSON *list = cJSON_AddArrayToObject(model, "batch_stats");
-    for (int i = 0; i < info->bucket_count; i++) {
+    for (int i = 0; info && i < info->bucket_count; i++) {
         if (use[i].batches == 0)
             continue;
         cJSON *batch = cvd_put_row(list);
@@ -61,13 +64,14 @@ static int64_t epoch_ms(int64_t monotonic_ns)
     return (int64_t)now.tv_sec * 1000 + (now.tv_nsec + monotonic_ns - cvd_now_ns()) / 1000000;
 }
 
-cJSON *cvd_model_statistics(cvd_registered_model *entries, size_t count)
+cJSON *cvd_model_statistics(const cvd_registry *registry, const char *name, int64_t version)
 {
     cJSON *root = cJSON_CreateObject(), *list = cJSON_AddArrayToObject(root, "model_stats");
-    for (cvd_registered_model *entry = entries; entry < entries + count; entry++) {
-        cvd_instance *instance = cvd_registered_acquire(entry);
-        if (!instance)
+    CVD_FOR_EACH_MODEL (entry, registry, name) {
+        if (!cvd_phase_takes_requests(entry->phase) ||
+            (version != CVD_LATEST_VERSION && entry->version != version))
             continue;
+        cvd_instance *instance = cvd_registered_acquire(entry);
         cvd_counters_snapshot now;
         cvd_counters_read(entry->counters, cvd_now_ns(), &now);
         cJSON *model = cvd_put_row(list);
@@ -76,7 +80,7 @@ cJSON *cvd_model_statistics(cvd_registered_model *entries, size_t count)
         cvd_put_exact_count(model, "last_inference",
                             now.last_ns ? (uint64_t)epoch_ms(now.last_ns) : 0);
         add_request_times(cJSON_AddObjectToObject(model, "inference_stats"), &now);
-        add_batches(model, instance);
+        add_batches(model, instance, &now);
         cvd_instance_release(instance);
     }
     return root;

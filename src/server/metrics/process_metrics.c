@@ -103,6 +103,12 @@ void cvd_metrics_write_process(cvd_text *out, cvd_service *service)
     write_single(out, "convd_tuning_cache_hits_total", "counter",
                  "Distinct problems that the tuning cache answered.", (double)counts.cache_hits);
     write_allocations(out, &service->options);
+    write_single(out, "convd_model_memory_used_bytes", "gauge",
+                 "Packed weights of the models that are in memory.",
+                 (double)service->registry.weight_bytes);
+    write_single(out, "convd_model_memory_capacity_bytes", "gauge",
+                 "The budget for those weights; 0 if there is none.",
+                 (double)service->options.model_memory_bytes);
     write_single(out, "convd_connections", "gauge", "Open connections.",
                  service->connections.count);
     write_single(out, "convd_transfer_memory_bytes", "gauge",

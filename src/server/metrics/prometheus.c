@@ -8,6 +8,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* One version of a model at the moment of the scrape. The row of unmatched requests has no entry,
  * and a replaced version's has no instance. */
@@ -222,6 +223,31 @@ static void write_reloads(cvd_text *out, const char *name, const model_row *row)
                     row->counters.events[CVD_RELOAD_FAILED]);
 }
 
+static void write_loads(cvd_text *out, const char *name, const model_row *row)
+{
+    cvd_text_printf(out, "%s{%s,result=\"done\"} %" PRIu64 "\n", name, row->labels.data,
+                    row->counters.events[CVD_LOAD_DONE]);
+    cvd_text_printf(out, "%s{%s,result=\"failed\"} %" PRIu64 "\n", name, row->labels.data,
+                    row->counters.events[CVD_LOAD_FAILED]);
+}
+
+static void write_load_time(cvd_text *out, const char *name, const model_row *row)
+{
+    cvd_text_printf(out, "%s{%s} %.9f\n", name, row->labels.data,
+                    (double)row->counters.events[CVD_LOAD_NS] / 1e9);
+}
+
+static void write_evictions(cvd_text *out, const char *name, const model_row *row)
+{
+    cvd_text_printf(out, "%s{%s} %" PRIu64 "\n", name, row->labels.data,
+                    row->counters.events[CVD_EVICTED]);
+}
+
+static void write_loaded(cvd_text *out, const char *name, const model_row *row)
+{
+    cvd_text_printf(out, "%s{%s} %d\n", name, row->labels.data, row->instance != NULL);
+}
+
 static void write_memory(cvd_text *out, const char *name, const model_row *row)
 {
     for (int purpose = 0; row->instance && purpose < CVD_PURPOSE_COUNT; purpose++)
@@ -250,6 +276,11 @@ static const struct {
     {"convd_non_finite_replies_total", "counter", "Replies with NaN or an infinity in an output.",
      write_non_finite, false},
     {"convd_reloads_total", "counter", "Loads after the first, by result.", write_reloads, false},
+    {"convd_loads_total", "counter", "Loads on demand, by result.", write_loads, false},
+    {"convd_load_seconds_total", "counter", "Time that those loads took.", write_load_time, false},
+    {"convd_evictions_total", "counter", "Times that a model gave its memory to another.",
+     write_evictions, false},
+    {"convd_model_loaded", "gauge", "1 while a model is in memory.", write_loaded, false},
     {"convd_memory_bytes", "gauge", "Memory reserved for each model, by purpose.", write_memory,
      false},
     {"convd_layer_algorithm_info", "gauge",
@@ -278,9 +309,7 @@ void cvd_metrics_write_heading(cvd_text *out, const char *name, const char *type
 static size_t read_entry(model_row *rows, const cvd_registry *registry, cvd_registered_model *entry,
                          int64_t now_ns)
 {
-    cvd_error unused;
-    const bool latest =
-        cvd_registry_find(registry, entry->name, CVD_LATEST_VERSION, &unused) == entry;
+    const bool latest = cvd_registry_match(registry, entry->name, CVD_LATEST_VERSION) == entry;
     cvd_instance *instance = cvd_registered_acquire(entry);
     const size_t count =
         cvd_counters_read_both(entry->counters, now_ns, &rows[0].counters, &rows[1].counters) ? 2
@@ -297,16 +326,45 @@ static size_t read_entry(model_row *rows, const cvd_registry *registry, cvd_regi
     return count;
 }
 
+/* A version that a reload moved out of one entry may be back in another, and a page must not repeat
+ * a series. The row of the entry that has it now is kept. */
+static size_t drop_repeats(model_row *rows, size_t count)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        model_row row = rows[i], *same = NULL;
+        rows[i] = (model_row){0};
+        for (size_t j = kept; j > 0 && strcmp(rows[j - 1].entry->name, row.entry->name) == 0; j--)
+            if (rows[j - 1].counters.version == row.counters.version)
+                same = &rows[j - 1];
+        if (!same) {
+            rows[kept++] = row;
+            continue;
+        }
+        if (row.entry->version == row.counters.version) {
+            const model_row earlier = *same;
+            *same = row;
+            row = earlier;
+        }
+        cvd_instance_release(row.instance);
+        cvd_text_free(&row.labels);
+    }
+    return kept;
+}
+
 void cvd_metrics_write(cvd_text *out, const cvd_registry *registry, int64_t now_ns)
 {
-    model_row *rows = calloc(2 * registry->count + 1, sizeof *rows);
+    const size_t most_rows = 2 * registry->count;
+    model_row *rows = calloc(most_rows + 1, sizeof *rows);
     if (!rows) {
         out->failed = true;
         return;
     }
     size_t count = 0;
-    for (size_t i = 0; i < registry->count; i++)
-        count += read_entry(&rows[count], registry, &registry->entries[i], now_ns);
+    CVD_FOR_EACH_MODEL (entry, registry, NULL)
+        if (count + 2 <= most_rows)
+            count += read_entry(&rows[count], registry, entry, now_ns);
+    count = drop_repeats(rows, count);
     cvd_text_printf(&rows[count].labels, "model=\"\",version=\"\"");
     cvd_counters_read(registry->unmatched, now_ns, &rows[count].counters);
     for (size_t i = 0; i <= count; i++)

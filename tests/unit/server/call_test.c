@@ -62,13 +62,13 @@ static void publish_model(cvd_error *err)
                                           .workers = 1};
     cvd_instance *instance;
     assert_ok(cvd_instance_create(&instance, model, &device, 1, tuner, &options, err), err);
-    cvd_registry_publish(&service.registry, service.registry.entries, instance);
+    cvd_registry_publish(&service.registry, service.registry.first, instance);
     cvd_instance_release(instance);
 }
 
 static void set_up(void)
 {
-    static const cvd_codec codec = {decode, encode, discard, done};
+    static const cvd_codec codec = {decode, encode, discard, done, NULL};
     static const cvd_tuner_options no_cache = {0};
     cvd_error err;
     service = (cvd_service){0};
@@ -85,7 +85,7 @@ static void set_up(void)
         (cvd_call){.service = &service,
                    .codec = &codec,
                    .connection = cvd_connections_add(&service.connections, NULL, sockets[0], NULL),
-                   .entry = service.registry.entries,
+                   .entry = service.registry.first,
                    .version = 1,
                    .wanted_version = CVD_LATEST_VERSION,
                    .is_inference = true};

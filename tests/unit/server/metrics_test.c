@@ -28,7 +28,7 @@ static void free_registry(void)
 static void record(int64_t now_ns, int64_t duration_ns)
 {
     const int64_t stages_ns[CVD_STAGE_COUNT] = {[CVD_STAGE_COMPUTE] = duration_ns};
-    cvd_counters_time(registry.entries[0].counters, 3, now_ns, duration_ns, stages_ns);
+    cvd_counters_time(registry.first->counters, 3, now_ns, duration_ns, stages_ns);
 }
 
 /* A sample's value, as a scrape at that time reads it. */
@@ -146,7 +146,7 @@ END_TEST
 START_TEST(refusals_with_one_status_share_its_series)
 {
     for (cvd_outcome outcome = 0; outcome < CVD_OUTCOME_COUNT; outcome++)
-        cvd_counters_count(registry.entries[0].counters, 3, outcome);
+        cvd_counters_count(registry.first->counters, 3, outcome);
     ck_assert_double_eq(scrape("convd_requests_total{" LABELS ",code=\"200\"}", 0), 1);
     ck_assert_double_eq(scrape("convd_requests_total{" LABELS ",code=\"503\"}", 0), 7);
     ck_assert_double_eq(scrape("_refused_total{" LABELS ",reason=\"queue_full\"}", 0), 1);

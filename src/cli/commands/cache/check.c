@@ -4,10 +4,12 @@
 #include "cli/models/setup.h"
 #include "cli/output.h"
 
+#include <inttypes.h>
 #include <unistd.h>
 
 static const cvd_column columns[] = {
     {"model", "model", CVD_CELL_TEXT, 0},
+    {"version", "version", CVD_CELL_TEXT, 0},
     {"device_name", "device", CVD_CELL_TEXT, 0},
     {"precision", "precision", CVD_CELL_TEXT, 0},
     {"buckets", "batch sizes", CVD_CELL_FIXED, 0},
@@ -24,6 +26,7 @@ static cvd_status check_model(const cvd_setup *setup, cvd_loaded_model *loaded, 
     cvd_tuned_totals tuned;
     CVD_TRY(cvd_setup_tune_all(setup, loaded, &tuned, err));
     cvd_put_text(row, "model", loaded->model->name);
+    cvd_put_formatted(row, "version", "%" PRId64, loaded->model->version);
     cvd_put_text(row, "device_name", setup->device->name);
     cvd_put_text(row, "device_key", setup->device->key);
     cvd_put_text(row, "precision", cvd_precision_name(loaded->options.precision));

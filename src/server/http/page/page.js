@@ -6,10 +6,10 @@ const POLL_MS = 1000, PATIENCE_MS = 10000, HISTORY = 120;
 const COLOURS = ["#2f6fe4", "#e0782a", "#1f9d6b", "#b455c9", "#d6455d", "#13a0b8", "#9a8420",
                  "#7b6cf0", "#8a6552", "#6aa326", "#d95fa3", "#738096"];
 
-const samples = new Map(); // by model's name, oldest first
+const samples = new Map(); // by model's path, oldest first
 const colours = new Map(); // by algorithm
 let token = sessionStorage.getItem("token");
-let status = null, chosenName = null, timer = 0;
+let status = null, chosenPath = null, timer = 0;
 let drawnModels = "", drawnPlan = "", drawnRaces = "", photographs = 0;
 
 const byId = id => document.getElementById(id);
@@ -70,8 +70,10 @@ async function ask(path, options = {signal: AbortSignal.timeout(PATIENCE_MS)}) {
   throw Object.assign(new Error(cause), {status: reply.status});
 }
 
-const chosenModel = () => status.models.find(model => model.name === chosenName) ?? status.models[0];
-const modelPath = model => `v2/models/${encodeURIComponent(model.name)}`;
+const modelPath = model => `v2/models/${encodeURIComponent(model.name)}/versions/${model.version}`;
+// A reload may have replaced the chosen version by another.
+const chosenModel = () => status.models.find(model => modelPath(model) === chosenPath) ??
+  status.models.find(model => chosenPath?.startsWith(modelPath({...model, version: ""}))) ?? status.models[0];
 
 function stateOf(model) {
   return model.state === "loading" && status.tuning?.model === model.name ? "tuning" : model.state;
@@ -89,7 +91,9 @@ function drawServer() {
     "utilization" in device && `${Math.round(100 * device.utilization)}% busy`,
     "memory_used_bytes" in device &&
       `${size(device.memory_used_bytes)} of ${size(device.memory_capacity_bytes)}`,
-  ].filter(Boolean).join(", ")).join(" · "));
+  ].filter(Boolean).join(", ")).concat(status.model_memory ?
+    `weights: ${size(status.model_memory.used_bytes)} of ${size(status.model_memory.capacity_bytes)}` : [])
+    .join(" · "));
   showState(status.state);
   warn("trouble", status.fault);
 
@@ -111,7 +115,7 @@ function drawModels(chosen) {
       const button = element("button", "", element("b", "", model.name),
                              element("span", "note", `v${model.version}`),
                              element("span", `pill ${stateOf(model)}`, stateOf(model)));
-      button.onclick = () => { chosenName = model.name; draw(); };
+      button.onclick = () => { chosenPath = modelPath(model); draw(); };
       return button;
     }));
   }
@@ -120,12 +124,12 @@ function drawModels(chosen) {
 }
 
 function remember(model) {
-  const history = samples.get(model.name) ?? [], last = history.at(-1), at = performance.now();
+  const history = samples.get(modelPath(model)) ?? [], last = history.at(-1), at = performance.now();
   // A counter falls when the model is reloaded or the server restarts.
   const pace = key => last && model[key] >= last[key] ? (model[key] - last[key]) / (at - last.at) * 1e3
                                                      : undefined;
   history.push({...model, at, rate: pace("answered"), rowRate: pace("rows")});
-  samples.set(model.name, history.slice(-HISTORY));
+  samples.set(modelPath(model), history.slice(-HISTORY));
 }
 
 function drawLine(id, values) {
@@ -139,14 +143,15 @@ function drawLine(id, values) {
 }
 
 function drawTraffic(model) {
-  const history = samples.get(model.name), now = history.at(-1);
+  const history = samples.get(modelPath(model)), now = history.at(-1);
   const count = value => value === undefined ? "–" : digits(value);
   say("rate", count(now.rate));
   say("rate-note", `${count(now.rowRate)} rows a second`);
   say("p50", time(model.p50_ms && model.p50_ms * 1e3));
   say("p99", time(model.p99_ms && model.p99_ms * 1e3));
   say("queue", count(model.queue_rows));
-  say("queue-note", `${count(model.answered)} answered, ${count(model.unanswered)} refused or failed`);
+  say("queue-note", `${count(model.answered)} answered, ${count(model.unanswered)} refused or failed` +
+                    (model.loads ? `; ${count(model.loads)} loads, ${count(model.evictions)} evictions` : ""));
   for (const [id, key] of [["rate", "rate"], ["p50", "p50_ms"], ["p99", "p99_ms"], ["queue", "queue_rows"]])
     drawLine(`${id}-line`, history.map(sample => sample[key]));
 }
@@ -242,6 +247,7 @@ function draw() {
   const model = chosenModel();
   drawServer();
   drawModels(model);
+  if (!model) return;
   drawTraffic(model);
   warn("reload-failure", model.reason ? `It cannot be loaded: ${model.reason}` :
        model.reload_failure && `The last reload failed: ${model.reload_failure}`);

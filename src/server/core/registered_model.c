@@ -1,0 +1,91 @@
+#include "server/core/registered_model.h"
+
+#include "base/clock.h"
+#include "engine/policy.h"
+
+cvd_load_state cvd_registered_read(cvd_registered_model *entry)
+{
+    pthread_mutex_lock(&entry->lock);
+    const cvd_load_state state = {entry->phase, entry->failure};
+    pthread_mutex_unlock(&entry->lock);
+    return state;
+}
+
+cvd_instance *cvd_registered_acquire(cvd_registered_model *entry)
+{
+    pthread_mutex_lock(&entry->lock);
+    cvd_instance *instance = entry->instance ? cvd_instance_retain(entry->instance) : NULL;
+    pthread_mutex_unlock(&entry->lock);
+    return instance;
+}
+
+cvd_instance *cvd_registered_use(cvd_registered_model *entry, bool *awaits)
+{
+    pthread_mutex_lock(&entry->lock);
+    cvd_instance *instance =
+        entry->instance && !entry->yielding ? cvd_instance_retain(entry->instance) : NULL;
+    *awaits = !instance && cvd_phase_takes_requests(entry->phase);
+    pthread_mutex_unlock(&entry->lock);
+    if (instance)
+        atomic_store_explicit(&entry->used_ns, cvd_now_ns(), memory_order_relaxed);
+    return instance;
+}
+
+void cvd_registered_note_load(cvd_registered_model *entry, const cvd_error *failure)
+{
+    pthread_mutex_lock(&entry->lock);
+    entry->failure = failure ? *failure : (cvd_error){0};
+    if (failure && entry->phase == CVD_MODEL_LOADING)
+        entry->phase = CVD_MODEL_UNAVAILABLE;
+    pthread_mutex_unlock(&entry->lock);
+    entry->listed = true;
+}
+
+void cvd_registered_set_aside(cvd_registered_model *entry, const cvd_error *failure)
+{
+    pthread_mutex_lock(&entry->lock);
+    entry->failure = *failure;
+    entry->phase = CVD_MODEL_UNAVAILABLE;
+    pthread_mutex_unlock(&entry->lock);
+}
+
+void cvd_registered_count(cvd_registered_model *entry, cvd_event event)
+{
+    cvd_counters_note(entry->counters, entry->version, event);
+}
+
+/* Triton's statistics must not fall, so what an evicted instance ran stays with the entry. */
+static void keep_totals(cvd_registered_model *entry, cvd_instance *instance)
+{
+    for (; instance; instance = cvd_instance_next_shape(instance)) {
+        cvd_bucket_use use[CVD_MAX_BUCKETS];
+        cvd_instance_read_use(instance, use);
+        for (int i = 0; i < cvd_instance_describe(instance)->bucket_count; i++) {
+            cvd_counters_add(entry->counters, entry->version, CVD_EVICTED_ROWS, use[i].rows);
+            cvd_counters_add(entry->counters, entry->version, CVD_EVICTED_BATCHES, use[i].batches);
+        }
+    }
+}
+
+bool cvd_registered_is_idle(cvd_registered_model *entry)
+{
+    pthread_mutex_lock(&entry->lock);
+    const bool idle = entry->instance && !cvd_instance_is_shared(entry->instance);
+    pthread_mutex_unlock(&entry->lock);
+    return idle;
+}
+
+cvd_instance *cvd_registered_take_idle(cvd_registered_model *entry)
+{
+    pthread_mutex_lock(&entry->lock);
+    cvd_instance *idle =
+        entry->instance && !cvd_instance_is_shared(entry->instance) ? entry->instance : NULL;
+    if (idle) {
+        keep_totals(entry, idle);
+        cvd_registered_count(entry, CVD_EVICTED);
+        entry->instance = NULL;
+        entry->phase = CVD_MODEL_ON_DEMAND;
+    }
+    pthread_mutex_unlock(&entry->lock);
+    return idle;
+}
