@@ -8,19 +8,19 @@ import math
 import os
 import re
 import shutil
-import socket
-import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
 import readme
-from harness import DIGITS, PATIENCE_S, ROOT, Connection, wait_until
-from releases import publish, write_release
+import tritonclient.grpc
+from harness import DIGITS, PATIENCE_S, ROOT, Connection
+from releases import ask_over_grpc, publish, write_release
+from servers import eventually, free_addresses, running
 from wire import infer_path
 
 pytestmark = pytest.mark.rollout
@@ -30,41 +30,23 @@ REQUEST = (DIGITS.parent / "request.json").read_bytes()
 CALLERS = 6
 
 
-def free_addresses(count):
-    with ExitStack() as stack:
-        taken = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"127.0.0.1:{one.getsockname()[1]}" for one in taken]
-
-
 def get(address, path):
     """None if nothing listens yet."""
     with suppress(ConnectionError), closing(Connection(address, timeout=PATIENCE_S)) as connection:
         return connection.call("GET", path)
 
 
-def eventually(condition, what):
-    return wait_until(lambda: time.sleep(0.2) or condition(), what)
-
-
-@contextmanager
-def running(*command, env=None):
-    with subprocess.Popen(command, env=env) as process:
-        try:
-            yield
-        finally:
-            process.terminate()
-
-
 class Replica:
     def __init__(self, convd):
         self.convd, self.server = convd, None
-        self.address, self.metrics_address = free_addresses(2)
+        self.address, self.grpc_address, self.metrics_address = free_addresses(3)
 
     def start(self, release):
         """Without root's powers, so that the release's folder is read-only in earnest."""
         confined = [sys.executable, Path(__file__).with_name("confined.py"), "-1"]
         frozen = ["--cache", release / "device.db", "--tuning", "frozen", "--grace-period", "3s"]
         ports = ["--listen", self.address, "--metrics-listen", self.metrics_address]
+        ports += ["--grpc-listen", self.grpc_address]
         command = [*confined, self.convd.binary, "serve", release, *OPTIONS, *frozen, *ports]
         self.server = readme.start(command, self.convd.environment())
 
@@ -85,17 +67,27 @@ class Load:
         self.outcomes, self.stopping = [], False
         self.threads = [threading.Thread(target=self.call, args=[address]) for _ in range(CALLERS)]
 
+    def connect(self, address):
+        return Connection(address, timeout=PATIENCE_S)
+
+    def ask(self, connection):
+        """Gives the version that answered."""
+        try:
+            reply = connection.call("POST", infer_path("digits"), REQUEST)
+        except Exception:
+            connection.close()  # so that the next call opens another
+            raise
+        assert reply.status == 200, reply.body
+        readme.assert_says_six(reply.body)
+        return reply.json()["model_version"]
+
     def call(self, address):
-        with closing(Connection(address, timeout=PATIENCE_S)) as connection:
+        with closing(self.connect(address)) as connection:
             while not self.stopping:
                 try:
-                    reply = connection.call("POST", infer_path("digits"), REQUEST)
-                    assert reply.status == 200, reply.body
-                    readme.assert_says_six(reply.body)
-                    self.outcomes.append(f"version {reply.json()['model_version']}")
+                    self.outcomes.append(f"version {self.ask(connection)}")
                 except Exception as failure:
-                    self.outcomes.append(repr(failure))
-                    connection.close()
+                    self.outcomes.append(f"{type(failure).__name__}: {failure}")
                 time.sleep(0.02)
 
     def __enter__(self):
@@ -107,6 +99,16 @@ class Load:
         self.stopping = True
         for thread in self.threads:
             thread.join()
+
+
+class GrpcLoad(Load):
+    def connect(self, address):
+        return tritonclient.grpc.InferenceServerClient(
+            address, channel_args=[("grpc.enable_retries", 0)]
+        )
+
+    def ask(self, connection):
+        return ask_over_grpc(connection)
 
 
 class Prometheus:
@@ -135,13 +137,14 @@ class Prometheus:
         return next(iter(self.query(expression).values()), None)
 
 
-def haproxy(folder, front, replicas):
+def haproxy(folder, front, grpc_front, replicas):
     """Without its retries, which would hide a request that a stopping replica lost."""
     config = (ROOT / "deploy" / "haproxy" / "haproxy.cfg").read_text()
     assert "retries 2" in config
     (folder / "haproxy.cfg").write_text(config.replace("retries 2", "retries 0"))
     addresses = {f"REPLICA_{i}": replica.address for i, replica in enumerate(replicas, 1)}
-    environment = os.environ | addresses | {"FRONT": front}
+    addresses |= {f"GRPC_REPLICA_{i}": r.grpc_address for i, r in enumerate(replicas, 1)}
+    environment = os.environ | addresses | {"FRONT": front, "GRPC_FRONT": grpc_front}
     return running("haproxy", "-db", "-n", "100", "-f", folder / "haproxy.cfg", env=environment)
 
 
@@ -152,8 +155,9 @@ def test_only_a_public_front_may_be_called_by_any_name(digits_server, tmp_path, 
     assert "dst 127.0.0.0/8" in config
     path = tmp_path / "haproxy.cfg"
     path.write_text(config.replace("127.0.0.0/8", "127.9.9.9") if public else config)
-    (front,) = free_addresses(1)
-    addresses = {f"REPLICA_{i}": digits_server.address for i in (1, 2, 3)} | {"FRONT": front}
+    front, grpc_front = free_addresses(2)
+    addresses = {f"REPLICA_{i}": digits_server.address for i in (1, 2, 3)}
+    addresses |= {"FRONT": front, "GRPC_FRONT": grpc_front}
     with running("haproxy", "-db", "-n", "100", "-f", path, env=os.environ | addresses):
         eventually(lambda: get(front, "/v2/health/ready"), "HAProxy listens")
         with closing(Connection(front)) as connection:
@@ -185,18 +189,20 @@ def test_an_upgrade_and_a_rollback_lose_no_request(convd, tmp_path):
     assert plans[old][1] != plans[new][1]
 
     replicas = [Replica(convd) for _ in range(3)]
-    (front,) = free_addresses(1)
+    front, grpc_front = free_addresses(2)
     prometheus = Prometheus(tmp_path / "prometheus")
     with ExitStack() as stack:
         for replica in replicas:
             replica.start(old)
             stack.callback(lambda replica=replica: replica.server.kill())
-        stack.enter_context(haproxy(tmp_path, front, replicas))
+        stack.enter_context(haproxy(tmp_path, front, grpc_front, replicas))
         stack.enter_context(prometheus.run([replica.metrics_address for replica in replicas]))
         eventually(lambda: get(front, "/v2/health/ready"), "HAProxy listens")
         eventually(lambda: prometheus.value("sum(up)") == 3, "Prometheus scrapes")
 
-        with Load(front) as load:
+        with GrpcLoad(grpc_front):
+            eventually(lambda: all(r.answered() for r in replicas), "gRPC reaches every replica")
+        with Load(front) as load, GrpcLoad(grpc_front) as grpc_load:
             for before, after in ((old, new), (new, old)):
                 for replica in replicas:
                     eventually(replica.answered, "the replica has traffic")
@@ -205,8 +211,8 @@ def test_an_upgrade_and_a_rollback_lose_no_request(convd, tmp_path):
                     replica.start(after)
                     eventually(lambda r=replica: r.answered() > 20, "it has traffic again")
                 assert [replica.plan() for replica in replicas] == [plans[after]] * 3
-        outcomes = collections.Counter(load.outcomes)
-        assert set(outcomes) == {"version 1", "version 2"}, outcomes
+        outcomes = [dict(collections.Counter(one.outcomes)) for one in (load, grpc_load)]
+        assert set(outcomes[0]) == set(outcomes[1]) == {"version 1", "version 2"}, outcomes
 
         answered = sum(replica.answered() for replica in replicas)
         timed = "sum(convd_request_duration_seconds_count)"
@@ -218,7 +224,7 @@ def test_an_upgrade_and_a_rollback_lose_no_request(convd, tmp_path):
         assert whole_p99 > 0
         assert prometheus.value("max(max_over_time(convd_tuning_races_total[1h]))") == 0
         assert not prometheus.query('count_over_time(ALERTS{alertstate="firing"}[1h])')
-        print(f"{dict(outcomes)}; p99 {whole_p99 * 1e3:.2f} ms; since the rollback {p99 * 1e3:.2f}")
+        print(f"{outcomes}; p99 {whole_p99 * 1e3:.2f} ms; since the rollback {p99 * 1e3:.2f}")
 
     for release, export in exports.items():
         assert (release / "device.db").read_bytes() == export

@@ -1,61 +1,57 @@
 """deploy/kubernetes without a cluster: the schemas, and the containers' commands as processes."""
 
+import json
 import re
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import readme
+import tritonclient.grpc
 from harness import ROOT
-from releases import publish, write_release
+from releases import ask_over_grpc, publish, write_release
 
 pytestmark = pytest.mark.rollout
 
 KUBERNETES_VERSIONS = ["1.28", "1.34"]
 
 
-def build(name):
+def resources(name):
     import yaml
 
     tool = ["kustomize", "build"] if shutil.which("kustomize") else ["kubectl", "kustomize"]
     if not shutil.which(tool[0]):
         pytest.skip("skipped: neither kustomize nor kubectl is installed")
     text = subprocess.check_output([*tool, ROOT / "deploy" / "kubernetes" / name])
-    return {resource["kind"]: resource for resource in yaml.safe_load_all(text)}
+    return list(yaml.safe_load_all(text))
+
+
+def build(name):
+    """The first resource of each kind."""
+    return {resource["kind"]: resource for resource in reversed(resources(name))}
 
 
 def pod(resource):
     return resource["spec"]["template"]["spec"]
 
 
-def assert_fits_sdk(value, kind):
-    """KServe's SDK is generated from its schemas, and lists each type's keys and their types."""
-    from kserve import models
-    from kubernetes import client
-
-    if inner := re.fullmatch(r"list\[(.*)\]|dict[(\[]str, (.*)[)\]]", kind, re.I):
-        assert isinstance(value, list if inner[1] else dict), (value, kind)
-        for item in value if inner[1] else value.values():
-            assert_fits_sdk(item, inner[1] or inner[2])
-    elif model := getattr(models, kind, None) or getattr(client, kind, None):
-        kinds = {key: model.openapi_types[name] for name, key in model.attribute_map.items()}
-        for key, member in value.items():
-            assert_fits_sdk(member, kinds[key])
-    else:
-        assert isinstance(value, {"str": str, "int": int, "bool": bool, "object": object}[kind])
+def test_the_kserve_resources_fit_their_schemas():
+    given = json.dumps(resources("kserve") + resources("kserve-grpc"))
+    check = [sys.executable, Path(__file__).with_name("kserve_schema.py")]
+    subprocess.run(check, input=given, text=True, check=True)
 
 
-@pytest.mark.parametrize("name", ["base", "l4", "kserve"])
+@pytest.mark.parametrize("name", ["base", "l4"])
 def test_every_resource_fits_its_schema(name):
     import kubernetes_validate
     from cloudcoil.models.prometheus_operator.v1 import ServiceMonitor
 
-    for kind, resource in build(name).items():
-        if kind == "ServiceMonitor":  # the round trip drops a key that the schema lacks
+    for resource in resources(name):
+        if resource["kind"] == "ServiceMonitor":  # the round trip drops a key that the schema lacks
             parsed = ServiceMonitor.model_validate(resource)
             assert parsed.model_dump(mode="json", by_alias=True, exclude_unset=True) == resource
-        elif "kserve" in resource["apiVersion"]:
-            assert_fits_sdk(resource, resource["apiVersion"].split("/")[1].capitalize() + kind)
         else:
             for version in KUBERNETES_VERSIONS:
                 assert kubernetes_validate.validate(resource, version, strict=True)
@@ -80,13 +76,32 @@ def test_the_resources_agree_with_each_other(name, gpu, suffix):
     assert labels["gpu"] == gpu
     assert own["PodDisruptionBudget"]["spec"]["selector"]["matchLabels"] == labels
     assert own["HorizontalPodAutoscaler"]["spec"]["scaleTargetRef"]["name"] == f"convd{suffix}"
-    assert ("Service" in own) == ("ServiceMonitor" in own) == (name == "base")
+    assert (
+        ("Service" in own)
+        == ("ServiceMonitor" in own)
+        == ("NetworkPolicy" in own)
+        == (name == "base")
+    )
     selector = base["Service"]["spec"]["selector"].items()
     assert selector <= labels.items()
     assert not selector <= job["spec"]["template"]["metadata"]["labels"].items()
     waits = re.findall(r"--(?:grace-period|drain-timeout)=(\d+)s", " ".join(server["args"]))
     assert len(waits) == 2
     assert sum(map(int, waits)) < pod(deployment)["terminationGracePeriodSeconds"]
+
+
+def test_each_port_is_the_one_that_the_container_listens_on():
+    def listening(container):
+        found = re.findall(r"--(?:(\w+)-)?listen=\S+:(\d+)", " ".join(container["args"]))
+        return {kind or "http": int(port) for kind, port in found}
+
+    (server,) = pod(build("base")["Deployment"])["containers"]
+    assert {port["name"]: port["containerPort"] for port in server["ports"]} == listening(server)
+    for name, kind, probe in (("kserve", "http", "httpGet"), ("kserve-grpc", "grpc", "grpc")):
+        (runtime,) = build(name)["ServingRuntime"]["spec"]["containers"]
+        (port,) = runtime["ports"]
+        assert port["containerPort"] == listening(runtime)[kind]
+        assert port["containerPort"] == runtime["readinessProbe"][probe]["port"]
 
 
 def test_what_the_job_publishes_starts_both_kinds_of_server(convd, tmp_path):
@@ -109,4 +124,6 @@ def test_what_the_job_publishes_starts_both_kinds_of_server(convd, tmp_path):
             probes = [value for key, value in container.items() if key.endswith("Probe")]
             assert {server.get(probe["httpGet"]["path"]).status for probe in probes} == {200}
             assert server.metrics().series("convd_plan_info", source="cache")
+            with tritonclient.grpc.InferenceServerClient(server.grpc_address) as client:
+                assert ask_over_grpc(client) == "1"
         assert '"level":"warning"' not in server.log
