@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # tests/rollout.sh [PYTEST_OPTION...]: installs what is missing and runs the tests that are too heavy
-# for tests/run.sh: the status page in Chromium, a rollout behind HAProxy, the Kubernetes manifests,
-# and (as root) the README, the .deb and the Dockerfile in a bare Debian 12.
+# for tests/run.sh: the status page in Chromium, a rollout behind HAProxy, the Kubernetes manifests
+# on a control plane, and (as root) the README and the .deb in a bare Debian 12, and the images.
 set -euo pipefail
 # shellcheck source=deploy/common.sh
 source "$(dirname "$0")/../deploy/common.sh"
@@ -9,7 +9,7 @@ cd "$root"
 
 tools=$root/build-test/tools
 install_build_tools
-install_packages check python3-venv chromium debootstrap git systemd
+install_packages check python3-venv buildah chromium debootstrap git openssl procps systemd
 PATH=$PATH:/usr/sbin:$tools/usr/bin:$tools/usr/sbin
 # These are unpacked beside their libraries, since installing them would start their servers.
 for server in haproxy prometheus; do
@@ -19,6 +19,13 @@ for server in haproxy prometheus; do
     mkdir -p "$tools"
     (cd "$tools" && apt-get download -qq $server && dpkg-deb --extract ./*.deb . && rm ./*.deb)
 done
+# Debian has no Kubernetes API server. Without micromamba, the tests look for one on the PATH.
+kubernetes=$root/build-test/kubernetes
+if [[ ! -x $kubernetes/bin/kube-apiserver ]] && command -v micromamba >/dev/null; then
+    micromamba create --yes --quiet --prefix "$kubernetes" --override-channels \
+        --channel conda-forge etcd kubernetes-client kubernetes-server
+fi
+PATH=$kubernetes/bin:$PATH
 venv=build-test/rollout-venv
 [[ -x $venv/bin/pip ]] || python3 -m venv $venv
 $venv/bin/pip install --quiet -r tests/requirements.txt -r tests/rollout-requirements.txt

@@ -8,6 +8,7 @@ import pytest
 from fake_gpu import FakeGpu
 from harness import DIGITS, ROOT, Convd
 from networks import Network
+from roots import bootstrap
 
 GPU_PRECISIONS = ["fp32", "tf32", "fp16", "bf16"]
 
@@ -58,6 +59,14 @@ def digits_server(convd):
 def digits():
     """The built-in model in numpy."""
     return Network.load(DIGITS)
+
+
+@pytest.fixture(scope="session")
+def bare(tmp_path_factory):
+    """A minimal Debian 12, which tests copy and leave unchanged."""
+    if os.geteuid() != 0:
+        pytest.skip("skipped: debootstrap and chroot need root")
+    return bootstrap(tmp_path_factory.mktemp("bare") / "root")
 
 
 @pytest.fixture

@@ -1,5 +1,5 @@
-"""A fresh clone of the last commit in a bare Debian 12: the README, the .deb and the images. One
-build serves them all."""
+"""A fresh clone of the last commit in a bare Debian 12: the README and the .deb. One build serves
+them both."""
 
 import os
 import re
@@ -9,30 +9,17 @@ import subprocess
 
 import pytest
 import readme
-from harness import DIGITS, PATIENCE_S, ROOT
+from harness import PATIENCE_S, ROOT
 from pictures import saved, scene
-from roots import Dockerfile, Root, bootstrap
-from wire import infer_path
+from releases import assert_serves_digits
+from roots import Root
 
 pytestmark = pytest.mark.rollout
 
 
-def assert_serves_digits(server):
-    request = (DIGITS.parent / "request.json").read_bytes()
-    readme.assert_says_six(server.call("POST", infer_path("digits"), request).body)
-    assert b"<title>convd" in server.get("/").body
-
-
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    if os.geteuid() != 0:
-        pytest.skip("skipped: debootstrap and chroot need root")
     return tmp_path_factory.mktemp("roots")
-
-
-@pytest.fixture(scope="module")
-def bare(folder):
-    return bootstrap(folder / "bare")
 
 
 @pytest.fixture(scope="module")
@@ -42,13 +29,6 @@ def workshop(bare, folder):
     subprocess.run(["git", "clone", "--quiet", ROOT, root.path / "src"], check=True)
     follow_readme(root, readme.commands()[:1])
     return root
-
-
-@pytest.fixture(scope="module")
-def dockerfile(bare, workshop, folder):
-    dockerfile = Dockerfile(workshop.path / "src", folder, {"debian:12-slim": bare})
-    dockerfile.stage("build", inside=workshop)
-    return dockerfile
 
 
 def follow_readme(root, lines):
@@ -98,46 +78,6 @@ def test_the_deb_serves_as_its_unit_says_and_leaves_only_its_state(bare, worksho
     left = {name for name in root.files() if "convd" in name}
     assert left == {"/convd.deb", "/var/lib/convd/tuning.db"}
     print(f"{package.name}: {package.stat().st_size / 1e6:.1f} MB")
-
-
-def added_files(image, bare):
-    before = bare.files()
-    return {name: facts[0] for name, facts in image.files().items() if before.get(name) != facts}
-
-
-def test_the_cpu_image_serves_and_is_healthy(dockerfile, bare):
-    image = dockerfile.stage("cpu")
-    print(f"cpu adds {sum(added_files(image, bare).values()) / 1e6:.1f} MB")
-    assert image.run("id -u; id -gn") == "10001\nconvd\n"
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        probes = {"CONVD_METRICS_LISTEN": f"127.0.0.1:{taken.getsockname()[1]}"}
-    start = [*image.settings["ENTRYPOINT"], *image.settings["CMD"]]
-    check = image.command(*image.settings["HEALTHCHECK"], **probes)
-    with readme.start(image.command(*start, CONVD_LISTEN="127.0.0.1:0", **probes)) as server:
-        assert_serves_digits(server)
-        assert subprocess.run(check).returncode == 0
-    assert subprocess.run(check).returncode == 1
-    assert (image.path / "var/cache/convd/tuning.db").stat().st_size > 0
-    image.run(f"convd-publish /tmp/export.db {start[-1]} --max-batch 1")
-
-
-def test_the_slim_image_is_small_and_insists_on_a_gpu(dockerfile, bare, folder, convd):
-    """The module beside the binary under test stands in for the stage that builds one."""
-    module = convd.binary.with_name("libconvd_cuda.so")
-    if not module.exists():
-        pytest.skip("skipped: the CUDA module is not built")
-    place = folder / "build-cuda" / "out/cuda/lib/convd"
-    place.mkdir(parents=True)
-    subprocess.run(["strip", "-o", place / module.name, module], check=True)
-    dockerfile.built["build-cuda"] = Root(folder / "build-cuda")
-    image = dockerfile.stage("slim")
-    size = sum(added_files(image, bare).values())
-    print(f"slim adds {size / 1e6:.1f} MB")
-    assert size < 100e6
-    start = image.command(*image.settings["ENTRYPOINT"], *image.settings["CMD"])
-    done = subprocess.run(start, capture_output=True, text=True, timeout=PATIENCE_S)
-    assert done.returncode == 1
-    assert re.search("cannot use cuda:0.*driver", done.stderr), done.stderr
 
 
 def test_every_command_of_the_readme(workshop):
