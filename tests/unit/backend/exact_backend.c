@@ -3,6 +3,7 @@
 #include "backend/element.h"
 #include "backend/reference.h"
 #include "backend/transfer.h"
+#include "backend/weights.h"
 #include "cpu/cpu.h"
 
 #include <stdio.h>
@@ -49,7 +50,15 @@ static cvd_status bind(void *state, const cvd_step *step, const cvd_config *conf
     for (const cvd_node *node = step->nodes; node < step->nodes + step->node_count; node++)
         if (cvd_node_is_quantised_conv(step, node) && !weights_are_quantised(step, node))
             return cvd_fail(err, CVD_EINVAL, "its weights are not quantised");
-    *(bound_step *)state = (bound_step){*step, *binding};
+    bound_step *bound = state;
+    *bound = (bound_step){*step, *binding};
+    /* The engine frees the host's filters once they are packed. */
+    for (cvd_node *node = bound->step.nodes; node < bound->step.nodes + step->node_count; node++) {
+        const size_t count = cvd_node_weight_count(&bound->step, node);
+        if (node->weights)
+            CVD_TRY(cvd_weight_pool_floats(binding->weights, node->weights, count, count,
+                                           &node->weights, err));
+    }
     return CVD_OK;
 }
 
