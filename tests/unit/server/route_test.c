@@ -81,9 +81,8 @@ START_TEST(a_path_without_a_version_reaches_the_highest)
     cvd_registry registry = {0};
     cvd_error err;
     assert_ok(cvd_registry_fill(&registry, models, 4, &err), &err);
-    ck_assert_ptr_eq(cvd_registry_find(&registry, "m", CVD_LATEST_VERSION, &err),
-                     &registry.entries[1]);
-    ck_assert_ptr_eq(cvd_registry_find(&registry, "m", 3, &err), &registry.entries[2]);
+    ck_assert_int_eq(cvd_registry_find(&registry, "m", CVD_LATEST_VERSION, &err)->version, 10);
+    ck_assert_int_eq(cvd_registry_find(&registry, "m", 3, &err)->version, 3);
     ck_assert_ptr_null(cvd_registry_find(&registry, "m", 99, &err));
     cvd_registry_free(&registry);
     ck_assert_int_eq(cvd_registry_fill(&registry, models, 5, &err), CVD_EINVAL);
