@@ -35,7 +35,7 @@ static cvd_array *pointwise(cvd_builder *b, cvd_array *x, int64_t filters, cvd_f
 {
     const cvd_sliding_window slides[] = {{1, 1, 1, 0, 0}, {1, 1, 1, 0, 0}};
     const cvd_shape shape = {4, {filters, x->shape.dims[1], 1, 1}};
-    cvd_array *weights = cvd_build_expand(b, cvd_build_scalar(b, 2), &shape, false);
+    cvd_array *weights = cvd_build_expand(b, cvd_build_scalar(b, 2), &shape, CVD_NO_BATCH);
     cvd_array *bias = cvd_build_range(b, 1, 1, filters, false);
     return cvd_build_unary(b, (cvd_function){then, 1, 0},
                            cvd_build_conv(b, x, weights, bias, 1, slides));
