@@ -162,8 +162,8 @@ static cvd_status claim_all(cvd_engine *engine, cvd_memory_claim *claim, cvd_err
     return cvd_block_claim(&engine->staging_blocks, &staging, &claim->staging, err);
 }
 
-/* Each block is checked alone, but the CPU's are not touched until they are used. Those that an
- * earlier model needed too are in use by now. */
+/* Each block is checked alone, but the CPU's are not touched until they are used. What an earlier
+ * model needed too has been checked already. */
 static cvd_status check_host(cvd_engine *engine, const cvd_memory_claim *claim,
                              double available_bytes, cvd_error *err)
 {
@@ -205,6 +205,34 @@ void cvd_engine_unclaim(cvd_engine *engine, cvd_memory_claim *claim)
     pthread_mutex_unlock(&engine->lock);
     free(claim->memories);
     *claim = (cvd_memory_claim){0};
+}
+
+typedef struct {
+    cvd_errand errand;
+    const cvd_handle *handle;
+} trimming;
+
+static bool trim_handle(cvd_errand *errand, int worker)
+{
+    (void)worker;
+    const cvd_handle *handle = ((trimming *)errand)->handle;
+    cvd_blocks_trim(&handle->device_blocks);
+    cvd_blocks_trim(&handle->output_blocks);
+    return false;
+}
+
+void cvd_engine_trim(cvd_engine *engine, cvd_flow *flow)
+{
+    pthread_mutex_lock(&engine->lock);
+    const bool due = !engine->offloads && LIST_EMPTY(&engine->expected);
+    for (int i = 0; due && i < engine->worker_count; i++) {
+        if (engine->workers[i]->has_served)
+            continue;
+        trimming job = {{.flow = flow, .step = trim_handle}, engine->workers[i]->handle};
+        cvd_scheduler_post(engine->scheduler, i, &job.errand);
+        cvd_errand_await(&job.errand);
+    }
+    pthread_mutex_unlock(&engine->lock);
 }
 
 cvd_status cvd_engine_reserve(cvd_engine *engine, const cvd_needs *needs, int workers,

@@ -199,6 +199,7 @@ cvd_status cvd_instance_start(cvd_instance *instance, cvd_error *err)
     if (set_weights_aside(instance, err))
         return cvd_instance_wrap(instance, err);
     add_up_memory(instance);
+    cvd_engine_trim(instance->engine, &instance->flow);
     for (cvd_instance *at = instance; at && !instance->takes_shapes; at = at->next_shape)
         cvd_weights_drop_filters(at->model->graph, at->borrows);
 #ifdef __GLIBC__

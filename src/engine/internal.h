@@ -25,6 +25,7 @@ typedef struct {
     _Atomic int64_t busy_since_ns;
     const cvd_flow *_Atomic flow;
     _Atomic int64_t cost_ns;
+    atomic_bool has_served;
     cvd_stall stall; /* only the watchdog's thread uses it */
     cvd_staged_row rows[CVD_MAX_BATCH];
 } cvd_worker;
@@ -69,6 +70,9 @@ void cvd_engine_expect(cvd_engine *engine, cvd_memory_claim *claim, cvd_needs ne
 /* Starts the workers that are missing, and finds the memory. Unclaim it, after a failure too. */
 cvd_status cvd_engine_claim(cvd_engine *engine, cvd_memory_claim *claim, cvd_error *err);
 void cvd_engine_unclaim(cvd_engine *engine, cvd_memory_claim *claim);
+/* After a warm-up, which fills the CPU's arenas with the largest batches. Unless more models are
+ * expected, the workers that have served nothing give those pages back until they need them. */
+void cvd_engine_trim(cvd_engine *engine, cvd_flow *flow);
 
 struct cvd_instance {
     cvd_queue queue; /* first, so that a queue's address is its instance's */

@@ -1,6 +1,7 @@
 #include "engine/reserve.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 static void raise_to(size_t *bytes, size_t other)
 {
@@ -80,4 +81,15 @@ size_t cvd_blocks_bytes(const cvd_blocks *blocks)
     for (const cvd_block *at = LIST_FIRST(blocks); at; at = LIST_NEXT(at, link))
         bytes += at->bytes;
     return bytes;
+}
+
+void cvd_blocks_trim(const cvd_blocks *blocks)
+{
+    enum { KEPT_BYTES = 64 << 20, HUGE_PAGE_BYTES = 2 << 20 };
+    for (const cvd_block *at = LIST_FIRST(blocks); at; at = LIST_NEXT(at, link)) {
+        const size_t first = KEPT_BYTES + -(uintptr_t)at->memory % HUGE_PAGE_BYTES;
+        if (at->bytes > first)
+            madvise((char *)at->memory + first,
+                    (at->bytes - first) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES, MADV_DONTNEED);
+    }
 }

@@ -46,3 +46,6 @@ cvd_status cvd_block_claim(cvd_blocks *blocks, const cvd_block_request *request,
                            cvd_error *err);
 void cvd_block_unclaim(cvd_block *block); /* accepts NULL */
 size_t cvd_blocks_bytes(const cvd_blocks *blocks);
+/* For blocks of ordinary memory that hold nothing: returns all but their first pages to the host.
+ */
+void cvd_blocks_trim(const cvd_blocks *blocks);

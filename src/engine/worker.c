@@ -86,6 +86,7 @@ static void run_batch(cvd_worker *worker, cvd_batch *batch)
     const cvd_executable *executable = shape->executables[worker->index];
     const int64_t start_ns = cvd_now_ns();
     const int rows = list_rows(worker, &batch->tickets, start_ns);
+    atomic_store_explicit(&worker->has_served, true, memory_order_relaxed);
     cvd_error err, refusal;
     const cvd_result common =
         rows > 0 ? run_rows(worker, shape, rows, start_ns, &err) : (cvd_result){0};

@@ -226,9 +226,12 @@ static void program_destroy(cvd_program *program)
 static cvd_status program_run(cvd_program *program, cvd_error *err)
 {
     const launch_list *list = (const launch_list *)program;
-    for (size_t i = 0; i < list->count; i++)
-        CVD_TRY(list->launches[i].algorithm->run(list->launches[i].state, program->stream, err));
-    return CVD_OK;
+    cvd_status status = CVD_OK;
+    cvd_threads_begin_series();
+    for (size_t i = 0; status == CVD_OK && i < list->count; i++)
+        status = list->launches[i].algorithm->run(list->launches[i].state, program->stream, err);
+    cvd_threads_end_series(((cvd_cpu_device *)program->stream->device)->pool);
+    return status;
 }
 
 static cvd_status program_time(cvd_program *program, double *seconds, int count, cvd_error *err)

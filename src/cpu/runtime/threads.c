@@ -119,18 +119,58 @@ static void *serve(void *argument)
     }
 }
 
+/* This thread's series of loops. While it holds the turn, it does so until `until_ns`. */
+static _Thread_local struct {
+    bool open, holds_turn;
+    int64_t until_ns;
+} series;
+
+static void take_turn(cvd_threads *pool)
+{
+    if (series.holds_turn)
+        return;
+    series.holds_turn = true;
+    series.until_ns = 0;
+    const unsigned ticket = pool->tickets++;
+    unsigned turn = pool->turn.value;
+    if (turn == ticket)
+        return;
+    const int64_t start_ns = cvd_now_ns();
+    while (turn != ticket)
+        turn = await_change(&pool->turn, turn, true);
+    series.until_ns = 2 * cvd_now_ns() - start_ns;
+}
+
+static void pass_turn_if_due(cvd_threads *pool)
+{
+    if (!series.holds_turn || (series.open && series.until_ns && cvd_now_ns() < series.until_ns))
+        return;
+    series.holds_turn = false;
+    pool->turn.value++;
+    wake_sleepers(&pool->turn);
+}
+
+void cvd_threads_begin_series(void)
+{
+    series.open = true;
+}
+
+void cvd_threads_end_series(cvd_threads *pool)
+{
+    series.open = false;
+    pass_turn_if_due(pool);
+}
+
 void cvd_threads_run(cvd_threads *pool, int64_t count, int64_t grain, cvd_loop_body *body,
                      const void *context)
 {
     if (count <= grain) { /* too little to wait a turn for */
         if (count > 0)
             body(context, 0, count, 0);
+        pass_turn_if_due(pool);
         return;
     }
-    const unsigned ticket = pool->tickets++;
-    for (unsigned turn = pool->turn.value; turn != ticket;)
-        turn = await_change(&pool->turn, turn, true);
-
+    take_turn(pool);
     pool->body = body;
     pool->context = context;
     pool->count = count;
@@ -147,14 +187,12 @@ void cvd_threads_run(cvd_threads *pool, int64_t count, int64_t grain, cvd_loop_b
     pool->phase.value++;
     for (unsigned helpers = pool->helpers.value; helpers > 0;)
         helpers = await_change(&pool->helpers, helpers, false);
-
-    pool->turn.value++;
-    wake_sleepers(&pool->turn);
+    pass_turn_if_due(pool);
 }
 
 uint64_t cvd_threads_progress(const cvd_threads *pool)
 {
-    uint64_t progress = (uint64_t)pool->turn.value << 32;
+    uint64_t progress = (uint64_t)pool->phase.value << 32;
     for (int i = 0; i <= pool->started; i++)
         progress += (uint64_t)pool->shares[i].next;
     return progress;

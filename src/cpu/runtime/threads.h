@@ -1,4 +1,4 @@
-/* threads.h: a pool that spreads a loop over the cores. Several callers take turns, loop by loop.
+/* threads.h: a pool that spreads a loop over the cores. Several callers take turns.
  */
 #pragma once
 
@@ -18,6 +18,12 @@ typedef void cvd_loop_body(const void *context, int64_t first, int64_t end, int 
 
 /* A number that changes whenever a thread takes a run or a loop ends. Any thread may ask. */
 uint64_t cvd_threads_progress(const cvd_threads *pool);
+
+/* Between these two, a caller that has waited for its turn keeps it for as long as it waited. So a
+ * small network's loops run together, instead of each waiting for a layer of a large one. The
+ * caller must not wait for another meanwhile. */
+void cvd_threads_begin_series(void);
+void cvd_threads_end_series(cvd_threads *pool);
 
 /* Does `count` items in runs of `grain`, and returns when all are done. Never allocates. */
 void cvd_threads_run(cvd_threads *pool, int64_t count, int64_t grain, cvd_loop_body *body,

@@ -157,6 +157,50 @@ START_TEST(an_idle_pool_sleeps)
 }
 END_TEST
 
+enum { LONG_LOOPS = 3, SHORT_LOOPS = 50 };
+
+typedef struct {
+    cvd_threads *pool;
+    atomic_int long_loops_begun;
+} rivalry;
+
+static void take_long(const void *context, int64_t first, int64_t end, int slot)
+{
+    (void)end, (void)slot;
+    if (first > 0)
+        return;
+    (*(rivalry *const *)context)->long_loops_begun++;
+    nanosleep(&(struct timespec){.tv_nsec = 200000000}, NULL);
+}
+
+static void *run_long_loops(void *argument)
+{
+    rivalry *rivals = argument;
+    for (int i = 0; i < LONG_LOOPS; i++)
+        cvd_threads_run(rivals->pool, 2, 1, take_long, &rivals);
+    return NULL;
+}
+
+START_TEST(a_series_of_short_loops_does_not_wait_before_each)
+{
+    rivalry rivals = {0};
+    cvd_error err;
+    assert_ok(cvd_threads_create(&rivals.pool, 1, &err), &err);
+    pthread_t other;
+    ck_assert_int_eq(pthread_create(&other, NULL, run_long_loops, &rivals), 0);
+    while (rivals.long_loops_begun == 0)
+        sched_yield();
+    cvd_threads_begin_series();
+    for (int i = 0; i < SHORT_LOOPS; i++)
+        cvd_threads_run(rivals.pool, 2, 1, nothing, NULL);
+    const int begun = rivals.long_loops_begun;
+    cvd_threads_end_series(rivals.pool);
+    pthread_join(other, NULL);
+    ck_assert_int_lt(begun, LONG_LOOPS);
+    cvd_threads_destroy(rivals.pool);
+}
+END_TEST
+
 int main(void)
 {
     Suite *suite = suite_create("threads");
@@ -166,6 +210,7 @@ int main(void)
     tcase_add_loop_test(tests, callers_together_use_no_more_threads_than_the_pool_has, 1, 3);
     tcase_add_test(tests, sleeping_threads_wake_and_take_part);
     tcase_add_test(tests, an_idle_pool_sleeps);
+    tcase_add_test(tests, a_series_of_short_loops_does_not_wait_before_each);
     suite_add_tcase(suite, tests);
     return run_suite(suite);
 }

@@ -66,11 +66,46 @@ START_TEST(the_tightest_quota_counts)
 }
 END_TEST
 
+/* clang-format off */
+static const struct {
+    const char *why, *cgroups;
+    struct { const char *path, *text; } files[3];
+    double bytes;
+} memory_rows[] = {
+    {"the host alone", "0::/\n", {{"memory.max", "max\n"}}, 8192},
+    {"a limit above the host's", "0::/\n", {{"memory.max", "9000\n"}}, 8192},
+    {"cached files are as good as free", "0::/\n",
+     {{"memory.max", "5000\n"}, {"memory.current", "4000\n"},
+      {"memory.stat", "anon 1\nfile 999\ninactive_file 300\nactive_file 20\n"}}, 1320},
+    {"a full parent", "0::/a/b\n",
+     {{"a/memory.max", "5000\n"}, {"a/memory.current", "5001\n"}, {"a/b/memory.max", "4000\n"}}, 0},
+    {"version 1", "3:memory:/docker/1\n",
+     {{"memory/memory.limit_in_bytes", "5000\n"}, {"memory/memory.usage_in_bytes", "3000\n"},
+      {"memory/memory.stat", "inactive_file 1\ntotal_inactive_file 500\n"}}, 2500},
+};
+/* clang-format on */
+
+START_TEST(the_least_memory_that_is_left_counts)
+{
+    char root[] = "/tmp/convd-quota-XXXXXX";
+    ck_assert_ptr_nonnull(mkdtemp(root));
+    write_file(root, "proc", "meminfo", "MemFree: 1 kB\nMemAvailable:       8 kB\n");
+    write_file(root, "proc/self", "cgroup", memory_rows[_i].cgroups);
+    for (int i = 0; i < 3 && memory_rows[_i].files[i].path; i++)
+        write_file(root, "sys/fs/cgroup", memory_rows[_i].files[i].path,
+                   memory_rows[_i].files[i].text);
+    const double bytes = cvd_available_memory_bytes(root);
+    nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    ck_assert_msg(bytes == memory_rows[_i].bytes, "%s: %g bytes", memory_rows[_i].why, bytes);
+}
+END_TEST
+
 int main(void)
 {
-    Suite *suite = suite_create("quota");
+    Suite *suite = suite_create("host limits");
     TCase *tests = tcase_create("quota");
     tcase_add_loop_test(tests, the_tightest_quota_counts, 0, CVD_COUNT(rows));
+    tcase_add_loop_test(tests, the_least_memory_that_is_left_counts, 0, CVD_COUNT(memory_rows));
     suite_add_tcase(suite, tests);
     return run_suite(suite);
 }
