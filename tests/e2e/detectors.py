@@ -1,5 +1,5 @@
 """Exports a detector with seeded weights: `detectors.py FOLDER NAME...` writes NAME.onnx, and
-NAME.input.npy with two pictures. It needs PyTorch, torchvision and ultralytics.
+NAME.input.npy with two pictures in bytes. It needs PyTorch, torchvision and ultralytics.
 
 Untrained detectors give every box the same score. So the batch norms are fitted to the pictures,
 and the last layers are scaled until some boxes score well and most do not."""
@@ -107,7 +107,7 @@ def main(folder, names):
             os.chdir(scratch)  # ultralytics writes into the working folder
             export = export_yolo if name in YOLOS else export_torchvision
             images = export(name, Path("exported.onnx"))
-            np.save(folder / f"{name}.input.npy", images.numpy())
+            np.save(folder / f"{name}.input.npy", (255 * images).round().byte().numpy())
             Path("exported.onnx").replace(folder / f"{name}.onnx")
             os.chdir(folder)
 

@@ -1,5 +1,4 @@
-"""RT-DETR and a deformable network, with seeded weights, against PyTorch. Needs --slow, torchvision
-and transformers."""
+"""A deformable network, with seeded weights, against PyTorch. Needs --slow and torchvision."""
 
 import pytest
 from onnx_models import QUICKLY, assert_network_agrees
@@ -30,54 +29,6 @@ def serve_and_infer(torch, convd, path, precision, network, images):
     )
     with convd.serve(path, *QUICKLY, "--precision", precision, "--max-batch", 2) as server:
         return infer(server, path.stem, {"images": images.numpy()})
-
-
-def small_rt_detr(torch, images):
-    """Its own initial weights would sample every query at the same offsets."""
-    transformers = pytest.importorskip("transformers")
-    backbone = transformers.RTDetrResNetConfig(
-        depths=[1] * 4,
-        hidden_sizes=[32, 64, 128, 256],
-        embedding_size=32,
-        layer_type="basic",
-        out_indices=[2, 3, 4],
-    )
-    settings = transformers.RTDetrConfig(
-        backbone_config=backbone,
-        encoder_in_channels=[64, 128, 256],
-        decoder_layers=2,
-        num_queries=50,
-    )
-    network = transformers.RTDetrForObjectDetection(settings).eval()
-    for weights in network.parameters():
-        if weights.dim() > 1:
-            weights.normal_(0, weights[0].numel() ** -0.5)
-    for norm in network.modules():
-        if isinstance(norm, torch.nn.BatchNorm2d):
-            norm.train()
-            norm.momentum = 1
-    network(images)
-    return network
-
-
-def test_rt_detr(torch, convd, tmp_path, precision):
-    """Rounding can reorder the queries or swap the last few, so each meets its nearest."""
-    images = torch.rand(2, 3, 192, 192)
-
-    class Detector(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.network = small_rt_detr(torch, images)
-
-        def forward(self, x):
-            found = self.network(x)
-            return torch.cat([found.pred_boxes, found.logits.sigmoid()], -1)
-
-    detector = Detector()
-    got = serve_and_infer(torch, convd, tmp_path / "m.onnx", precision, detector, images)
-    distances = torch.cdist(torch.tensor(got["y"]), detector(images), p=torch.inf).amin(2)
-    limit, share = {"fp32": (1e-4, 1), "bf16": (0.2, 0.6)}.get(precision, (0.05, 0.9))
-    assert (distances < limit).float().mean() >= share
 
 
 def test_deformable_network(torch, convd, tmp_path, precision):

@@ -1,4 +1,4 @@
-"""Whole detectors against ONNX Runtime. Needs --slow, and ultralytics unless $CONVD_TEST_DETECTORS
+"""Whole detectors against ONNX Runtime. Needs --slow, and ultralytics unless $CONVD_TEST_EXPORTS
 names a folder that detectors.py has filled."""
 
 import importlib.util
@@ -22,7 +22,7 @@ LIMITS = {"fp32": (1e-3, 0.99), "tf32": (0.02, 0.9), "fp16": (0.02, 0.9), "bf16"
 
 @pytest.fixture(scope="module")
 def folder(request, tmp_path_factory):
-    ready = os.environ.get("CONVD_TEST_DETECTORS")
+    ready = os.environ.get("CONVD_TEST_EXPORTS")
     if not request.config.getoption("--slow") or not (
         ready or importlib.util.find_spec("ultralytics")
     ):
@@ -47,6 +47,7 @@ def detections(outputs, image, side):
 @pytest.mark.parametrize("name", DETECTORS)
 def test_detector(convd, folder, name, precision):
     path, pictures = folder / f"{name}.onnx", np.load(folder / f"{name}.input.npy")
+    pictures = pictures / np.float32(255)
     rows, side = DETECTORS[name], pictures.shape[-1]
     shape = f"images={'' if rows > 1 else '1x'}3x{side}x{side}"
     distance, share = LIMITS[precision]
