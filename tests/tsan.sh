@@ -20,7 +20,7 @@ wanted+=' or so_many_loads or larger_than_the_limit and gzip'
 wanted+=' or two_copies or tried_again or abandons or a_pause'
 wanted+=' or test_grpc_load and not 200_shutdowns and not limit and not never_reads and not timeout'
 wanted+=' or answers_in_order or reach_the_queue or follows_a_stop or same_bits and photographs'
-wanted+=' or test_on_demand and not raced or removed_folders or removes_versions'
+wanted+=' or test_on_demand and not raced and not own or removed_folders or removes_versions'
 files=(tests/e2e/test_{queue,faults,reload,extensions,life_cycle}.py
     tests/e2e/test_{stalled_clients,backlog,shared_memory,broken_models,stopping,watchdog}.py
     tests/e2e/test_{grpc,grpc_load,transports,cuda_shared_memory,on_demand,repositories}.py)

@@ -83,6 +83,8 @@ def test_only_a_request_loads_and_nothing_is_raced(convd, models, tmp_path):
         assert server.get("/v2/models/tuned/races").status == 503
         assert server.reload() == 0
         assert set(states(server).values()) == {"on-demand"}
+        unused = {name for name, labels, _ in server.metrics().samples if labels.get("model")}
+        assert unused == {"convd_model_loaded"}
         models.ask(server, "tuned", "untuned")
         assert server.get("/v2/models/digits/config").json()["max_batch_size"] == 1
         metrics = server.metrics()
@@ -90,6 +92,12 @@ def test_only_a_request_loads_and_nothing_is_raced(convd, models, tmp_path):
     assert sources == {"tuned": "cache", "untuned": "heuristic", "digits": "heuristic"}
     assert metrics.total("convd_tuning_races_total") == 0
     assert metrics.total("convd_loads_total", result="done") == 3
+
+
+def test_a_damaged_cache_stops_no_load(convd, models, tmp_path):
+    (tmp_path / "tuning.db").write_bytes(b"not a database" * 100)
+    with convd.serve(models.add("a"), *ON_DEMAND, "--cache", tmp_path / "tuning.db") as server:
+        models.ask(server, "a")
 
 
 def test_every_form_of_request_can_be_the_first(convd, models, tmp_path):

@@ -180,9 +180,10 @@ cvd_status cvd_loader_load(cvd_loader *loader, cvd_registered_model *entry,
     if (status == CVD_OK && cvd_setup_fit(loader->options.setup, &loaded, err) != CVD_EXIT_DONE)
         status = err->status;
     cvd_instance *present = cvd_registered_acquire(entry), *planned = NULL;
-    loaded.options.reloading = true;
+    const bool is_awaited = room && !present;
+    loaded.options.reloading = !is_awaited;
     loaded.options.predecessor = present;
-    loaded.options.skips_warm_up = room && !present; /* a request is waiting */
+    loaded.options.skips_warm_up = is_awaited;
     loaded.options.make_room = room ? cvd_room_make : NULL;
     loaded.options.room_context = room;
     if (status == CVD_OK)

@@ -99,6 +99,8 @@ cvd_status cvd_loader_load_evicting(cvd_loader *loader, cvd_registered_model *en
                                     const cvd_model_settings *wanted, bool may_wait, cvd_error *err)
 {
     cvd_room room = {.loader = loader, .entry = entry, .may_wait = may_wait};
+    if (entry->phase != CVD_MODEL_READY) /* a reload is no use of the model */
+        entry->used_ns = cvd_now_ns();
     cvd_status status;
     /* The device itself may be full too, and then nothing says by how much. */
     do
@@ -106,14 +108,12 @@ cvd_status cvd_loader_load_evicting(cvd_loader *loader, cvd_registered_model *en
     while (status == CVD_ENOMEM && room.outcome == CVD_ROOM_FOUND && evict_one(&room));
     end_yield(&room);
     const double budget_mib = (double)loader->options.settings->serve.model_memory_bytes / 0x1p20;
-    if (status == CVD_OK)
-        entry->used_ns = cvd_now_ns();
-    else if (room.outcome == CVD_ROOM_TOO_SMALL)
+    if (room.outcome == CVD_ROOM_TOO_SMALL)
         return cvd_fail(err, CVD_EINVAL,
                         "its weights take at least %.3g MiB, and do not fit in the %.3g MiB of "
                         "--model-memory even alone",
                         (double)room.wanted_bytes / 0x1p20, budget_mib);
-    else if (room.outcome == CVD_ROOM_BUSY)
+    if (room.outcome == CVD_ROOM_BUSY)
         return cvd_fail(err, CVD_EBUSY,
                         "busy models hold the %.3g MiB of --model-memory; try again", budget_mib);
     return status;

@@ -77,7 +77,7 @@ static int64_t review(cvd_demand *demand, const cvd_registered_model *failed,
         next = TAILQ_NEXT(call, waiter.link);
         cvd_registered_model *awaited = call->entry;
         const bool waits =
-            awaited == failed
+            failed && awaited == failed
                 ? cvd_call_refuse(call, CVD_NOT_READY, "model \"%s\" could not be loaded: %s",
                                   awaited->name, failure->text)
                 : must_wait(call, now_ns, is_round);

@@ -145,7 +145,7 @@ void cvd_registry_free(cvd_registry *registry)
     pthread_mutex_destroy(&registry->lock);
     pthread_mutex_destroy(&registry->reaping);
     cvd_counters_destroy(registry->unmatched);
-    *registry = (cvd_registry){0};
+    *registry = (cvd_registry){.first = NULL};
 }
 
 static void retire(cvd_registry *registry, const cvd_registered_model *entry,

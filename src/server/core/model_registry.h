@@ -33,7 +33,8 @@ void cvd_registry_free(cvd_registry *registry);
 cvd_registered_model *cvd_registry_next(const cvd_registry *registry, const char *name,
                                         const cvd_registered_model *entry);
 #define CVD_FOR_EACH_MODEL(entry, registry, name)                                                  \
-    for (cvd_registered_model *entry = NULL; ((entry) = cvd_registry_next(registry, name, entry));)
+    for (cvd_registered_model * (entry) = NULL;                                                    \
+         ((entry) = cvd_registry_next(registry, name, entry));)
 
 /* The latest version is the highest that is not unavailable, if there is one. NULL if nothing
  * matches, and then the second also gives an error that lists what there is. */

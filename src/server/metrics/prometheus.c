@@ -15,6 +15,7 @@
 typedef struct {
     cvd_registered_model *entry;
     bool latest;     /* the version that a path without one reaches */
+    bool unused;     /* it is loaded on demand, and has never been asked for */
     cvd_text labels; /* model="...",version="..." */
     cvd_counters_snapshot counters;
     cvd_instance *instance;
@@ -317,6 +318,10 @@ static size_t read_entry(model_row *rows, const cvd_registry *registry, cvd_regi
     for (model_row *row = rows; row < rows + count; row++) {
         row->entry = entry;
         row->latest = latest;
+        row->unused =
+            !instance && entry->phase == CVD_MODEL_ON_DEMAND &&
+            row->counters.events[CVD_LOAD_NS] == 0 && row->counters.events[CVD_EVICTED] == 0 &&
+            row->counters.outcomes[CVD_ANSWERED] + cvd_counters_unanswered(&row->counters) == 0;
         put_label(&row->labels, "model", entry->name);
         cvd_text_printf(&row->labels, ",version=\"%" PRId64 "\"", row->counters.version);
         if (instance && cvd_instance_describe(instance)->model->version == row->counters.version)
@@ -374,7 +379,8 @@ void cvd_metrics_write(cvd_text *out, const cvd_registry *registry, int64_t now_
         cvd_metrics_write_heading(out, model_families[f].name, model_families[f].type,
                                   model_families[f].help);
         for (size_t i = 0; i < count + model_families[f].has_unmatched_row; i++)
-            model_families[f].write(out, model_families[f].name, &rows[i]);
+            if (!rows[i].unused || model_families[f].write == write_loaded)
+                model_families[f].write(out, model_families[f].name, &rows[i]);
     }
     for (size_t f = 0; f < CVD_COUNT(bucket_families) && !out->failed; f++) {
         cvd_metrics_write_heading(out, bucket_families[f].name, bucket_families[f].type,
