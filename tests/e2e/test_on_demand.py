@@ -94,9 +94,11 @@ def test_only_a_request_loads_and_nothing_is_raced(convd, models, tmp_path):
     assert metrics.total("convd_loads_total", result="done") == 3
 
 
-def test_a_damaged_cache_stops_no_load(convd, models, tmp_path):
-    (tmp_path / "tuning.db").write_bytes(b"not a database" * 100)
-    with convd.serve(models.add("a"), *ON_DEMAND, "--cache", tmp_path / "tuning.db") as server:
+def test_a_cache_that_is_damaged_while_serving_stops_no_load(convd, models, tmp_path):
+    options = [models.add("a"), "--cache", tmp_path / "tuning.db", "--precision", "fp32"]
+    convd.run("tune", *options, "--max-batch", 1)
+    with convd.serve(*options, *ON_DEMAND) as server:
+        (tmp_path / "tuning.db").write_bytes(b"not a database" * 100)
         models.ask(server, "a")
 
 
