@@ -17,6 +17,13 @@ static inline uint64_t cvd_hash_text(uint64_t hash, const char *text)
     return hash;
 }
 
+static inline uint64_t cvd_hash_number(uint64_t hash, uint64_t number)
+{
+    for (int shift = 0; shift < 64; shift += 8)
+        hash = (hash ^ (number >> shift & 0xff)) * UINT64_C(0x100000001b3);
+    return hash;
+}
+
 /* Four bytes at a step, for speed. The shift brings each sign and exponent down to the low bits. */
 static inline uint64_t cvd_hash_floats(uint64_t hash, const float *values, size_t count)
 {

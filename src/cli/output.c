@@ -1,6 +1,7 @@
 #include "cli/output.h"
 
 #include "base/arith.h"
+#include "graph/open_axes.h"
 
 #include <assert.h>
 #include <math.h>
@@ -125,4 +126,14 @@ cvd_status cvd_print_rows(cJSON *rows, bool as_json, const cvd_column *columns, 
     cvd_print_table(rows, columns, NULL);
     cJSON_Delete(rows);
     return CVD_OK;
+}
+
+void cvd_put_size_limit(cJSON *row, const cvd_model *model)
+{
+    cvd_text limit = {0};
+    if (model->open)
+        cvd_open_axes_name_limit(model->open, &limit);
+    if (limit.data)
+        cvd_put_text(row, "max_input_shape", limit.data);
+    cvd_text_free(&limit);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "formats/json_document.h"
+#include "graph/model.h"
 #include "tune/tuner.h"
 
 /* "algorithm" and "config". */
@@ -34,3 +35,6 @@ void cvd_print_table(const cJSON *rows, const cvd_column *columns, void (*after)
 
 /* Prints the rows as JSON or as a table, and frees them. */
 cvd_status cvd_print_rows(cJSON *rows, bool as_json, const cvd_column *columns, cvd_error *err);
+
+/* Adds `max_input_shape` if requests choose the model's sizes. */
+void cvd_put_size_limit(cJSON *row, const cvd_model *model);

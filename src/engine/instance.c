@@ -111,6 +111,13 @@ static cvd_status plan_shapes(cvd_instance *first, cvd_tuner *tuner, cvd_error *
     return CVD_OK;
 }
 
+static cvd_status open_sizes(cvd_instance *first, const cvd_tuner *tuner, cvd_error *err)
+{
+    if (first->model->open && cvd_size_cache_create(&first->sizes, first, tuner, err))
+        return cvd_instance_wrap(first, err);
+    return CVD_OK;
+}
+
 cvd_status cvd_instance_plan(cvd_instance **out, cvd_model *model, cvd_engine *engine,
                              cvd_tuner *tuner, const cvd_instance_options *options, cvd_error *err)
 {
@@ -121,7 +128,8 @@ cvd_status cvd_instance_plan(cvd_instance **out, cvd_model *model, cvd_engine *e
     }
     instance->references = 1;
     engine->references++;
-    if (add_other_shapes(instance, err) || plan_shapes(instance, tuner, err)) {
+    if (add_other_shapes(instance, err) || plan_shapes(instance, tuner, err) ||
+        open_sizes(instance, tuner, err)) {
         cvd_instance_release(instance);
         return err->status;
     }
@@ -247,6 +255,7 @@ static void destroy(cvd_instance *first)
 {
     cvd_engine *engine = first->engine;
     cvd_model *model = first->model;
+    cvd_size_cache_destroy(first->sizes);
     while (!LIST_EMPTY(&first->added_shapes))
         cvd_instance_remove_shape(LIST_FIRST(&first->added_shapes));
     for (cvd_instance *at = first->next_shape, *next; at; at = next) {

@@ -5,6 +5,7 @@
 #include "engine/executable.h"
 #include "engine/request.h"
 #include "engine/scheduler.h"
+#include "engine/sizes/size_cache.h"
 
 #include <stdatomic.h>
 
@@ -93,6 +94,7 @@ struct cvd_instance {
 
     /* These are used in the first shape alone, which owns the others and the model. */
     cvd_flow flow;
+    cvd_size_cache *sizes; /* NULL unless requests choose the sizes */
     cvd_memory_claim claim;
     bool takes_shapes; /* room was made for added ones */
     cvd_weight_heap *spare_weights[CVD_MAX_DEVICES];

@@ -196,6 +196,9 @@ cvd_status cvd_instance_make_room(cvd_instance *instance, const cvd_graph *graph
 {
     cvd_needs needs;
     CVD_TRY(measure(instance, graph, plans, count, &needs, err));
+    /* A smaller size can need a little more, through rounding or another algorithm. */
+    needs.device_bytes += needs.device_bytes / 8;
+    needs.output_bytes += needs.output_bytes / 8;
     instance->first->takes_shapes = true;
     cvd_engine_expect(instance->engine, &instance->first->claim, needs,
                       instance->info.options.workers);

@@ -10,7 +10,7 @@ static int compare_names(const void *a, const void *b)
 
 static bool same_floats(const float *a, const float *b, size_t count)
 {
-    return a && b ? memcmp(a, b, count * sizeof *a) == 0 : a == b;
+    return a == b || (a && b && memcmp(a, b, count * sizeof *a) == 0);
 }
 
 /* Padding may depend on the input's size, and the packings that depend on it say so by name. */
@@ -70,7 +70,8 @@ cvd_status cvd_weights_borrow(cvd_graph *graph, const cvd_graph *lender, bool **
             bsearch(&layer, by_name, count, sizeof(cvd_layer *), compare_names);
         if (!equal || !pack_alike(graph, layer, lender, *equal))
             continue;
-        free(layer->weights);
+        if (!layer->borrows_weights)
+            free(layer->weights);
         free(layer->bias);
         free(layer->weight_scales);
         point_to(layer, *equal);

@@ -4,19 +4,20 @@
 #include "formats/input_shape.h"
 #include "formats/labels.h"
 #include "formats/layer_list/layer_list.h"
-#include "formats/onnx/onnx.h"
+#include "formats/open_model.h"
 #include "formats/text_file.h"
+#include "graph/open_axes.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* What a load holds until it ends. */
 typedef struct {
+    cvd_onnx_source *onnx; /* borrowed; NULL for a layer list */
     cvd_text text;
     cvd_layer_list list;
     char *weights_path, *labels_path;
-    uint64_t version; /* changes if the graph's file or the weights' file does */
+    uint64_t version; /* changes if a layer list or its weights do */
 } loading;
 
 static cvd_status out_of_memory(cvd_error *err)
@@ -51,11 +52,8 @@ static cvd_status set_name(cvd_model *model, const char *name, const char *path,
 static cvd_status load_onnx(cvd_model *model, loading *held, const char *path,
                             const cvd_load_options *options, cvd_error *err)
 {
-    if (options->weights_path)
-        return cvd_fail(err, CVD_EINVAL,
-                        "an ONNX model has its own weights, so leave --weights out");
     CVD_TRY(set_name(model, options->name, path, err));
-    CVD_TRY(cvd_onnx_load(&model->graph, &held->version, path, options, err));
+    CVD_TRY(cvd_onnx_build(&model->graph, held->onnx, options, err));
     if (options->labels_path)
         CVD_TRY(cvd_labels_load(model, options->labels_path, err));
     return cvd_graph_optimise(model->graph, err);
@@ -65,7 +63,7 @@ static cvd_status load_into(cvd_model *model, loading *held, const char *path,
                             const cvd_load_options *options, cvd_error *err)
 {
     const cvd_layer_list *list = &held->list;
-    if (cvd_onnx_is_model(path))
+    if (held->onnx)
         return load_onnx(model, held, path, options, err);
     const uint64_t list_version = cvd_file_version(path);
     CVD_TRY(cvd_text_file_read(&held->text, path, "a layer list", err));
@@ -82,13 +80,13 @@ static cvd_status load_into(cvd_model *model, loading *held, const char *path,
     return cvd_graph_optimise(model->graph, err);
 }
 
-/* The caller destroys *out, after a failure too. Each shape reads the files again, and must find
- * the *version that the one before it left. */
-static cvd_status load_shape(cvd_model **out, uint64_t *version, const char *path,
-                             const cvd_load_options *options, cvd_error *err)
+/* The caller destroys *out, after a failure too. Each shape reads a layer list again, and must
+ * find the *version that the one before it left. */
+static cvd_status load_shape(cvd_model **out, uint64_t *version, cvd_onnx_source *onnx,
+                             const char *path, const cvd_load_options *options, cvd_error *err)
 {
     cvd_model *model = *out = calloc(1, sizeof *model);
-    loading held = {0};
+    loading held = {.onnx = onnx};
     cvd_status status = model ? load_into(model, &held, path, options, err) : out_of_memory(err);
     if (status == CVD_OK && *version && *version != held.version)
         status = cvd_file_changed(err);
@@ -105,12 +103,11 @@ static cvd_status load_shape(cvd_model **out, uint64_t *version, const char *pat
 static cvd_status name_shape(cvd_model *model, cvd_error *err)
 {
     cvd_text name = {0};
-    for (int i = 0; i < model->graph->input_count; i++) {
-        const cvd_port *input = &model->graph->inputs[i];
-        cvd_text_printf(&name, "%s%s=", i ? "," : "", input->name);
-        for (int axis = 1; axis < input->shape.rank; axis++)
-            cvd_text_printf(&name, "%s%" PRId64, axis > 1 ? "x" : "", input->shape.dims[axis]);
-    }
+    cvd_shape *sizes = cvd_sizes_of(model);
+    if (sizes)
+        cvd_sizes_name(model, sizes, &name);
+    free(sizes);
+    free(model->shape_name);
     model->shape_name = name.data;
     return name.failed || !name.data ? out_of_memory(err) : CVD_OK;
 }
@@ -147,15 +144,15 @@ static void append_shape(cvd_model **list, cvd_model *model)
 }
 
 /* The caller destroys *list, after a failure too. */
-static cvd_status load_shapes(cvd_model **list, const char *path, const cvd_load_options *options,
-                              const char **room, cvd_error *err)
+static cvd_status load_shapes(cvd_model **list, cvd_onnx_source *onnx, const char *path,
+                              const cvd_load_options *options, const char **room, cvd_error *err)
 {
     const char *const *texts = options->input_shapes;
     size_t sets;
     uint64_t version = 0;
     CVD_TRY(cvd_input_shape_count_sets(texts, options->input_shape_count, &sets, err));
     if (sets == 1)
-        return load_shape(list, &version, path, options, err);
+        return load_shape(list, &version, onnx, path, options, err);
     cvd_load_options one = *options;
     one.input_shapes = room;
     one.keeps_fixed_batch = true; /* The rows might prove independent at only some of the shapes. */
@@ -163,7 +160,7 @@ static cvd_status load_shapes(cvd_model **list, const char *path, const cvd_load
         one.input_shape_count =
             cvd_input_shape_pick_set(texts, options->input_shape_count, set, room);
         cvd_model *model;
-        if (load_shape(&model, &version, path, &one, err) || name_shape(model, err) ||
+        if (load_shape(&model, &version, onnx, path, &one, err) || name_shape(model, err) ||
             (*list && check_alike((*list)->graph, model->graph, err))) {
             cvd_model_destroy(model);
             return cvd_wrap(err, "shape %zu of %zu", set + 1, sets);
@@ -177,16 +174,45 @@ static cvd_status load_shapes(cvd_model **list, const char *path, const cvd_load
     return CVD_OK;
 }
 
+/* What all the shapes of a load share. */
+typedef struct {
+    cvd_onnx_source *onnx;
+    cvd_opening opening;
+    const char **room;
+} shared_parts;
+
+static cvd_status load_all(cvd_model **list, shared_parts *shared, const char *path,
+                           cvd_load_options options, cvd_error *err)
+{
+    if (cvd_onnx_is_model(path)) {
+        if (options.weights_path)
+            return cvd_fail(err, CVD_EINVAL,
+                            "an ONNX model has its own weights, so leave --weights out");
+        CVD_TRY(cvd_onnx_open(&shared->onnx, path, err));
+        CVD_TRY(cvd_opening_begin(&shared->opening, shared->onnx, &options, err));
+    }
+    if (!(shared->room = calloc(options.input_shape_count + 1, sizeof *shared->room)))
+        return out_of_memory(err);
+    CVD_TRY(load_shapes(list, shared->onnx, path, &options, shared->room, err));
+    CVD_TRY(cvd_opening_finish(&shared->opening, *list, &shared->onnx, options.config, err));
+    for (cvd_model *model = *list; model && model->open; model = model->next_shape)
+        CVD_TRY(name_shape(model, err));
+    return CVD_OK;
+}
+
 cvd_status cvd_model_load(cvd_model **out, const char *path, const cvd_load_options *options,
                           cvd_error *err)
 {
-    static const cvd_load_options defaults = {0};
-    options = options ? options : &defaults;
+    shared_parts *shared = calloc(1, sizeof *shared);
+    if (!shared)
+        return out_of_memory(err);
     cvd_model *model = NULL;
-    const char **room = calloc(options->input_shape_count + 1, sizeof *room);
     const cvd_status status =
-        room ? load_shapes(&model, path, options, room, err) : out_of_memory(err);
-    free(room);
+        load_all(&model, shared, path, options ? *options : (cvd_load_options){0}, err);
+    cvd_opening_free(&shared->opening);
+    cvd_onnx_close(shared->onnx);
+    free(shared->room);
+    free(shared);
     if (status != CVD_OK) {
         cvd_model_destroy(model);
         cvd_wrap(err, "%s", path);

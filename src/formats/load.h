@@ -13,6 +13,11 @@ typedef struct {
      * Several for one input give a list of models. */
     const char *const *input_shapes;
     size_t input_shape_count;
+    /* Whether requests may choose the sizes that an ONNX file leaves open. They do unless there are
+     * input_shapes and no max_input_shapes, which are written in the same way. */
+    bool opens_sizes;
+    const char *const *max_input_shapes;
+    size_t max_input_shape_count;
     /* NULL unless the model is a folder's. It sizes the ONNX inputs that input_shapes leave out. */
     const cvd_triton_config *config;
     cvd_preprocessing_texts preprocessing; /* laid over the file's */

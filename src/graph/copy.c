@@ -43,6 +43,7 @@ static void deepen_ports(const cvd_graph *graph, cvd_port *ports, int count, boo
 static void deepen_layer(const cvd_graph *graph, cvd_layer *layer, bool *failed)
 {
     layer->name = duplicate(layer->name, strlen(layer->name) + 1, failed);
+    layer->borrows_weights = false;
     layer->weights =
         duplicate(layer->weights, cvd_layer_weight_count(graph, layer) * sizeof(float), failed);
     const size_t bias_bytes = cvd_layer_bias_count(graph, layer) * sizeof(float);

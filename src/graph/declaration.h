@@ -11,6 +11,8 @@ typedef struct {
      * most one axis is CVD_BATCH, and without such an axis it holds one row. */
     bool reshaped;
     cvd_shape shape;
+    /* A bit for each axis that the reshape passes through: in `shape`, and in the port's own. */
+    unsigned open_axes, open_file_axes;
     bool one_row; /* metadata shows 1 for the batch axis, which the file leaves open */
     cvd_image_format format;
     int file_position; /* among the file's outputs, from 0, as hiding some reorders them */

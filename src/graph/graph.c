@@ -1,5 +1,6 @@
 #include "graph/graph.h"
 
+#include "base/hash.h"
 #include "graph/infer.h"
 
 #include <assert.h>
@@ -64,10 +65,17 @@ cvd_status cvd_graph_create(cvd_graph **out, bool batched, cvd_error *err)
     return CVD_OK;
 }
 
+void cvd_layer_note_change(cvd_layer *layer, uint64_t change)
+{
+    if (layer->origin)
+        layer->origin = cvd_hash_number(layer->origin, change);
+}
+
 void cvd_layer_release(cvd_layer *layer)
 {
     free(layer->name);
-    free(layer->weights);
+    if (!layer->borrows_weights)
+        free(layer->weights);
     free(layer->bias);
     free(layer->weight_scales);
     free(layer->fp16_reason);
@@ -136,7 +144,9 @@ cvd_status cvd_graph_add_layer(cvd_graph *graph, const char *name, const cvd_ope
     CVD_TRY(cvd_infer_layer(operation, shapes, input_count, given, &inferred, err));
 
     const cvd_operator *definition = cvd_operator_of(operation->op);
-    const size_t weight_count = cvd_operation_weight_count(operation, shapes);
+    const bool skips = graph->skips_next_filters &&
+                       (operation->op == CVD_OP_CONV || operation->op == CVD_OP_CONV3D);
+    const size_t weight_count = skips ? 0 : cvd_operation_weight_count(operation, shapes);
     cvd_layer *layers = grow(graph->layers, graph->layer_count, sizeof *layers);
     graph->layers = layers ? layers : graph->layers;
     bool ok = layers && (layer.name = strdup(name)) &&

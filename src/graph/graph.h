@@ -30,11 +30,19 @@ typedef struct {
     int output_count, outputs[CVD_MAX_LAYER_OUTPUTS];
     bool normalised; /* a batch norm was folded in, which only hints at what its outputs mean */
     float *weights, *bias; /* as its operator says; NULL where it has none */
+    /* For filters that come from an ONNX file, a hash of their place there and of what the passes
+     * did to them; otherwise 0. A graph for another size may then leave `weights` NULL while it is
+     * optimised, and borrow those of the first shape's layer with the same origin. */
+    uint64_t origin;
+    bool borrows_weights;
     /* In a quantised graph, a convolution has either a scale per filter or a reason to stay in
      * fp16. With scales, each weight is a quantised value times its filter's scale. */
     float *weight_scales;
     char *fp16_reason;
 } cvd_layer;
+
+/* A pass that changes a layer's weights calls this with a hash of the change. */
+void cvd_layer_note_change(cvd_layer *layer, uint64_t change);
 
 /* Frees what the layer owns and zeroes it. */
 void cvd_layer_release(cvd_layer *layer);
@@ -52,6 +60,7 @@ typedef struct {
     /* The batch size, if the file of a batched graph fixes one, and otherwise 0. Callers see it as
      * the first axis, and may send up to that many rows. */
     int file_batch;
+    bool skips_next_filters; /* the next convolution that is added gets no memory for them */
     struct cvd_placement *placement; /* NULL if each tensor has a buffer of its own */
 } cvd_graph;
 

@@ -1,4 +1,4 @@
-#include "graph/model.h"
+#include "graph/open_axes.h"
 
 #include <stdlib.h>
 
@@ -9,25 +9,49 @@ static void free_labels(cvd_labels *labels)
     free(labels->names);
 }
 
+static void free_description(cvd_model *model)
+{
+    free_labels(&model->labels);
+    for (int i = 0; i < CVD_MAX_PORTS; i++)
+        free_labels(&model->output_labels[i]);
+    free(model->parameters);
+    free(model->name);
+}
+
 void cvd_model_destroy(cvd_model *model)
 {
+    if (model && model->open && !model->is_specialised && model->open->first == model)
+        cvd_open_axes_destroy(model->open);
     for (cvd_model *next; model; model = next) {
         next = model->next_shape;
-        free_labels(&model->labels);
-        for (int i = 0; i < CVD_MAX_PORTS; i++)
-            free_labels(&model->output_labels[i]);
+        if (!model->is_specialised)
+            free_description(model);
         cvd_graph_destroy(model->graph);
         free(model->shape_name);
-        free(model->parameters);
-        free(model->name);
         free(model);
     }
+}
+
+/* The port as it would be if each size that requests choose were -1. */
+static cvd_port with_open_axes(const cvd_model *model, bool is_input, int index)
+{
+    const cvd_port *port = &(is_input ? model->graph->inputs : model->graph->outputs)[index];
+    if (!model->open)
+        return *port;
+    const unsigned axes = is_input ? model->open->inputs[index].axes
+                                   : model->open->output_axes[port->declared.file_position];
+    cvd_shape shape = port->shape;
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (cvd_axis_is_in(axes, axis))
+            shape.dims[axis] = -1;
+    return cvd_port_resized(port, &shape);
 }
 
 cvd_shape cvd_port_open_shape(const cvd_model *model, bool is_input, int index)
 {
     const cvd_port *first = &(is_input ? model->graph->inputs : model->graph->outputs)[index];
-    cvd_shape shape = *cvd_port_shape(first);
+    const cvd_port opened = with_open_axes(model, is_input, index);
+    cvd_shape shape = *cvd_port_shape(&opened);
     if (first->declared.one_row)
         shape.dims[0] = 1;
     if (model->graph->file_batch && shape.dims[0] == CVD_BATCH)

@@ -16,6 +16,8 @@ typedef enum {
     CVD_BATCH_AXIS_SHOWN
 } cvd_batch_axis;
 
+typedef struct cvd_open_axes cvd_open_axes;
+
 typedef struct cvd_model {
     char *name;
     cvd_graph *graph;
@@ -28,7 +30,9 @@ typedef struct cvd_model {
     /* A model that takes several sets of input shapes is a list, which the first owns. All have the
      * same ports, ranks, first axes of inputs, and batching. */
     struct cvd_model *next_shape;
-    char *shape_name; /* "a=3x8x8,b=4", without first axes; NULL unless there are several */
+    char *shape_name;    /* "a=3x8x8,b=4", without first axes; NULL if it is the only one */
+    cvd_open_axes *open; /* NULL unless requests may choose further sizes */
+    bool is_specialised; /* for such a size; it then owns only its graph and its shape's name */
 } cvd_model;
 
 void cvd_model_destroy(cvd_model *model); /* accepts NULL and a half-built model */
@@ -47,7 +51,7 @@ static inline const cvd_shape *cvd_port_shape(const cvd_port *port)
 }
 
 /* That shape as metadata gives it, with -1 wherever the size varies: the batch, an axis on which
- * the model's shapes differ, and a counted axis. */
+ * the model's shapes or its requests differ, and a counted axis. */
 cvd_shape cvd_port_open_shape(const cvd_model *model, bool is_input, int index);
 
 /* Fills order[0 .. count) with the ports' indices as callers see them listed: first those that the

@@ -43,6 +43,7 @@ typedef struct {
     bool scale_given;    /* by the model's file */
     bool channels_first; /* a mean or std was given along the second axis */
     bool channels_last;  /* a configuration says so, whatever the second axis could be */
+    bool keeps_size;     /* the input's size follows the photograph's, so it is not enlarged */
     cvd_resize resize;
     cvd_interpolation interpolation;
     double crop_fraction;

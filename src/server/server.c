@@ -75,6 +75,7 @@ static cvd_status open_service(cvd_service *service, const cvd_server_options *o
         cvd_thread_pool_create(&service->helpers, "convd-helper", io_thread_count(options), err));
     CVD_TRY(cvd_thread_pool_create(&service->decoders, "convd-decoder",
                                    (int)cvd_min(cvd_core_count(), CVD_MAX_DECODERS), err));
+    CVD_TRY(cvd_thread_pool_create(&service->sizers, "convd-sizer", 1, err));
     CVD_TRY(cvd_thread_pool_create(&service->reporter, "convd-reporter", 1, err));
     if (options->control)
         CVD_TRY(cvd_thread_pool_create(&service->loader, "convd-loader", 1, err));
@@ -231,6 +232,7 @@ void cvd_server_stop(cvd_server *server)
     cvd_demand_stop(service->demand);
     cvd_thread_pool_destroy(service->loader);
     cvd_thread_pool_destroy(service->reporter);
+    cvd_thread_pool_destroy(service->sizers);
     cvd_thread_pool_destroy(service->decoders);
     cvd_thread_pool_destroy(service->helpers);
     cvd_regions_destroy(service->regions);

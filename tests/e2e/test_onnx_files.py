@@ -108,7 +108,7 @@ def test_a_model_in_fp16(convd, tmp_path, raw):
 def test_open_sizes_are_asked_for_with_an_option_that_works(convd, tmp_path):
     path = tmp_path / "open.onnx"
     onnx.save(classifier("N", 3, "height", "width")[1], path)
-    option = refusal(convd, path).split()[-2:]
+    option = convd.run("convert", path, tmp_path / "m.json", status=1).stderr.split()[-2:]
     assert option == ["--input-shape", "x0=3x224x224"]
     for given, shape in [(option[1], [-1, 3, 224, 224]), ("2x3x5x7", [2, 3, 5, 7])]:
         with convd.serve(path, *QUICKLY, "--max-batch", 1, "--input-shape", given) as server:

@@ -1,5 +1,7 @@
-"""The --input-shape that an error offers works when it is pasted into a shell."""
+"""The sizes that are found for open axes. They are tuned ahead, and `convert` offers them in
+options that work when they are pasted into a shell."""
 
+import json
 import shlex
 
 import pytest
@@ -99,10 +101,16 @@ OFFERS = {
 def test_the_offer_works(convd, tmp_path, graph):
     g = Sketch()
     path = g.save(tmp_path / "m.onnx", graph(g))
-    error = convd.run("explain", path, status=1).stderr
+    error = convd.run("convert", path, tmp_path / "m.json", status=1).stderr
     options = shlex.split(error.split("as in:")[1].splitlines()[0])
     assert OFFERS[graph] in (None, options[1::2])
-    convd.run("explain", path, *options, *QUICKLY[:2])
+    listed, usual = (
+        json.loads(convd.run("explain", path, *given, *QUICKLY[:2], "--json").stdout)[0]
+        for given in (options, [])
+    )
+    assert usual["plan_hash"] == listed["plan_hash"]
+    assert "max_input_shape" in usual
+    assert "max_input_shape" not in listed
 
 
 def test_sizes_that_do_not_work_are_not_offered(convd, tmp_path):

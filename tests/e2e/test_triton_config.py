@@ -246,21 +246,17 @@ def test_an_array_file_may_have_the_shape_that_callers_see(server, x):
 
 
 @pytest.mark.parametrize(
-    ("start", "dims", "offer"),
+    ("start", "dims", "tuned"),
     [
-        ("max_batch_size: 4", "[3, 48, -1]", "[3, 48, 224]"),
-        ("max_batch_size: 0", "[-1, 3, 48, -1]", "[-1, 3, 48, 224]"),
-        ("", "[]", "[3, 224, 224]"),
+        ("max_batch_size: 4", "[3, 48, -1]", "3x48x224"),
+        ("max_batch_size: 0", "[-1, 3, 48, -1]", "3x48x224"),
+        ("", "[]", "3x224x224"),
     ],
 )
-def test_a_folder_is_offered_dims_that_keep_its_fixed_sizes(convd, tmp_path, start, dims, offer):
+def test_a_folder_with_open_dims_keeps_its_fixed_sizes(convd, tmp_path, start, dims, tuned):
     folder = save(tmp_path / "m", pool("N", 3, "H", "W"), f"{start} input {{ {X} dims: {dims} }}")
-    error, line = convd.run("explain", folder, status=1).stderr, f"input {{ {X} dims: {offer} }}"
-    assert line in error
-    assert "--input-shape" not in error
+    assert f"={tuned} at batch" in convd.run("explain", folder, *QUICK).stdout
     convd.run("explain", folder, *QUICK, "--input-shape", "3x8x8")
-    (folder / "config.pbtxt").write_text(f"{start} {line}")
-    convd.run("explain", folder, *QUICK)
 
 
 def test_keys_about_speed_are_passed_over_with_a_warning(server):

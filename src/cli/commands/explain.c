@@ -336,6 +336,11 @@ static void print_plan(const cJSON *plan)
     if (cvd_get_flag(plan, "provisional"))
         puts("The device was busy or noisy, so this plan is provisional until the next `convd "
              "tune`.");
+    if (*cvd_get_text(plan, "max_input_shape") && !plan->next) {
+        fputs("Requests may choose other sizes, up to ", stdout);
+        cvd_print_escaped(cvd_get_text(plan, "max_input_shape"));
+        puts(". Their plans follow the nearest one here.");
+    }
     if (plan->next)
         putchar('\n');
 }
@@ -349,6 +354,7 @@ static cvd_status put_plans(cJSON *plans, const cvd_setup *setup, const cvd_load
         cJSON *plan = cvd_put_row(plans);
         if (loaded->model->shape_name)
             cvd_put_text(plan, "input_shape", loaded->model->shape_name);
+        cvd_put_size_limit(plan, loaded->model);
         status = put_plan(plan, setup, &tuned.job, &tuned.plans[i], err);
     }
     cvd_tuned_free(&tuned);

@@ -4,7 +4,9 @@
 #include "base/log.h"
 #include "cli/models/setup.h"
 #include "cli/output.h"
+#include "engine/sizes/size_cache.h"
 #include "formats/samples/npy.h"
+#include "graph/open_axes.h"
 #include "server/core/limits.h"
 #include "server/kserve/prediction.h"
 
@@ -22,6 +24,9 @@ typedef struct {
     cvd_setup setup;
     const cvd_model *model;
     cvd_prediction *prediction;
+    cvd_text *files;  /* by operand */
+    cvd_shape *sizes; /* that the files chose, if the model lets them */
+    cvd_model *sized; /* the model at those sizes, for which the files are read */
     cvd_instance *instance;
     cvd_text elements[CVD_MAX_PORTS]; /* of each output, for all rows so far */
     cvd_output outputs[CVD_MAX_PORTS];
@@ -46,31 +51,53 @@ static const char *split_operand(const cvd_graph *graph, const char *operand, in
     return operand;
 }
 
-static cvd_status add_file(job *j, int input, const char *path, cvd_error *err)
+static cvd_status read_file(cvd_text *file, const char *path, cvd_error *err)
 {
-    cvd_text file = {0};
     const char *opened = strcmp(path, "-") == 0 ? "/dev/stdin" : path;
-    cvd_status status = cvd_file_read(&file, opened, CVD_MAX_FILES_BYTES + 1, err);
-    if (status == CVD_OK && file.length > CVD_MAX_FILES_BYTES)
-        status = cvd_fail(err, CVD_EINVAL, "the file is over the limit of %d MiB",
-                          CVD_MAX_FILES_BYTES >> 20);
-    if (status == CVD_OK)
-        status = cvd_prediction_add_file(j->prediction, input, path, file.data, file.length, err);
-    else
-        cvd_wrap(err, "%s", path);
-    cvd_text_free(&file);
-    return status;
+    CVD_TRY(cvd_file_read(file, opened, CVD_MAX_FILES_BYTES + 1, err));
+    if (file->length > CVD_MAX_FILES_BYTES)
+        return cvd_fail(err, CVD_EINVAL, "the file is over the limit of %d MiB",
+                        CVD_MAX_FILES_BYTES >> 20);
+    return CVD_OK;
+}
+
+/* A pipe can be read only once, so files that are only measured are kept. */
+static cvd_status add_files(job *j, bool measures, cvd_error *err)
+{
+    const cvd_graph *graph = j->model->graph;
+    for (size_t i = 0; i < j->settings->operand_count; i++) {
+        int input = (int)(i % (size_t)graph->input_count);
+        const char *path = split_operand(graph, j->settings->operands[i], &input);
+        cvd_text *file = &j->files[i];
+        if (!j->sized && read_file(file, path, err))
+            return cvd_wrap(err, "%s", path);
+        CVD_TRY(cvd_prediction_add_file(j->prediction, input, path, file->data, file->length, err));
+        if (!measures)
+            cvd_text_free(file);
+    }
+    return CVD_OK;
+}
+
+static cvd_status choose_sizes(job *j, cvd_error *err)
+{
+    CVD_TRY(add_files(j, true, err));
+    if (!(j->sizes = cvd_sizes_of(j->model)))
+        return out_of_memory(err);
+    memcpy(j->sizes, cvd_prediction_sizes(j->prediction, &(int){0}),
+           (size_t)j->model->graph->input_count * sizeof *j->sizes);
+    CVD_TRY(cvd_model_specialise(&j->sized, j->model->open, j->sizes, err));
+    cvd_prediction_take_shape(j->prediction, j->sized);
+    return CVD_OK;
 }
 
 static cvd_status read_files(job *j, cvd_error *err)
 {
-    const cvd_graph *graph = j->model->graph;
+    if (!(j->files = calloc(j->settings->operand_count + 1, sizeof *j->files)))
+        return out_of_memory(err);
     CVD_TRY(cvd_prediction_create(&j->prediction, j->model, INT_MAX, j->settings->top, err));
-    for (size_t i = 0; i < j->settings->operand_count; i++) {
-        int input = (int)(i % (size_t)graph->input_count);
-        const char *path = split_operand(graph, j->settings->operands[i], &input);
-        CVD_TRY(add_file(j, input, path, err));
-    }
+    if (j->model->open)
+        CVD_TRY(choose_sizes(j, err));
+    CVD_TRY(add_files(j, false, err));
     return cvd_prediction_finish(j->prediction, err);
 }
 
@@ -126,6 +153,31 @@ static cvd_status run_rows(job *j, int first_row, int rows, cvd_error *err)
     return status;
 }
 
+/* Only the shape that the files chose is tuned. */
+static cvd_status start_listed_shape(job *j, const cvd_instance_options *options, cvd_error *err)
+{
+    cvd_model **link = &j->setup.models[0].model;
+    while (*link != j->model)
+        link = &(*link)->next_shape;
+    cvd_model *model = *link;
+    *link = model->next_shape;
+    model->next_shape = NULL;
+    return cvd_instance_create(&j->instance, model, &j->setup.device, 1, j->setup.tuner, options,
+                               err);
+}
+
+/* The size is planned as a server would plan it, and so gives the same bits. */
+static cvd_status start_new_size(job *j, const cvd_instance_options *options, cvd_error *err)
+{
+    cvd_model *model = j->setup.models[0].model;
+    j->setup.models[0].model = NULL;
+    cvd_instance *first;
+    CVD_TRY(cvd_instance_create(&first, model, &j->setup.device, 1, j->setup.tuner, options, err));
+    const cvd_status status = cvd_instance_prepare_size(&j->instance, first, j->sizes, 0, err);
+    cvd_instance_release(first);
+    return status;
+}
+
 /* Tuning a batch size costs more than it saves on a few files, so the default is 1 here. */
 static cvd_status compute(job *j, cvd_error *err)
 {
@@ -136,17 +188,10 @@ static cvd_status compute(job *j, cvd_error *err)
     options.max_queue = options.max_batch;
     options.workers = 1;
     options.max_batch_delay_ns = 0;
-    /* Only the shape that the files chose is tuned. */
-    cvd_model **link = &loaded->model;
-    while (*link != j->model)
-        link = &(*link)->next_shape;
-    cvd_model *model = *link;
-    *link = model->next_shape;
-    model->next_shape = NULL;
-    CVD_TRY(cvd_instance_create(&j->instance, model, &j->setup.device, 1, j->setup.tuner, &options,
-                                err));
-    for (int row = 0; row < rows; row += options.max_batch)
-        CVD_TRY(run_rows(j, row, (int)cvd_min(options.max_batch, rows - row), err));
+    CVD_TRY((j->sized ? start_new_size : start_listed_shape)(j, &options, err));
+    const int most_rows = cvd_instance_describe(j->instance)->options.max_batch;
+    for (int row = 0; row < rows; row += most_rows)
+        CVD_TRY(run_rows(j, row, (int)cvd_min(most_rows, rows - row), err));
     if (j->non_finite)
         cvd_log_warning("NaN or an infinity in the outputs; %s",
                         cvd_non_finite_hint(options.precision));
@@ -269,7 +314,12 @@ cvd_exit cvd_command_run(const cvd_settings *settings, cvd_error *err)
         outcome = cvd_exit_for(run(&j, err));
     for (size_t i = 0; i < CVD_COUNT(j.elements); i++)
         cvd_text_free(&j.elements[i]);
+    for (size_t i = 0; j.files && i < settings->operand_count; i++)
+        cvd_text_free(&j.files[i]);
+    free(j.files);
+    free(j.sizes);
     cvd_prediction_destroy(j.prediction);
+    cvd_model_destroy(j.sized);
     cvd_instance_release(j.instance);
     cvd_setup_close(&j.setup);
     return outcome;

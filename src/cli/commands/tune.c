@@ -39,6 +39,7 @@ static cvd_status tune_model(const cvd_setup *setup, cvd_loaded_model *loaded, c
     cvd_put_formatted(row, "version", "%" PRId64, loaded->model->version);
     cvd_put_count(row, "max_batch", (uint64_t)loaded->options.max_batch);
     cvd_put_count(row, "input_shapes", tuned.shapes);
+    cvd_put_size_limit(row, loaded->model);
     cvd_put_hash(row, "plan_hash", tuned.summary.hash);
     cvd_put_text(row, "source", tuned.summary.source);
     cvd_put_count(row, "races", after.races - before.races);

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "cli/models/broken.h"
 #include "cli/models/quantise.h"
+#include "graph/open_axes.h"
 #include "server/kserve/prediction.h"
 
 #include <inttypes.h>
@@ -89,6 +90,13 @@ static void announce(const cvd_instance_info *info)
                      share.data ? share.data : "", info->devices[i]->spec, info->devices[i]->name,
                      info->options.max_batch, info->options.workers, info->plan_hash, info->source);
     cvd_text_free(&share);
+    cvd_text limit = {0};
+    if (info->model->open)
+        cvd_open_axes_name_limit(info->model->open, &limit);
+    if (limit.data)
+        cvd_log_info("model %s: requests choose their sizes, up to %s (--max-input-shape)",
+                     info->model->name, limit.data);
+    cvd_text_free(&limit);
 }
 
 /* Takes *planned. */

@@ -51,6 +51,9 @@ static cvd_status load_file(cvd_model **out, const cvd_model_settings *wanted, c
                                       .preprocessing = wanted->preprocessing,
                                       .input_shapes = wanted->input_shapes.items,
                                       .input_shape_count = wanted->input_shapes.count,
+                                      .opens_sizes = !wanted->for_calibration,
+                                      .max_input_shapes = wanted->max_input_shapes.items,
+                                      .max_input_shape_count = wanted->max_input_shapes.count,
                                       .max_batch = wanted->max_batch};
     cvd_status status = wanted->triton_config
                             ? cvd_triton_config_parse(&config, wanted->triton_config, err)

@@ -57,7 +57,7 @@ typedef struct {
     const char *repository; /* that it was found in, or NULL */
     const char *weights, *labels, *scales;
     const char *parameters; /* JSON, as the config route gives it */
-    cvd_text_list input_shapes;
+    cvd_text_list input_shapes, max_input_shapes;
     /* For a model in a folder, once that is read: the folder, and any config.pbtxt's text. */
     const char *folder, *triton_config;
     cvd_preprocessing_texts preprocessing;

@@ -36,9 +36,11 @@ static cvd_fitting fit_by_cropping(int width, int height, const cvd_frame *frame
 }
 
 static cvd_fitting fit_by_padding(int width, int height, const cvd_frame *frame,
-                                  cvd_pad_align align)
+                                  cvd_pad_align align, bool keeps_size)
 {
-    const double gain = fmin(frame->width / (double)width, frame->height / (double)height);
+    double gain = fmin(frame->width / (double)width, frame->height / (double)height);
+    if (keeps_size)
+        gain = fmin(gain, 1);
     cvd_fitting fitting = {.width = cvd_max(llrint(width * gain), 1),
                            .height = cvd_max(llrint(height * gain), 1)};
     if (align == CVD_ALIGN_CORNER)
@@ -56,9 +58,9 @@ cvd_status cvd_fitting_choose(cvd_fitting *out, int width, int height, const cvd
                         "the image is %d x %d, expected %d x %d as the resize rule is none", width,
                         height, frame->width, frame->height);
     if (rule->resize == CVD_RESIZE_CROP)
-        *out = fit_by_cropping(width, height, frame, rule->crop_fraction);
+        *out = fit_by_cropping(width, height, frame, rule->keeps_size ? 1 : rule->crop_fraction);
     else if (rule->resize == CVD_RESIZE_PAD)
-        *out = fit_by_padding(width, height, frame, rule->pad_align);
+        *out = fit_by_padding(width, height, frame, rule->pad_align, rule->keeps_size);
     else
         *out = (cvd_fitting){.width = frame->width, .height = frame->height};
     return CVD_OK;

@@ -113,11 +113,10 @@ cvd_status cvd_onnx_read_external(cvd_onnx_file *file, Onnx__Tensor *tensor, siz
     return status;
 }
 
-cvd_status cvd_onnx_check_versions(const cvd_onnx_file *file, uint64_t *version, cvd_error *err)
+cvd_status cvd_onnx_check_versions(const cvd_onnx_file *file, cvd_error *err)
 {
     if (file->data_files && cvd_file_version(file->path) != file->version)
         return cvd_file_changed(err);
-    *version = file->version;
     for (const struct cvd_data_file *data = file->data_files; data; data = data->next) {
         char resolved[PATH_MAX];
         if (resolve(file, data->location, resolved, err) ||
@@ -125,7 +124,6 @@ cvd_status cvd_onnx_check_versions(const cvd_onnx_file *file, uint64_t *version,
             cvd_file_changed(err);
             return cvd_wrap(err, "external data \"%.200s\"", data->location);
         }
-        *version += data->version;
     }
     return CVD_OK;
 }

@@ -41,8 +41,8 @@ cvd_status cvd_onnx_read_external(cvd_onnx_file *file, Onnx__Tensor *tensor, siz
                                   cvd_error *err);
 
 /* Fails if the model has external data and one of its files has changed since it was first read,
- * because the parts may then be of different models. *version stands for all the files. */
-cvd_status cvd_onnx_check_versions(const cvd_onnx_file *file, uint64_t *version, cvd_error *err);
+ * because the parts may then be of different models. */
+cvd_status cvd_onnx_check_versions(const cvd_onnx_file *file, cvd_error *err);
 
 /* The builder must not outlive the file. */
 cvd_array *cvd_onnx_constant(cvd_builder *b, cvd_onnx_file *file, Onnx__Tensor *tensor);

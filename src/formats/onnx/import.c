@@ -28,13 +28,16 @@ enum { MOST_OFFER_BYTES = 600 };
  * FILE_BATCH is as ANY_BATCH, but also opens a first axis that the file fixes. */
 typedef enum { ANY_BATCH, BATCH_OF_ONE, BATCH_OF_SEVERAL, FILE_BATCH } batching;
 
-typedef struct {
+typedef struct cvd_onnx_source {
+    char *path;
     cvd_onnx_file file;
     cvd_onnx_index index;
     cvd_onnx_functions functions;
     const cvd_load_options *options;
     const cvd_shape *trial_shapes; /* if set, they stand in for the inputs' own */
     int64_t work;
+    int kept_file_batch; /* of the last graph that was built from options */
+    bool defers_filters, has_warned;
 
     /* The state of one attempt to build the graph. */
     batching batching;
@@ -124,12 +127,16 @@ static cvd_status attempt(importer *im, batching how, cvd_error *err)
     for (int i = 0; im->trial_shapes && i < im->inputs.count; i++) {
         im->inputs.shapes[i] = im->trial_shapes[i];
         im->inputs.lacks_sizes[i] = false;
+        if (im->kept_file_batch)
+            im->inputs.shapes[i].dims[0] = im->kept_file_batch;
     }
     im->batching = how;
     bool batched = how != BATCH_OF_ONE;
     for (int i = 0; i < im->inputs.count; i++)
         batched &= im->inputs.lacks_sizes[i] || im->inputs.shapes[i].dims[0] == CVD_BATCH;
-    const int file_batch = how == FILE_BATCH ? cvd_onnx_file_batch(&im->inputs, im->options) : 0;
+    const int file_batch = how != FILE_BATCH  ? 0
+                           : im->trial_shapes ? im->kept_file_batch
+                                              : cvd_onnx_file_batch(&im->inputs, im->options);
     im->walk = (cvd_onnx_walk){.b = b,
                                .file = &im->file,
                                .functions = &im->functions,
@@ -141,6 +148,7 @@ static cvd_status attempt(importer *im, batching how, cvd_error *err)
                                  .index = &im->index,
                                  .opset = im->file.opset};
     b->name = im->walk.label;
+    b->defers_filters = im->defers_filters;
     b->constant_budget = SPARE_CONSTANTS + 2 * (int64_t)im->file.bytes;
     CVD_TRY(cvd_graph_create(&b->graph, batched || file_batch, err));
     b->graph->file_batch = file_batch;
@@ -166,7 +174,7 @@ static cvd_status attempt(importer *im, batching how, cvd_error *err)
  * use. `culprit` gets the name of the node, if any, that needs a fixed batch. */
 static cvd_status build(importer *im, char culprit[CVD_MAX_NAME_BYTES + 1], cvd_error *err)
 {
-    CVD_TRY(attempt(im, im->trial_shapes ? ANY_BATCH : FILE_BATCH, err));
+    CVD_TRY(attempt(im, FILE_BATCH, err));
     if (im->builder.graph->file_batch &&
         (im->builder.needs_fixed_batch || im->diagnostics.count > 0))
         return attempt(im, ANY_BATCH, err);
@@ -197,6 +205,7 @@ static cvd_size_trial try_shapes(void *context, const cvd_shape *shapes)
 {
     importer *im = context;
     im->trial_shapes = shapes;
+    im->defers_filters = true;
     im->work = 0;
     char culprit[sizeof im->walk.label];
     cvd_error err;
@@ -228,11 +237,29 @@ static void report_open_sizes(importer *im)
     cvd_text_free(&offer);
 }
 
-static cvd_status import(importer *im, const char *path, cvd_error *err)
+cvd_status cvd_onnx_open(cvd_onnx_source **out, const char *path, cvd_error *err)
 {
-    CVD_TRY(cvd_onnx_file_open(&im->file, path, err));
+    importer *im = *out = calloc(1, sizeof *im);
+    if (!im || !(im->path = strdup(path)))
+        return cvd_fail(err, CVD_ENOMEM, "out of memory for the model");
+    CVD_TRY(cvd_onnx_file_open(&im->file, im->path, err));
     CVD_TRY(cvd_onnx_index_make(&im->index, &im->file, im->file.model->graph, err));
-    CVD_TRY(cvd_onnx_functions_list(&im->functions, &im->file, err));
+    return cvd_onnx_functions_list(&im->functions, &im->file, err);
+}
+
+void cvd_onnx_close(cvd_onnx_source *source)
+{
+    if (!source)
+        return;
+    cvd_onnx_functions_free(&source->functions);
+    cvd_onnx_index_free(&source->index);
+    cvd_onnx_file_close(&source->file);
+    free(source->path);
+    free(source);
+}
+
+static cvd_status build_whole(importer *im, cvd_error *err)
+{
     char culprit[sizeof im->walk.label] = "";
     CVD_TRY(build(im, culprit, err));
     bool lacks_sizes = false;
@@ -241,24 +268,17 @@ static cvd_status import(importer *im, const char *path, cvd_error *err)
     if (lacks_sizes)
         report_open_sizes(im);
     CVD_TRY(cvd_diagnostics_report(&im->diagnostics, err));
-    if (im->batching == BATCH_OF_ONE)
+    if (im->batching == BATCH_OF_ONE && !im->has_warned)
         cvd_log_warning(
             "%s: %s does not keep the rows of a batch apart, so the model is served with a "
             "fixed batch of 1; --input-shape with all sizes sets another",
-            path, culprit);
-    return CVD_OK;
+            im->path, culprit);
+    im->has_warned |= im->batching == BATCH_OF_ONE;
+    return cvd_onnx_check_versions(&im->file, err);
 }
 
-cvd_status cvd_onnx_load(cvd_graph **out, uint64_t *version, const char *path,
-                         const cvd_load_options *options, cvd_error *err)
+static cvd_status take_graph(cvd_graph **out, importer *im, cvd_status status, cvd_error *err)
 {
-    importer *im = calloc(1, sizeof *im);
-    if (!im)
-        return cvd_fail(err, CVD_ENOMEM, "out of memory for the model");
-    im->options = options;
-    cvd_status status = import(im, path, err);
-    if (status == CVD_OK)
-        status = cvd_onnx_check_versions(&im->file, version, err);
     if (status == CVD_OK)
         status = cvd_graph_separate_names(im->builder.graph, err);
     if (status == CVD_OK) {
@@ -267,9 +287,58 @@ cvd_status cvd_onnx_load(cvd_graph **out, uint64_t *version, const char *path,
         im->builder.graph = NULL;
     }
     end_attempt(im);
-    cvd_onnx_functions_free(&im->functions);
-    cvd_onnx_index_free(&im->index);
-    cvd_onnx_file_close(&im->file);
-    free(im);
     return status;
+}
+
+static const cvd_load_options no_options = {0};
+
+cvd_status cvd_onnx_build(cvd_graph **out, cvd_onnx_source *source, const cvd_load_options *options,
+                          cvd_error *err)
+{
+    source->options = options;
+    source->trial_shapes = NULL;
+    source->kept_file_batch = 0;
+    source->defers_filters = false;
+    CVD_TRY(take_graph(out, source, build_whole(source, err), err));
+    source->kept_file_batch = (*out)->file_batch;
+    return CVD_OK;
+}
+
+cvd_status cvd_onnx_build_sized(cvd_graph **out, cvd_onnx_source *source, const cvd_shape *sizes,
+                                bool defers_filters, cvd_error *err)
+{
+    source->options = &no_options;
+    source->trial_shapes = sizes;
+    source->defers_filters = defers_filters;
+    char culprit[sizeof source->walk.label];
+    cvd_status status = build(source, culprit, err);
+    if (status == CVD_OK)
+        status = cvd_diagnostics_report(&source->diagnostics, err);
+    return take_graph(out, source, status, err);
+}
+
+bool cvd_onnx_list_inputs(cvd_onnx_inputs *out, cvd_onnx_source *source,
+                          const cvd_load_options *options)
+{
+    cvd_diagnostics diagnostics = {0};
+    cvd_error unused;
+    const bool sound = cvd_onnx_inputs_read(out, source->file.model->graph, &source->index, options,
+                                            &diagnostics, &unused) == CVD_OK &&
+                       diagnostics.count == 0;
+    cvd_diagnostics_free(&diagnostics);
+    return sound;
+}
+
+/* No size helps a model that lacks an operator, which a walk without sizes shows. */
+bool cvd_onnx_find_sizes(cvd_onnx_inputs *inputs, cvd_onnx_source *source)
+{
+    const cvd_onnx_inputs declared = *inputs;
+    cvd_error unused;
+    source->options = &no_options;
+    source->trial_shapes = NULL;
+    const bool found = attempt(source, ANY_BATCH, &unused) == CVD_OK &&
+                       source->diagnostics.count == 0 &&
+                       cvd_onnx_search_sizes(inputs->shapes, &declared, try_shapes, source);
+    end_attempt(source);
+    return found;
 }

@@ -45,10 +45,19 @@ static int channel_axis(const cvd_shape *declared, int rank, const layout *how)
 {
     if (rank < 3)
         return 0;
+    if (rank == 3 && is_open(declared, 1) && !is_open(declared, 2))
+        return 2; /* a sequence of vectors */
     const bool after_sides = rank > 3 && is_open(declared, 1) && is_open(declared, rank - 2);
     if (!is_open(declared, rank - 1) && (declared->dims[rank - 1] <= MOST_CHANNELS || after_sides))
         return rank - 1;
     return how->channels_last && is_open(declared, 1) ? rank - 1 : 1;
+}
+
+int cvd_onnx_channel_axis(const cvd_shape *declared, const cvd_shape *sized)
+{
+    const bool last = sized->rank > 2 && sized->dims[sized->rank - 1] <= MOST_CHANNELS &&
+                      sized->dims[1] > MOST_CHANNELS;
+    return channel_axis(declared, sized->rank, &(layout){.channels_last = last});
 }
 
 /* An input whose sizes are all known is the best guide to the others' sides. */
@@ -162,6 +171,16 @@ static bool find_sizes(search *s)
            (any_rank && (search_rank(s, 2) || search_rank(s, 3) || search_rank(s, 5)));
 }
 
+bool cvd_onnx_search_sizes(cvd_shape *sizes, const cvd_onnx_inputs *inputs, cvd_size_test *test,
+                           void *context)
+{
+    search s = {.inputs = inputs, .test = test, .context = context, .layout = layouts};
+    lay_out(inputs, layouts, s.best);
+    const bool found = !test || find_sizes(&s);
+    memcpy(sizes, s.best, (size_t)inputs->count * sizeof *sizes);
+    return found;
+}
+
 /* Appends an option, quoted for a shell. An open size is a question mark. */
 static void put_option(cvd_text *out, const char *name, const cvd_shape *shape)
 {
@@ -216,9 +235,8 @@ static void put_input(cvd_text *out, const cvd_triton_config *config, const char
 void cvd_onnx_offer_sizes(cvd_text *out, const cvd_onnx_inputs *inputs,
                           const cvd_triton_config *config, cvd_size_test *test, void *context)
 {
-    search s = {.inputs = inputs, .test = test, .context = context, .layout = layouts};
-    lay_out(inputs, layouts, s.best);
-    const bool found = !test || find_sizes(&s);
+    cvd_shape sizes[CVD_MAX_PORTS];
+    const bool found = cvd_onnx_search_sizes(sizes, inputs, test, context);
     const char *where = config ? " in its " CVD_TRITON_CONFIG_NAME : "";
     if (found)
         cvd_text_printf(out, "the model leaves sizes open; choose them%s, as in:", where);
@@ -228,7 +246,7 @@ void cvd_onnx_offer_sizes(cvd_text *out, const cvd_onnx_inputs *inputs,
                         "was made for%s%s in:",
                         where, config ? ", as" : "");
     for (int i = 0; i < inputs->count; i++) {
-        const cvd_shape *shape = found ? &s.best[i] : &inputs->shapes[i];
+        const cvd_shape *shape = found ? &sizes[i] : &inputs->shapes[i];
         if (inputs->lacks_sizes[i] && config)
             put_input(out, config, inputs->names[i], &inputs->shapes[i], shape);
         else if (inputs->lacks_sizes[i])

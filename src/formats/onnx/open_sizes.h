@@ -1,5 +1,5 @@
-/* open_sizes.h: the --input-shape options that an error offers for a model's open sizes. They are
- * found by trying sizes on the graph, so they work when they are pasted. */
+/* open_sizes.h: common sizes for a model's open axes, to tune ahead or to offer in an error. They
+ * are found by trying sizes on the graph. */
 #pragma once
 
 #include "formats/onnx/inputs.h"
@@ -17,6 +17,10 @@ typedef struct {
 
 /* Tries a shape for each input. */
 typedef cvd_size_trial cvd_size_test(void *context, const cvd_shape *shapes);
+
+/* Fills `sizes` with a shape for each input. False if it finds none that pass the test. */
+bool cvd_onnx_search_sizes(cvd_shape *sizes, const cvd_onnx_inputs *inputs, cvd_size_test *test,
+                           void *context);
 
 /* Appends the diagnostic about the inputs that lack sizes. Without a test, as for a model that is
  * refused anyway, it offers common sizes. With a configuration it offers what to write there, since

@@ -118,6 +118,8 @@ cvd_array *cvd_onnx_constant(cvd_builder *b, cvd_onnx_file *file, Onnx__Tensor *
         return cvd_build_fail(b, "tensor \"%.100s\" of shape %s has %zu bytes of %s", name,
                               cvd_shape_format(&shape).text, elements.bytes, type.name);
     constant->constants = elements.data;
+    if (tensor->raw_data.len > 0 || type.raw == CVD_HOST_F32)
+        constant->in_file = elements.data;
     constant->host_type = elements.type;
     constant->type = cvd_type_is_integer(type.type) ? type.type : CVD_TYPE_FLOAT;
     constant->file_type = tensor->data_type;

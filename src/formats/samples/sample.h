@@ -51,3 +51,9 @@ cvd_status cvd_sample_read_item(cvd_sample *out, const cvd_graph *graph, int inp
 const cvd_model *cvd_sample_choose_shape(const cvd_model *first, const cvd_model *present,
                                          const bool *settled, int input, const void *bytes,
                                          size_t length);
+
+/* The input's shape for that file and its number of items, in a model whose requests choose their
+ * sizes. Only the file's header is read. A faulty file gives the first shape, and its error when it
+ * is read. */
+cvd_status cvd_sample_own_size(cvd_shape *out, int64_t *items, const cvd_open_axes *open, int input,
+                               const void *bytes, size_t length, cvd_error *err);

@@ -155,26 +155,45 @@ static cvd_status read_root(cvd_scales *scales, const cJSON *root, const cvd_gra
     return CVD_OK;
 }
 
-cvd_status cvd_scales_read(cvd_scales **out, const char *path, const cvd_graph *graph,
-                           cvd_error *err)
+static cvd_status blame_file(const char *path, cvd_error *err)
 {
-    cvd_text text = {0};
+    const cvd_error cause = *err;
+    return cvd_fail(
+        err, cause.status,
+        "scales %.300s: %.600s; `convd calibrate MODEL FOLDER` writes a file that suits",
+        path ? path : "at this size", cause.text);
+}
+
+cvd_status cvd_scales_read_text(cvd_text *out, const char *path, cvd_error *err)
+{
+    return cvd_text_file_read(out, path, "a scales file", err) ? blame_file(path, err) : CVD_OK;
+}
+
+cvd_status cvd_scales_parse(cvd_scales **out, const char *text, const char *path,
+                            const cvd_graph *graph, cvd_error *err)
+{
     cJSON *root = NULL;
     cvd_scales *scales = NULL;
-    const bool failed =
-        cvd_text_file_read(&text, path, "a scales file", err) ||
-        cvd_json_parse(&root, text.data, err) || cvd_scales_create(&scales, graph, err) ||
-        read_root(scales, root, graph, err) || check_pixels(root, path, scales->pixels_hash, err);
+    const bool failed = cvd_json_parse(&root, text, err) ||
+                        cvd_scales_create(&scales, graph, err) ||
+                        read_root(scales, root, graph, err) ||
+                        (path && check_pixels(root, path, scales->pixels_hash, err));
     cJSON_Delete(root);
-    cvd_text_free(&text);
     if (!failed) {
         *out = scales;
         return CVD_OK;
     }
     cvd_scales_destroy(scales);
-    const cvd_error cause = *err;
-    return cvd_fail(
-        err, cause.status,
-        "scales %.300s: %.600s; `convd calibrate MODEL FOLDER` writes a file that suits", path,
-        cause.text);
+    return blame_file(path, err);
+}
+
+cvd_status cvd_scales_read(cvd_scales **out, const char *path, const cvd_graph *graph,
+                           cvd_error *err)
+{
+    cvd_text text = {0};
+    cvd_status status = cvd_scales_read_text(&text, path, err);
+    if (status == CVD_OK)
+        status = cvd_scales_parse(out, text.data, path, graph, err);
+    cvd_text_free(&text);
+    return status;
 }

@@ -79,18 +79,23 @@ static cvd_status declare_shape(cvd_port *port, const cvd_triton_config *config,
     bool fits = inner.rank == port->shape.rank;
     for (int axis = 0; fits && axis < inner.rank; axis++) {
         const int64_t size = port->shape.dims[axis];
-        if (inner.dims[axis] == OPEN_SIZE)
+        if (inner.dims[axis] == OPEN_SIZE) {
             open_sizes[open_count++] = size;
-        else
+            port->declared.open_file_axes |= 1U << axis;
+        } else {
             fits = inner.dims[axis] == (size == CVD_BATCH ? 1 : size);
+        }
     }
     if (!fits)
         return cvd_fail(err, CVD_EINVAL, "reshape gives %s, but the model's file has %s",
                         cvd_shape_format(&inner).text, cvd_shape_format(&port->shape).text);
     cvd_shape shape = outer;
-    for (int axis = 0; axis < shape.rank; axis++)
-        if (shape.dims[axis] == OPEN_SIZE)
-            shape.dims[axis] = open_sizes[used++];
+    for (int axis = 0; axis < shape.rank; axis++) {
+        if (shape.dims[axis] != OPEN_SIZE)
+            continue;
+        shape.dims[axis] = open_sizes[used++];
+        port->declared.open_axes |= 1U << axis;
+    }
     if (used != open_count || cvd_shape_elements(&shape) != cvd_shape_elements(&port->shape))
         return cvd_fail(err, CVD_EINVAL,
                         "dims gives %s and reshape %s, which must have as many elements and as "

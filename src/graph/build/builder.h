@@ -90,6 +90,7 @@ struct cvd_array {
     cvd_type type; /* its tensor is stored as cvd_type_storage says */
     int tensor;    /* CVD_NO_TENSOR for a constant */
     const void *constants;
+    const void *in_file; /* the same pointer, if those stay there as long as the file is open */
     cvd_host_type host_type;
     int file_type; /* of a constant, in its file's own numbering; 0 once arithmetic has lost it */
     cvd_stride start, steps[CVD_MAX_RANK]; /* an axis of size 1 has no step */
@@ -107,6 +108,7 @@ typedef struct {
     const char *name; /* of the next layer; those after it get "#2", "#3", ... */
     int name_uses;
     int64_t constant_budget; /* how many more constants may be worked out or become weights */
+    bool defers_filters;     /* those in the file are not read; see cvd_layer.origin */
 
     bool failed; /* error says why. Clearing this lets the builder go on. */
     /* The failure was that an operation mixes rows of a batch, which only a fixed batch allows. */

@@ -51,6 +51,9 @@ cvd_array *cvd_build_blank(cvd_builder *b, const cvd_array *like);
 void cvd_array_put(cvd_builder *b, cvd_array *blank, int64_t row_major_index, cvd_number number);
 /* Writes a constant out in row-major order. False, and a failure, if it holds the batch size. */
 bool cvd_array_read(cvd_builder *b, const cvd_array *constant, float *to);
+/* These come before and after a convolution is added. `result` is NULL if that failed. */
+void cvd_builder_expect_filters(cvd_builder *b, const cvd_array *filters);
+bool cvd_builder_read_filters(cvd_builder *b, const cvd_array *filters, const cvd_array *result);
 cvd_number cvd_number_apply(cvd_builder *b, cvd_function function, bool integer, cvd_number x,
                             cvd_number y);
 

@@ -25,9 +25,9 @@ static cvd_array *multiply_by_weights(cvd_builder *b, cvd_array *x, cvd_array *w
         x = cvd_build_store(b, x, last);
         like = cvd_place_by_axis(b, &like, last).array;
     }
+    cvd_builder_expect_filters(b, filters);
     cvd_array *result = cvd_build_layer(b, &conv, x, NULL, &like);
-    return result && cvd_array_read(b, filters, cvd_builder_producer(b, result)->weights) ? result
-                                                                                          : NULL;
+    return cvd_builder_read_filters(b, filters, result) ? result : NULL;
 }
 
 /* Whether a step along the axis stays within a pixel. */

@@ -193,10 +193,10 @@ cvd_array *cvd_build_conv(cvd_builder *b, cvd_array *x, cvd_array *weights, cvd_
     const cvd_operation conv = {
         .op = deep ? CVD_OP_CONV3D : CVD_OP_CONV,
         .conv = {.filters = (int)weights->shape.dims[0], .groups = (int)groups}};
+    cvd_builder_expect_filters(b, weights);
     cvd_array *result = x ? (deep ? add_volume_layer : add_window_layer)(b, conv, x, padded) : NULL;
-    const cvd_layer *layer = result ? cvd_builder_producer(b, result) : NULL;
-    return layer && cvd_array_read(b, weights, layer->weights) &&
-                   cvd_array_read(b, bias, layer->bias)
+    return cvd_builder_read_filters(b, weights, result) &&
+                   cvd_array_read(b, bias, cvd_builder_producer(b, result)->bias)
                ? result
                : NULL;
 }

@@ -4,6 +4,7 @@
 #include "graph/passes/passes.h"
 
 #include "base/arith.h"
+#include "base/hash.h"
 
 #include <float.h>
 #include <math.h>
@@ -58,8 +59,10 @@ static cvd_status fuse_scale(cvd_graph *graph, cvd_layer *producer, cvd_layer *s
         return CVD_OK;
     const size_t filters = (size_t)graph->tensors[scale->outputs[0]].shape.dims[1];
     const size_t per_filter = cvd_layer_weight_count(graph, producer) / filters;
+    cvd_layer_note_change(producer, cvd_hash_floats(CVD_HASH_START, scale->weights, filters));
     for (size_t k = 0; k < filters; k++)
-        if (!rescale(producer->weights + k * per_filter, per_filter, scale->weights[k], 0) ||
+        if ((producer->weights &&
+             !rescale(producer->weights + k * per_filter, per_filter, scale->weights[k], 0)) ||
             !rescale(producer->bias + k, 1, scale->weights[k], scale->bias[k]))
             return cvd_fail(err, CVD_EINVAL,
                             "layer %s: it scales channel %zu of %s past the largest fp32 number",

@@ -50,6 +50,23 @@ static spread spread_of(const float *numbers, size_t count)
     return all;
 }
 
+/* The largest finite magnitude. It reads all of a model's weights for each size that a request
+ * chooses, so it is written in lanes that the compiler vectorises. */
+static float largest_of(const float *numbers, size_t count)
+{
+    enum { LANES = 16 };
+    float most[LANES] = {0};
+    const size_t whole = count - count % LANES;
+    for (size_t first = 0; first < whole; first += LANES) {
+        for (size_t lane = 0; lane < LANES; lane++) {
+            const float size = fabsf(numbers[first + lane]), finite = size < INFINITY ? size : 0;
+            most[lane] = finite > most[lane] ? finite : most[lane];
+        }
+    }
+    return fmaxf(spread_of(most, LANES).most,
+                 whole < count ? spread_of(numbers + whole, count - whole).most : 0);
+}
+
 static int count_moving_axes(const cvd_loop_nest *nest, const cvd_access *access)
 {
     int count = 0;
@@ -77,7 +94,7 @@ static void note_operand(cvd_layer_traits *traits, const cvd_layer *layer,
 static void note_weights(cvd_layer_traits *traits, const cvd_graph *graph, const cvd_layer *layer)
 {
     const size_t count = cvd_layer_weight_count(graph, layer);
-    const float gain = spread_of(layer->weights, count).most;
+    const float gain = largest_of(layer->weights, count);
     const float offset = spread_of(layer->bias, cvd_layer_bias_count(graph, layer)).most;
     traits->large_constant = fmaxf(gain, offset) > CVD_FP16_LARGEST;
     traits->shrinks = traits->effect != CVD_MAKES_FEATURES && gain * LONG_SUM_TERMS <= 1;

@@ -99,7 +99,8 @@ static cvd_status pad_part(cvd_graph *graph, int tensor, cvd_error *err)
     if (!conv || !is_dense_conv(conv) || conv->input_count > 1 || padded == filters)
         return CVD_OK;
     const size_t each = cvd_layer_weight_count(graph, conv) / filters;
-    if (!append_zeros(&conv->weights, filters * each, padded * each) ||
+    cvd_layer_note_change(conv, padded);
+    if ((conv->weights && !append_zeros(&conv->weights, filters * each, padded * each)) ||
         !append_zeros(&conv->bias, filters, padded))
         return cvd_graph_out_of_memory(err);
     conv->operation.conv.filters = (int)padded;
@@ -208,6 +209,11 @@ static cvd_status permute_weights(cvd_graph *graph, const picking *own, cvd_laye
         return CVD_OK;
     const size_t count = cvd_layer_weight_count(graph, conv), channels = (size_t)own->count;
     const size_t taps = count / channels / (size_t)conv->operation.conv.filters;
+    for (size_t c = 0; c < channels; c++)
+        cvd_layer_note_change(conv, (uint64_t)own->picks[c]);
+    conv->inputs[0] = own->pool;
+    if (!conv->weights)
+        return CVD_OK;
     float *weights = calloc(count, sizeof *weights);
     if (!weights)
         return cvd_graph_out_of_memory(err);
@@ -216,7 +222,6 @@ static cvd_status permute_weights(cvd_graph *graph, const picking *own, cvd_laye
                conv->weights + line * taps, taps * sizeof *weights);
     free(conv->weights);
     conv->weights = weights;
-    conv->inputs[0] = own->pool;
     return CVD_OK;
 }
 

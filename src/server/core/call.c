@@ -69,6 +69,7 @@ static void release(cvd_call *call)
     cvd_request_destroy(call->request);
     call->request = NULL;
     call->codec->discard(call);
+    cvd_call_free_early(call);
     cvd_call_header_free(&call->tensors);
     cvd_claims_release(&call->claims);
     cvd_instance_release(call->instance);

@@ -43,6 +43,15 @@ typedef struct {
     bool slow;              /* too much work for an I/O thread */
 } cvd_reply_cost;
 
+/* A call's way to its shape, in a model whose requests choose the sizes. */
+typedef struct {
+    const cvd_shape *wanted; /* the sizes that it waits for, or NULL */
+    int rows;
+    bool has_shape;  /* its instance is the one for its sizes */
+    cvd_text *early; /* by port: the tensors that came before that */
+    int early_count;
+} cvd_call_sizing;
+
 /* It starts zeroed, inside the transport's own record of the request. */
 struct cvd_call {
     /* The transport sets these. */
@@ -68,12 +77,13 @@ struct cvd_call {
     int64_t stages_ns[CVD_STAGE_COUNT]; /* all but the last are known once the reply is encoded */
 
     /* The rest is the call's own. */
-    bool accepted, counted, encoded;
+    bool accepted, counted, decoded, encoded;
     atomic_bool cancelled;
     cvd_holding holding;
     cvd_work work;
     cvd_waiter waiter;
     cvd_call_header tensors;
+    cvd_call_sizing sizing;
     cvd_region_claims claims;
     cvd_request *request; /* from begin until the reply is encoded */
     cvd_reply_cost cost;
@@ -156,5 +166,9 @@ void cvd_call_reply(cvd_call *call);
  * outlive the call, and fills *out. */
 cvd_status cvd_call_check_deadline(const cvd_call *call, cvd_error *err);
 cvd_checkpoint cvd_call_file_checkpoint(cvd_call *call);
+/* If requests choose the sizes, this comes first. It makes call->instance the shape for the
+ * sizes. If that is still to be prepared it fails, and `decode`, which must pass the status on and
+ * keep the sizes, is called again afterwards. */
+cvd_status cvd_call_need_shape(cvd_call *call, const cvd_shape *sizes, int rows, cvd_error *err);
 cvd_status cvd_call_begin_decoded(cvd_call *call, const cvd_call_header *header, cvd_request **out,
                                   cvd_error *err);

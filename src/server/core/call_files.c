@@ -39,6 +39,21 @@ const cvd_model *cvd_files_choose_shape(const cvd_call_header *header)
     return chosen;
 }
 
+cvd_status cvd_files_choose_sizes(cvd_call_header *header, cvd_error *err)
+{
+    for (int i = 0; i < header->input_count; i++) {
+        const cvd_sent_input *input = &header->inputs[i];
+        size_t end = 0;
+        uint32_t length;
+        cvd_error unused;
+        if (take_element(&input->files, &end, &length, &unused) == CVD_OK &&
+            cvd_sample_own_size(&header->sizes[input->port], &(int64_t){0}, header->model->open,
+                                input->port, input->files.data + end - length, length, err))
+            return cvd_wrap(err, "input \"%s\"", header->model->graph->inputs[input->port].name);
+    }
+    return CVD_OK;
+}
+
 cvd_status cvd_files_decode(cvd_call *call, const cvd_sent_input *input, cvd_error *err)
 {
     const cvd_graph *graph = cvd_call_info(call)->model->graph;

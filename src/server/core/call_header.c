@@ -3,7 +3,9 @@
 
 #include "base/arith.h"
 #include "formats/samples/sample.h"
+#include "graph/open_axes.h"
 #include "server/core/limits.h"
+#include "server/core/sizes/shape_choice.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -33,14 +35,6 @@ static cvd_status copy_place(cvd_shared_place *out, const cvd_shared_place *plac
     return CVD_OK;
 }
 
-static bool shape_fits(const cvd_shape *sent, cvd_shape declared)
-{
-    for (int axis = 0; axis < declared.rank; axis++)
-        if (declared.dims[axis] == CVD_BATCH)
-            declared.dims[axis] = sent->dims[axis];
-    return cvd_shape_equal(sent, &declared);
-}
-
 /* Of a shape that fits. */
 static int64_t rows_of(const cvd_shape *sent, const cvd_shape *declared)
 {
@@ -48,38 +42,6 @@ static int64_t rows_of(const cvd_shape *sent, const cvd_shape *declared)
         if (declared->dims[axis] == CVD_BATCH)
             return sent->dims[axis];
     return 1;
-}
-
-static cvd_shape with_channels_last(const cvd_shape *shape)
-{
-    const int64_t *dims = shape->dims;
-    return (cvd_shape){4, {dims[0], dims[2], dims[3], dims[1]}};
-}
-
-static bool may_be_pixels(const cvd_port *port, const cvd_sent_input *input)
-{
-    return input->type == CVD_TYPE_UINT8 && port->shape.rank == 4 && !port->declared.reshaped;
-}
-
-/* Whether the port takes that shape. Sets `channels_last`. */
-static bool port_takes(const cvd_port *port, const cvd_shape *sent, cvd_sent_input *input)
-{
-    const bool as_declared = shape_fits(sent, *cvd_port_shape(port));
-    input->channels_last = !as_declared && may_be_pixels(port, input) &&
-                           shape_fits(sent, with_channels_last(&port->shape));
-    return as_declared || input->channels_last;
-}
-
-static cvd_status check_layout(const cvd_port *port, const cvd_shape *sent, cvd_sent_input *input,
-                               cvd_error *err)
-{
-    if (port_takes(port, sent, input))
-        return CVD_OK;
-    const cvd_shape pixels = with_channels_last(&port->shape);
-    const bool either = may_be_pixels(port, input);
-    return cvd_fail(err, CVD_EINVAL, "`shape` is %s, expected %s%s%s", cvd_shape_format(sent).text,
-                    cvd_shape_format(cvd_port_shape(port)).text, either ? " or " : "",
-                    either ? cvd_shape_format(&pixels).text : "");
 }
 
 static cvd_status set_rows(cvd_call_header *header, int max_batch, int64_t rows, cvd_error *err)
@@ -123,7 +85,7 @@ static cvd_status take_files(cvd_call_header *header, int max_batch,
     const cvd_port *port = &graph->inputs[input->port];
     const int64_t first_axis = graph->batched ? CVD_BATCH : cvd_max(port->shape.dims[0], 1);
     const cvd_shape list = {1, {first_axis}}, column = {2, {first_axis, 1}};
-    if (!shape_fits(&sent->shape, list) && !shape_fits(&sent->shape, column))
+    if (!cvd_shape_fits(&sent->shape, list) && !cvd_shape_fits(&sent->shape, column))
         return cvd_fail(err, CVD_EINVAL,
                         "`shape` is %s, expected %s or %s for BYTES: a file for each row",
                         cvd_shape_format(&sent->shape).text, cvd_shape_format(&list).text,
@@ -172,6 +134,20 @@ static cvd_status take_elements(const cvd_input_descriptor *sent, cvd_sent_input
                               : CVD_OK;
 }
 
+/* It shows the open sizes as metadata does. */
+static cvd_status refuse_layout(const cvd_model *model, const cvd_input_descriptor *sent,
+                                const cvd_sent_input *input, cvd_error *err)
+{
+    const cvd_shape open = cvd_port_open_shape(model, true, input->port);
+    cvd_text sizes = {0};
+    for (int axis = 0; axis < open.rank; axis++)
+        cvd_text_printf(&sizes, "%s%" PRId64, axis ? ", " : "", open.dims[axis]);
+    cvd_error_set(err, CVD_EINVAL, "`shape` is %s, expected [%s], where -1 is any size",
+                  cvd_shape_format(&sent->shape).text, sizes.data ? sizes.data : "");
+    cvd_text_free(&sizes);
+    return CVD_EINVAL;
+}
+
 static cvd_status take_input(cvd_call_header *header, int max_batch,
                              const cvd_input_descriptor *sent, cvd_sent_input *input,
                              cvd_error *err)
@@ -183,14 +159,18 @@ static cvd_status take_input(cvd_call_header *header, int max_batch,
     input->raw_bytes = sent->raw_bytes;
     if (strcmp(sent->datatype, "BYTES") == 0)
         return take_files(header, max_batch, sent, input, err);
-    const cvd_port *port = &header->model->graph->inputs[input->port];
+    const cvd_port *listed = &header->model->graph->inputs[input->port];
+    const cvd_port sized =
+        header->sizes ? cvd_port_resized(listed, &header->sizes[input->port]) : *listed;
+    const cvd_port *port = &sized;
     const bool takes_pixels = cvd_type_holds_pixels(port->type);
     if (!cvd_type_find(sent->datatype, &input->type) ||
         (takes_pixels ? !cvd_type_holds_pixels(input->type) : input->type != port->type))
         return cvd_fail(err, CVD_EINVAL, "`datatype` is \"%.100s\", expected %s", sent->datatype,
                         takes_pixels ? "FP32, FP16, UINT8 or BYTES"
                                      : cvd_type_of(port->type)->name);
-    CVD_TRY(check_layout(port, &sent->shape, input, err));
+    if (cvd_input_check_layout(port, &sent->shape, input, err))
+        return header->sizes ? refuse_layout(header->model, sent, input, err) : err->status;
     CVD_TRY(set_rows(header, max_batch, rows_of(&sent->shape, cvd_port_shape(port)), err));
     input->elements = header->rows * cvd_shape_elements(&port->shape);
     CVD_TRY(check_pixel_rule(port, input, err));
@@ -255,53 +235,7 @@ static cvd_status take_outputs(cvd_call_header *header, const cvd_call_descripto
         if (take_output(header, sent, output, err))
             return cvd_wrap(err, "output \"%s\"", sent->name);
     }
-    return cvd_call_header_check_places(header, graph, err);
-}
-
-/* Files fit any shape, and a tensor that is faulty in another way gets its own error later. Also
- * appends the shapes that were sent to *account, if that is given. */
-static bool tensors_fit(const cvd_call_descriptor *call, const cvd_graph *graph, bool either_layout,
-                        cvd_text *account)
-{
-    bool fit = true;
-    for (int i = 0; i < call->input_count; i++) {
-        const cvd_input_descriptor *sent = &call->inputs[i];
-        cvd_sent_input input = {0};
-        cvd_error unused;
-        if (cvd_find_port(sent->name, "input", graph->inputs, graph->input_count, &input.port,
-                          &unused) ||
-            !cvd_type_find(sent->datatype, &input.type))
-            continue;
-        fit &= port_takes(&graph->inputs[input.port], &sent->shape, &input) &&
-               (either_layout || !input.channels_last);
-        if (account)
-            cvd_text_printf(account, "input \"%s\" has `shape` %s, ", sent->name,
-                            cvd_shape_format(&sent->shape).text);
-    }
-    return fit;
-}
-
-static cvd_status choose_shape(cvd_call_header *header, const cvd_call_descriptor *call,
-                               cvd_error *err)
-{
-    const cvd_model *first = header->model;
-    if (!first->next_shape)
-        return CVD_OK;
-    for (int either_layout = 0; either_layout <= 1; either_layout++) {
-        for (const cvd_model *model = first; model; model = model->next_shape) {
-            if (tensors_fit(call, model->graph, either_layout, NULL)) {
-                header->model = model;
-                return CVD_OK;
-            }
-        }
-    }
-    cvd_text message = {0};
-    tensors_fit(call, first->graph, false, &message);
-    cvd_text_printf(&message, "expected a batch of ");
-    cvd_model_list_shapes(first, &message);
-    cvd_error_set(err, CVD_EINVAL, "%s (--input-shape)", message.data ? message.data : "");
-    cvd_text_free(&message);
-    return CVD_EINVAL;
+    return header->sizes ? CVD_OK : cvd_call_header_check_places(header, graph, err);
 }
 
 cvd_status cvd_call_header_fill(cvd_call_header *out, const cvd_call_descriptor *descriptor,
@@ -317,7 +251,7 @@ cvd_status cvd_call_header_fill(cvd_call_header *out, const cvd_call_descriptor 
     /* Clients spell "no limit" as the largest 64-bit number, which would overflow a deadline. */
     out->timeout_us = (int64_t)fmin((double)descriptor->timeout_us, 0x1p50);
     out->priority = (uint64_t)fmin((double)descriptor->priority, 0x1p53);
-    CVD_TRY(choose_shape(out, descriptor, err));
+    CVD_TRY(cvd_header_choose_shape(out, descriptor, max_batch, err));
     CVD_TRY(take_inputs(out, descriptor, max_batch, err));
     return take_outputs(out, descriptor, err);
 }
@@ -330,6 +264,7 @@ void cvd_call_header_free(cvd_call_header *header)
     }
     for (int i = 0; i < header->output_count; i++)
         free(header->outputs[i].place.region);
+    free(header->sizes);
     free(header->id);
     free(header->inputs);
     free(header->outputs);

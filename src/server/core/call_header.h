@@ -79,7 +79,10 @@ typedef void cvd_input_writer(void *context, int port, size_t offset_bytes, cons
 
 typedef struct {
     const cvd_model *model; /* the one of its shapes that the tensors have */
-    char *id;               /* NULL if none was sent */
+    /* If requests choose the sizes, those of each input, and otherwise NULL. `model` is then the
+     * first shape until the call has one for them. */
+    cvd_shape *sizes;
+    char *id; /* NULL if none was sent */
     int rows;
     int64_t timeout_us;
     uint64_t priority;

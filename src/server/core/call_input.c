@@ -8,7 +8,8 @@
 static cvd_status create_request(cvd_call *call, const cvd_model *shape, cvd_error *err)
 {
     const cvd_call_header *header = call->header;
-    call->instance = cvd_instance_for_shape(call->instance, shape);
+    if (cvd_call_info(call)->model != shape)
+        call->instance = cvd_instance_for_shape(call->instance, shape);
     CVD_TRY(cvd_request_create(&call->request, call->instance, header->rows, err));
     for (int i = 0; i < header->input_count; i++) {
         const cvd_sent_input *input = &header->inputs[i];
@@ -40,7 +41,35 @@ static cvd_status claim_regions(cvd_call *call, cvd_error *err)
 static void write_input(void *context, int port, size_t offset_bytes, const void *bytes,
                         size_t count)
 {
-    cvd_request_write(((cvd_call *)context)->request, port, offset_bytes, bytes, count);
+    cvd_call *call = context;
+    if (call->request) {
+        cvd_request_write(call->request, port, offset_bytes, bytes, count);
+        return;
+    }
+    cvd_text *early = &call->sizing.early[port];
+    if (offset_bytes == early->length) /* an amended message may write its contents again */
+        cvd_text_append(early, bytes, count);
+}
+
+/* Files give their sizes only once they have arrived. */
+static cvd_status begin_sized(cvd_call *call, cvd_error *err)
+{
+    cvd_call_header *header = &call->tensors;
+    if (call->sizing.early || header->has_files ||
+        !cvd_call_find_shape(call, header->sizes, header->rows))
+        return cvd_call_keep_early(call, err);
+    header->model = cvd_call_info(call)->model;
+    return call->request ? CVD_OK : create_request(call, header->model, err);
+}
+
+static cvd_status finish_sized(cvd_call *call, cvd_error *err)
+{
+    cvd_call_header *header = &call->tensors;
+    CVD_TRY(cvd_files_choose_sizes(header, err));
+    CVD_TRY(cvd_call_need_shape(call, header->sizes, header->rows, err));
+    header->model = cvd_call_info(call)->model;
+    CVD_TRY(create_request(call, header->model, err));
+    return cvd_call_write_early(call, err);
 }
 
 cvd_status cvd_call_begin(cvd_call *call, const cvd_call_descriptor *descriptor, cvd_error *err)
@@ -50,8 +79,10 @@ cvd_status cvd_call_begin(cvd_call *call, const cvd_call_descriptor *descriptor,
     CVD_TRY(cvd_call_header_fill(header, descriptor, info->model, info->options.max_batch, err));
     header->checkpoint = cvd_call_checkpoint(call);
     CVD_TRY(claim_regions(call, err));
+    if (header->sizes)
+        CVD_TRY(begin_sized(call, err));
     /* If all inputs are files, the shape is chosen and the request made once they have arrived. */
-    for (int i = 0; i < header->input_count && !call->request; i++)
+    for (int i = 0; i < header->input_count && !call->request && !header->sizes; i++)
         if (header->inputs[i].file_count == 0)
             CVD_TRY(create_request(call, header->model, err));
     cvd_call_header_start_writing(header, write_input, call);
@@ -94,8 +125,9 @@ static int64_t time_waited_ns(const cvd_call *call)
 cvd_status cvd_call_check_deadline(const cvd_call *call, cvd_error *err)
 {
     return cvd_call_check_timeout(call, call->waited_ns,
-                                  call->waiter.since_ns ? "while the model was being loaded"
-                                                        : "in the wait for a decoder",
+                                  call->waiter.since_ns    ? "while the model was being loaded"
+                                  : call->sizing.has_shape ? "in the wait for its plan or a decoder"
+                                                           : "in the wait for a decoder",
                                   err);
 }
 
@@ -147,6 +179,8 @@ static cvd_status complete_inputs(cvd_call *call, cvd_error *err)
 {
     cvd_call_header *header = &call->tensors;
     CVD_TRY(cvd_call_check_deadline(call, err));
+    if (!call->request && header->sizes)
+        CVD_TRY(finish_sized(call, err));
     if (!call->request)
         CVD_TRY(create_request(call, cvd_files_choose_shape(header), err));
     const cvd_graph *graph = cvd_call_info(call)->model->graph;
@@ -183,12 +217,20 @@ static bool enqueue(cvd_call *call)
     return false;
 }
 
+static void post_to_sizers(cvd_call *call);
+
 /* `status` is that of an earlier check. The codec's `decode` may refuse the call itself. */
 static void decode_and_enqueue(cvd_call *call, cvd_status status)
 {
-    if (status == CVD_OK && call->codec->decode(call) == CVD_OK &&
-        complete_inputs(call, &call->error) == CVD_OK && enqueue(call))
+    if (status == CVD_OK && !call->decoded)
+        status = call->codec->decode(call);
+    call->decoded = status == CVD_OK;
+    if (call->decoded && complete_inputs(call, &call->error) == CVD_OK && enqueue(call))
         return;
+    if (call->sizing.wanted) {
+        post_to_sizers(call);
+        return;
+    }
     if (call->outcome == CVD_ANSWERED)
         cvd_call_fail(call);
     call->codec->done(call);
@@ -208,18 +250,43 @@ static void run_on_decoder(void *context)
 }
 
 /* Decoding is slower than a GPU, so under overload this is the queue that grows. */
-static void post_to_decoders(cvd_call *call)
+static void post_in_turn(cvd_call *call, cvd_thread_pool *pool, cvd_lane *lane,
+                         void (*run)(void *context), const char *awaited)
 {
     const int most = cvd_call_info(call)->options.max_queue;
     if (++call->entry->undecoded <= most) {
-        call->work = (cvd_work){.run = run_on_decoder, .context = call};
-        cvd_thread_pool_post_in_lane(call->service->decoders, &call->entry->decoder_lane,
-                                     &call->work);
+        call->work = (cvd_work){.run = run, .context = call};
+        cvd_thread_pool_post_in_lane(pool, lane, &call->work);
         return;
     }
     call->entry->undecoded--;
-    cvd_call_refuse(call, CVD_QUEUE_FULL, "%d requests are already waiting to be decoded", most);
+    cvd_call_refuse(call, CVD_QUEUE_FULL, "%d requests are already waiting %s", most, awaited);
     call->codec->done(call);
+}
+
+static void post_to_decoders(cvd_call *call)
+{
+    post_in_turn(call, call->service->decoders, &call->entry->decoder_lane, run_on_decoder,
+                 "to be decoded");
+}
+
+static void run_on_sizer(void *context)
+{
+    cvd_call *call = context;
+    call->entry->undecoded--;
+    call->waited_ns = time_waited_ns(call);
+    const cvd_status status = cvd_call_prepare_shape(call, &call->error);
+    call->waited_ns = time_waited_ns(call);
+    if (status == CVD_OK && (!call->decoded || call->tensors.has_files))
+        post_to_decoders(call);
+    else
+        decode_and_enqueue(call, status);
+}
+
+static void post_to_sizers(cvd_call *call)
+{
+    post_in_turn(call, call->service->sizers, &call->entry->sizer_lane, run_on_sizer,
+                 "for their sizes to be planned");
 }
 
 /* A message that names shared memory is short, so the model's inputs say how much may lie there.

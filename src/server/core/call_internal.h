@@ -19,7 +19,19 @@ int64_t cvd_call_timeout_ns(const cvd_call *call); /* 0 for none */
 /* call_files.c: BYTES tensors, whose elements are image or .npy files. */
 /* For a call whose inputs are all files: the shape that suits each one's first file best. */
 const cvd_model *cvd_files_choose_shape(const cvd_call_header *header);
+/* Where requests choose the sizes, each input that is files gets its first file's. */
+cvd_status cvd_files_choose_sizes(cvd_call_header *header, cvd_error *err);
 cvd_status cvd_files_decode(cvd_call *call, const cvd_sent_input *input, cvd_error *err);
+
+/* sizes/call_sizes.c */
+/* Makes the shape for those sizes the call's instance, if there is one yet. */
+bool cvd_call_find_shape(cvd_call *call, const cvd_shape *sizes, int rows);
+/* For the sizes that are wanted. It takes milliseconds or more. */
+cvd_status cvd_call_prepare_shape(cvd_call *call, cvd_error *err);
+/* These make the buffers for early tensors, move those to the call's request, and free them. */
+cvd_status cvd_call_keep_early(cvd_call *call, cvd_error *err);
+cvd_status cvd_call_write_early(cvd_call *call, cvd_error *err);
+void cvd_call_free_early(cvd_call *call);
 
 /* call_output.c */
 /* The engine's callbacks. */

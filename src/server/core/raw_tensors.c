@@ -3,6 +3,7 @@
 
 #include "base/arith.h"
 #include "graph/integer.h"
+#include "graph/open_axes.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -13,6 +14,8 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "raw tensors are littl
 int64_t cvd_max_input_elements(const cvd_model *model, int max_batch)
 {
     int64_t most = 0;
+    for (int i = 0; model->open && i < model->graph->input_count; i++)
+        most += model->open->inputs[i].most_elements;
     for (; model; model = model->next_shape) {
         int64_t elements = 0;
         for (int i = 0; i < model->graph->input_count; i++)

@@ -31,7 +31,7 @@ typedef struct cvd_registered_model {
     atomic_bool listed;      /* false once it has been removed */
     _Atomic cvd_model_phase phase;
     atomic_int undecoded; /* requests whose bodies wait for a decoder */
-    cvd_lane decoder_lane, helper_lane;
+    cvd_lane decoder_lane, helper_lane, sizer_lane;
     _Atomic int64_t held_bytes;      /* its requests' part of the transfer memory */
     _Atomic int64_t unencoded_bytes; /* the part of that in results that wait for a helper */
     cvd_counters *counters;

@@ -19,6 +19,7 @@ typedef struct cvd_service {
     cvd_regions *regions;      /* NULL unless shared memory is allowed */
     cvd_thread_pool *helpers;  /* for large bodies and replies, and the watchdog's slow work */
     cvd_thread_pool *decoders; /* for images and gzip, so that a flood delays nothing else */
+    cvd_thread_pool *sizers;   /* for input sizes that have no plan yet */
     cvd_thread_pool *loader;   /* one thread, for the repository's routes */
     cvd_thread_pool *reporter; /* one thread, for what may wait seconds for the cache or a driver */
     cvd_demand *demand;        /* NULL unless models are loaded on demand */

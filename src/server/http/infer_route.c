@@ -197,13 +197,35 @@ void cvd_infer_submit(cvd_http_request *request)
                     request->parser.stream ? request->parser.received_bytes : 0);
 }
 
+static cvd_status read_files(cvd_http_request *request, cvd_error *err)
+{
+    return cvd_read_uploaded_files(request->prediction,
+                                   cvd_instance_describe(request->call.instance)->model->graph,
+                                   request->body.data, request->body.length, err);
+}
+
+/* Where the files choose the sizes, their headers are read first. */
+static cvd_status size_files(cvd_http_request *request, cvd_error *err)
+{
+    cvd_call *call = &request->call;
+    int rows;
+    if (!cvd_prediction_sizes(request->prediction, &rows))
+        return CVD_OK;
+    if (!call->sizing.has_shape)
+        CVD_TRY(read_files(request, err));
+    const cvd_shape *sizes = cvd_prediction_sizes(request->prediction, &rows);
+    CVD_TRY(cvd_call_need_shape(call, sizes, rows, err));
+    cvd_prediction_take_shape(request->prediction, cvd_instance_describe(call->instance)->model);
+    return CVD_OK;
+}
+
 static cvd_status decode_files(cvd_http_request *request, cvd_error *err)
 {
     cvd_call *call = &request->call;
     cvd_prediction *prediction = request->prediction;
     CVD_TRY(cvd_call_check_deadline(call, err));
-    CVD_TRY(cvd_read_uploaded_files(prediction, cvd_instance_describe(call->instance)->model->graph,
-                                    request->body.data, request->body.length, err));
+    CVD_TRY(size_files(request, err));
+    CVD_TRY(read_files(request, err));
     cvd_text_free(&request->body);
     CVD_TRY(cvd_prediction_finish(prediction, err));
     cvd_request *inputs;
@@ -237,6 +259,8 @@ static cvd_status take_kept(cvd_http_request *request, const cvd_text *body)
 cvd_status cvd_infer_decode(cvd_call *call)
 {
     cvd_http_request *request = (cvd_http_request *)call;
+    if (request->prediction && call->sizing.has_shape) /* the body was unpacked the first time */
+        return decode_files(request, &call->error);
     if (request->awaits_model)
         CVD_TRY(start_codec(request, &call->error));
     if (request->compressed || request->awaits_model) {

@@ -2,6 +2,8 @@
 
 #include "base/clock.h"
 #include "base/version.h"
+#include "engine/sizes/size_cache.h"
+#include "graph/open_axes.h"
 #include "planner/buckets.h"
 #include "planner/cover.h"
 #include "server/kserve/number.h"
@@ -67,6 +69,28 @@ static void add_tuning(cJSON *out, cvd_tuner *tuner)
     add_measure(tuning, "seconds_left", progress.seconds_left);
 }
 
+/* Gives the rows that have run at those sizes. */
+static uint64_t add_untuned_sizes(cJSON *out, cvd_instance *instance)
+{
+    cvd_size_report report;
+    if (!cvd_instance_report_sizes(instance, &report))
+        return 0;
+    cvd_text limit = {0};
+    cvd_open_axes_name_limit(cvd_instance_describe(instance)->model->open, &limit);
+    cJSON_AddStringToObject(out, "max_input_shape", limit.data ? limit.data : "");
+    cvd_text_free(&limit);
+    cJSON *sizes = cJSON_AddArrayToObject(out, "untuned_sizes");
+    for (int i = 0; i < report.commonest_count; i++) {
+        cJSON *size = cvd_put_row(sizes);
+        cJSON_AddStringToObject(size, "input_shape", report.commonest[i].name);
+        cvd_put_exact_count(size, "requests", report.commonest[i].requests);
+    }
+    uint64_t rows = 0;
+    for (int i = 0; i < CVD_MAX_BUCKETS; i++)
+        rows += report.use[i].rows;
+    return rows;
+}
+
 static void add_instance(cJSON *out, cvd_instance *instance)
 {
     const cvd_instance_info *info = cvd_instance_describe(instance);
@@ -79,7 +103,7 @@ static void add_instance(cJSON *out, cvd_instance *instance)
     for (int i = 0; i < info->bucket_count; i++)
         cvd_put_exact_count(batches, NULL, (uint64_t)info->plans[i].batch);
 
-    uint64_t rows = 0;
+    uint64_t rows = add_untuned_sizes(out, instance);
     cJSON *shapes = cJSON_AddArrayToObject(out, "input_shapes");
     for (cvd_instance *shape = instance; shape; shape = cvd_instance_next_shape(shape)) {
         const cvd_instance_info *own = cvd_instance_describe(shape);

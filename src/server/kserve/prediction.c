@@ -5,10 +5,12 @@
 #include "base/log.h"
 #include "formats/json_document.h"
 #include "formats/samples/sample.h"
+#include "graph/open_axes.h"
 #include "server/kserve/number.h"
 #include "server/kserve/response_writer.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,6 +28,7 @@ struct cvd_prediction {
     int64_t top;
     file *files; /* in the order given */
     size_t file_count;
+    cvd_shape *sizes; /* while files are only measured; otherwise NULL */
     cvd_call_header header;
     int64_t items[]; /* so far, by input */
 };
@@ -45,7 +48,7 @@ cvd_status cvd_prediction_create(cvd_prediction **out, const cvd_model *model, i
     p->max_rows = model->graph->file_batch ? model->graph->file_batch : max_rows;
     p->top = top;
     *out = p;
-    return CVD_OK;
+    return !model->open || (p->sizes = cvd_sizes_of(model)) ? CVD_OK : out_of_memory(err);
 }
 
 void cvd_prediction_destroy(cvd_prediction *prediction)
@@ -56,6 +59,7 @@ void cvd_prediction_destroy(cvd_prediction *prediction)
         cvd_sample_free(&prediction->files[i].sample);
         free(prediction->files[i].name);
     }
+    free(prediction->sizes);
     free(prediction->files);
     cvd_call_header_free(&prediction->header);
     free(prediction);
@@ -84,7 +88,8 @@ static void choose_shape(cvd_prediction *p, int input, const void *bytes, size_t
 static cvd_status refuse_file(const cvd_prediction *p, const file *f, cvd_error *err)
 {
     cvd_text shapes = {0};
-    cvd_model_list_shapes(p->first_shape, &shapes);
+    if (!p->model->open)
+        cvd_model_list_shapes(p->first_shape, &shapes);
     const cvd_error cause = *err;
     if (shapes.data && f->sample.format && strcmp(f->sample.format, "npy") == 0)
         cvd_error_set(err, cause.status, "%s; the model takes %s, in one shape at a time",
@@ -95,11 +100,42 @@ static cvd_status refuse_file(const cvd_prediction *p, const file *f, cvd_error 
     return *f->name ? cvd_wrap(err, "%s", f->name) : err->status;
 }
 
+/* An input's first file chooses its size. Later photographs are fitted to that. */
+static cvd_status measure_file(cvd_prediction *p, int input, const char *name, const void *bytes,
+                               size_t length, cvd_error *err)
+{
+    cvd_shape size;
+    int64_t items;
+    if (cvd_sample_own_size(&size, &items, p->model->open, input, bytes, length, err))
+        return *name ? cvd_wrap(err, "%s", name) : err->status;
+    if (p->items[input] == 0)
+        p->sizes[input] = size;
+    p->items[input] = cvd_min(p->items[input] + cvd_min(items, INT_MAX), INT_MAX);
+    return CVD_OK;
+}
+
+const cvd_shape *cvd_prediction_sizes(const cvd_prediction *p, int *rows)
+{
+    *rows = p->model->graph->batched ? (int)cvd_max(cvd_min(p->items[0], p->max_rows), 1) : 1;
+    return p->sizes;
+}
+
+void cvd_prediction_take_shape(cvd_prediction *p, const cvd_model *model)
+{
+    free(p->sizes);
+    p->sizes = NULL;
+    p->first_shape = p->model = model;
+    memset(p->items, 0, (size_t)model->graph->input_count * sizeof *p->items);
+}
+
 cvd_status cvd_prediction_add_file(cvd_prediction *p, int input, const char *name,
                                    const void *bytes, size_t length, cvd_error *err)
 {
+    if (p->sizes)
+        return measure_file(p, input, name, bytes, length, err);
     CVD_TRY(cvd_checkpoint_pass(p->header.checkpoint, err));
-    choose_shape(p, input, bytes, length);
+    if (!p->model->open)
+        choose_shape(p, input, bytes, length);
     const cvd_graph *graph = p->model->graph;
     const int64_t most_items = p->max_rows * items_per_row(&graph->inputs[input]);
     if (p->items[input] == most_items)

@@ -54,3 +54,9 @@ void cvd_prediction_encode(const cvd_prediction *prediction, cvd_text *out,
 /* Warns of each picture input whose pixel range nobody gave, or whose mean is far above every
  * pixel. */
 void cvd_warn_of_default_preprocessing(const cvd_model *model);
+
+/* If requests choose the model's sizes, the files are added twice. At first they are only measured,
+ * which gives these sizes and rows; for any other model the sizes are NULL. Then the caller gives
+ * the shape for them, which must outlive the prediction, and adds the files again. */
+const cvd_shape *cvd_prediction_sizes(const cvd_prediction *prediction, int *rows);
+void cvd_prediction_take_shape(cvd_prediction *prediction, const cvd_model *model);

@@ -1,9 +1,10 @@
 #include "server/kserve/metadata.h"
 
 #include "base/clock.h"
-#include "planner/buckets.h"
+#include "engine/sizes/size_cache.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 /* Clients read both numbers as integers, so neither may have a point or an exponent. */
 static void add_times(cJSON *parent, const char *key, uint64_t count, double seconds)
@@ -30,9 +31,12 @@ static void add_request_times(cJSON *times, const cvd_counters_snapshot *now)
 static void add_batches(cJSON *model, cvd_instance *instance, const cvd_counters_snapshot *now)
 {
     const cvd_instance_info *info = instance ? cvd_instance_describe(instance) : NULL;
-    cvd_bucket_use use[CVD_MAX_BUCKETS] = {0}, of_shape[CVD_MAX_BUCKETS],
-                   total = {.batches = now->events[CVD_EVICTED_BATCHES],
-                            .rows = now->events[CVD_EVICTED_ROWS]};
+    cvd_bucket_use use[CVD_MAX_BUCKETS], of_shape[CVD_MAX_BUCKETS],
+        total = {.batches = now->events[CVD_EVICTED_BATCHES],
+                 .rows = now->events[CVD_EVICTED_ROWS]};
+    cvd_size_report untuned;
+    cvd_instance_report_sizes(instance, &untuned);
+    memcpy(use, untuned.use, sizeof use);
     for (; instance; instance = cvd_instance_next_shape(instance)) {
         cvd_instance_read_use(instance, of_shape);
         for (int i = 0; i < info->bucket_count; i++) {

@@ -2,7 +2,7 @@
 
 #include "base/arith.h"
 #include "base/escape.h"
-#include "planner/buckets.h"
+#include "engine/sizes/size_cache.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -178,6 +178,16 @@ static void write_buckets(cvd_text *out, const char *name, const model_row *row,
             cvd_text_printf(out, "} %.15g\n", value(&use[bucket], info->costs_ns[bucket]));
         }
     }
+    /* Untuned sizes share one label, and have no expected time. */
+    cvd_size_report untuned;
+    if (!row->instance || !cvd_instance_report_sizes(row->instance, &untuned))
+        return;
+    const cvd_instance_info *info = cvd_instance_describe(row->instance);
+    for (int bucket = 0; bucket < info->bucket_count; bucket++)
+        if (value(&untuned.use[bucket], -1) >= 0)
+            cvd_text_printf(out, "%s{%s,input_shape=\"other\",batch=\"%d\"} %.15g\n", name,
+                            row->labels.data, info->plans[bucket].batch,
+                            value(&untuned.use[bucket], -1));
 }
 
 static double batches_run(const cvd_bucket_use *use, int64_t cost_ns)
@@ -257,6 +267,40 @@ static void write_memory(cvd_text *out, const char *name, const model_row *row)
                         cvd_instance_describe(row->instance)->memory_bytes[purpose]);
 }
 
+static void write_untuned(cvd_text *out, const char *name, const model_row *row)
+{
+    cvd_size_report sizes;
+    if (!row->instance || !cvd_instance_report_sizes(row->instance, &sizes))
+        return;
+    for (int i = 0; i < sizes.commonest_count; i++) {
+        cvd_text_printf(out, "%s{%s", name, row->labels.data);
+        put_label(out, ",input_shape", sizes.commonest[i].name);
+        cvd_text_printf(out, "} %" PRIu64 "\n", sizes.commonest[i].requests);
+    }
+}
+
+static void write_cached_sizes(cvd_text *out, const char *name, const model_row *row)
+{
+    cvd_size_report sizes;
+    if (row->instance && cvd_instance_report_sizes(row->instance, &sizes))
+        cvd_text_printf(out, "%s{%s} %d\n", name, row->labels.data, sizes.cached);
+}
+
+static void write_prepared_sizes(cvd_text *out, const char *name, const model_row *row)
+{
+    cvd_size_report sizes;
+    if (row->instance && cvd_instance_report_sizes(row->instance, &sizes))
+        cvd_text_printf(out, "%s{%s} %" PRIu64 "\n", name, row->labels.data, sizes.prepared);
+}
+
+static void write_preparing_time(cvd_text *out, const char *name, const model_row *row)
+{
+    cvd_size_report sizes;
+    if (row->instance && cvd_instance_report_sizes(row->instance, &sizes))
+        cvd_text_printf(out, "%s{%s} %.9g\n", name, row->labels.data,
+                        (double)sizes.preparing_ns / 1e9);
+}
+
 static const struct {
     const char *name, *type, *help;
     void (*write)(cvd_text *out, const char *name, const model_row *row);
@@ -284,6 +328,13 @@ static const struct {
     {"convd_model_loaded", "gauge", "1 while a model is in memory.", write_loaded, false},
     {"convd_memory_bytes", "gauge", "Memory reserved for each model, by purpose.", write_memory,
      false},
+    {"convd_untuned_size_requests", "gauge", "Requests at the commonest sizes that were not tuned.",
+     write_untuned, false},
+    {"convd_sizes_cached", "gauge", "Untuned sizes that have plans.", write_cached_sizes, false},
+    {"convd_sizes_prepared_total", "counter", "Times that plans were made for an untuned size.",
+     write_prepared_sizes, false},
+    {"convd_size_preparation_seconds_total", "counter", "Time that those took.",
+     write_preparing_time, false},
     {"convd_layer_algorithm_info", "gauge",
      "The algorithm that runs each layer at each batch size.", write_layers, false},
     {"convd_plan_info", "gauge", "The plan that each ready model runs.", write_plan, false},

@@ -32,6 +32,7 @@ static cvd_status check_model(const cvd_setup *setup, cvd_loaded_model *loaded, 
     cvd_put_text(row, "precision", cvd_precision_name(loaded->options.precision));
     cvd_put_count(row, "buckets", (uint64_t)cvd_setup_buckets(loaded).count);
     cvd_put_count(row, "input_shapes", tuned.shapes);
+    cvd_put_size_limit(row, loaded->model);
     cvd_put_count(row, "locked_plans", tuned.locked);
     cvd_put_count(row, "provisional_plans", tuned.provisional);
     cvd_put_hash(row, "plan_hash", tuned.summary.hash);

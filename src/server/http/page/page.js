@@ -243,6 +243,13 @@ async function fetchRaces(model) {
   }
 }
 
+function describeSizes({max_input_shape: limit, untuned_sizes: sizes}) {
+  if (!limit) return "";
+  const commonest = sizes.map(size => `${size.input_shape} (${size.requests})`).join(", ");
+  return `Requests choose their sizes, up to ${limit}.` +
+         (commonest && ` The commonest that are not tuned: ${commonest}.`);
+}
+
 function draw() {
   const model = chosenModel();
   drawServer();
@@ -253,6 +260,7 @@ function draw() {
        model.reload_failure && `The last reload failed: ${model.reload_failure}`);
   for (const part of document.querySelectorAll(".when-ready")) part.hidden = model.state !== "ready";
   if (model.state !== "ready") return;
+  say("sizes-note", describeSizes(model));
   const plan = JSON.stringify([model.name, model.version, model.plan_hash, model.source, status.races]);
   if (plan !== drawnPlan) {
     drawnPlan = plan;
