@@ -31,10 +31,7 @@ add_unit_tests(engine cpu)
 add_unit_tests(calibrate)
 add_unit_tests(server cpu)
 add_unit_tests(cli)
-add_unit_tests(cuda_host)
-target_sources(cuda_host_testing PRIVATE unit/backend/cases.c unit/backend/case_steps.c
-               unit/backend/quantised_cases.c unit/backend/fused_gemm_cases.c
-               unit/backend/operators/attention_cases.c unit/backend/operators/volume_cases.c)
+add_unit_tests(cuda_host backend_testing)
 
 add_subdirectory(fuzz)
 

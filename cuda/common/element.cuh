@@ -84,6 +84,25 @@ CVD_DEVICE void cvd_store(void *d_base, int64_t index, const float (&from)[N],
     *reinterpret_cast<cvd_pack<T, N> *>(static_cast<T *>(d_base) + index) = pack;
 }
 
+/* Stores only the first `count` elements, if that is fewer than the pack has. */
+template <class T, int N>
+CVD_DEVICE void cvd_store_ragged(void *d_base, int64_t index, const float (&from)[N], int count,
+                                 cvd_activation activation = CVD_ACTIVATION_NONE)
+{
+    if (count >= N) {
+        cvd_store<T>(d_base, index, from, activation);
+        return;
+    }
+#pragma unroll
+    for (int i = 0; i < N; i += 2) {
+        const float pair[] = {from[i], from[i + 1]}, single[] = {from[i]};
+        if (i + 1 < count)
+            cvd_store<T>(d_base, index + i, pair, activation);
+        else if (i < count)
+            cvd_store<T>(d_base, index + i, single, activation);
+    }
+}
+
 /* The channels per access that all of a step's tensors allow: 16 bytes' worth, or one. */
 inline int cvd_pack_width(const cvd_step *step)
 {

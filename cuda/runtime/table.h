@@ -44,6 +44,12 @@
     X(grouped, cvd_offer_conv_epilogue)                                                            \
     HOPPER(squeeze_excite, cvd_offer_squeeze_excite)                                               \
     X(layer_norm, cvd_offer_norm_scale)                                                            \
+    X(group_norm, cvd_offer_norm_epilogue)                                                         \
+    X(split_reduce, cvd_offer_nothing)                                                             \
+    X(team_softmax, cvd_offer_nothing)                                                             \
+    X(map_chain, cvd_offer_map_chain)                                                              \
+    X(resize, cvd_offer_resize)                                                                    \
+    X(avg_pool, cvd_offer_nothing)                                                                 \
     X(max_pool, cvd_offer_nothing)                                                                 \
     X(separable, cvd_offer_separable)                                                              \
     X(recurrent, cvd_offer_nothing)                                                                \

@@ -1,6 +1,8 @@
 /* function.h: the elementwise functions that a map applies, and the folds that a reduction uses. */
 #pragma once
 
+#include "base/everywhere.h"
+
 #include <stdbool.h>
 
 /* X(kind, name, value) defines each function in double precision, from its operand x and its
@@ -99,6 +101,12 @@ const char *cvd_fold_name(cvd_fold fold);
 static inline bool cvd_function_is_binary(cvd_function_kind kind)
 {
     return kind >= CVD_FN_ADD;
+}
+
+/* The usual activations, which are continuous and defined everywhere. */
+CVD_EVERYWHERE bool cvd_function_is_activation(cvd_function_kind kind)
+{
+    return kind >= CVD_FN_ERF && kind <= CVD_FN_ELU;
 }
 
 static inline bool cvd_function_quantises(cvd_function_kind kind)

@@ -36,6 +36,7 @@ enum { MAX_THREADS = 1024, FLOATS_PER_RUN = 16384, HUGE_PAGE_BYTES = 2 << 20 };
     X(flatten)                                                                                     \
     X(softmax)                                                                                     \
     X(map)                                                                                         \
+    X(map_chain)                                                                                   \
     X(reduce)                                                                                      \
     X(normalise)                                                                                   \
     X(pick_channels)                                                                               \

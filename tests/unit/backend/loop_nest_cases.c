@@ -204,7 +204,7 @@ static void concats(cvd_builder *b)
         cvd_build_concat(b, (cvd_array *[]){x, x}, 2, 0);
 }
 
-static void max_pools(cvd_builder *b)
+static void square_pools(cvd_builder *b)
 {
     static const struct {
         int64_t channels, height, width;
@@ -212,10 +212,12 @@ static void max_pools(cvd_builder *b)
     } pools[] = {{24, 11, 7, {5, 1, 1, 2, 2}}, {8, 2, 1, {5, 1, 1, 2, 2}},
                  {16, 9, 10, {5, 1, 1, 0, 4}}, {40, 7, 5, {3, 1, 1, 1, 1}},
                  {8, 13, 10, {3, 2, 1, 0, 1}}, {72, 9, 7, {2, 2, 1, 1, 0}}};
-    for (size_t i = 0; i < CVD_COUNT(pools); i++)
-        cvd_build_pool(b, image(b, pools[i].channels, pools[i].height, pools[i].width),
-                       (cvd_pooling){.op = CVD_OP_MAX_POOL},
-                       (cvd_sliding_window[]){pools[i].window, pools[i].window});
+    for (size_t i = 0; i < 3 * CVD_COUNT(pools); i++) {
+        const size_t row = i / 3;
+        const cvd_pooling pooling = {i % 3 ? CVD_OP_AVG_POOL : CVD_OP_MAX_POOL, i % 3 == 2, false};
+        cvd_build_pool(b, image(b, pools[row].channels, pools[row].height, pools[row].width),
+                       pooling, (cvd_sliding_window[]){pools[row].window, pools[row].window});
+    }
 }
 
 static cvd_array *average(cvd_builder *b, cvd_array *x)
@@ -300,6 +302,87 @@ static void kept_in_fp32(cvd_builder *b)
     in_fp32(b, cvd_build_concat(b, (cvd_array *[]){wide, x}, 2, 1));
 }
 
+static void long_reductions(cvd_builder *b)
+{
+    cvd_array *map = image(b, 24, 97, 83), *odd = image(b, 21, 37, 45), *row = image(b, 1003, 1, 3);
+    for (cvd_fold fold = 0; fold < CVD_FOLD_COUNT; fold++) {
+        const unsigned pixels = fold == CVD_FOLD_ARGMAX ? 1U << 3 : 1U << 2 | 1U << 3;
+        cvd_build_reduce(b, fold, map, pixels);
+        cvd_build_reduce(b, fold, odd, pixels);
+        cvd_build_reduce(b, fold, odd, 1U << 1);
+        cvd_build_reduce(b, fold, row, 1U << 1);
+    }
+    cvd_build_reduce(b, CVD_FOLD_SUM, map, 1U << 2);
+    cvd_build_reduce(b, CVD_FOLD_MAX, map, 1U << 1 | 1U << 2 | 1U << 3);
+    cvd_build_reduce(b, CVD_FOLD_L2, cvd_build_slice(b, map, 1, 8, 13, 1), 1U << 1);
+    cvd_build_reduce(b, CVD_FOLD_ARGMAX, cvd_build_slice(b, odd, 1, 20, 21, -1), 1U << 1);
+    cvd_build_reduce(b, CVD_FOLD_SUM, cvd_build_retype(b, map, CVD_TYPE_INT8), 1U << 2 | 1U << 3);
+    cvd_build_reduce(b, CVD_FOLD_MEAN, cvd_build_retype(b, odd, CVD_TYPE_INT8), 1U << 1);
+    for (int64_t channels = 2; channels < 9000; channels = 3 * channels + 1)
+        cvd_build_softmax(b, image(b, channels, 3, 7), 1);
+}
+
+static void group_norms(cvd_builder *b)
+{
+    static const struct {
+        int64_t channels, groups, height, width;
+        cvd_function then;
+    } norms[] = {
+        {32, 32, 47, 53, {CVD_FN_LEAKY_RELU, 0.1F, 0}}, {8, 8, 4, 4, {CVD_FN_COPY, 0, 0}},
+        {200, 50, 9, 11, {CVD_FN_SILU, 1, 0}},          {3, 3, 41, 37, {CVD_FN_TANH, 0, 0}},
+        {24, 1, 19, 23, {CVD_FN_GELU, 0, 0}},           {35, 5, 6, 5, {CVD_FN_COPY, 0, 0}}};
+    for (size_t i = 0; i < CVD_COUNT(norms); i++) {
+        const int64_t channels = norms[i].channels, groups = norms[i].groups;
+        const cvd_shape split = {5,
+                                 {1, groups, channels / groups, norms[i].height, norms[i].width}};
+        cvd_array *x = image(b, channels, norms[i].height, norms[i].width);
+        cvd_array *y =
+            cvd_build_normalise(b, cvd_build_reshape(b, x, &split, x->batch), 7U << 2, 1e-5F);
+        y = cvd_build_reshape(b, y, &x->shape, x->batch);
+        const cvd_shape each = {3, {channels, 1, 1}};
+        y = i % 4 == 3 ? y : cvd_build_affine(b, y, constant(b, each), constant(b, each));
+        if (norms[i].then.kind != CVD_FN_COPY)
+            cvd_build_unary(b, norms[i].then, y);
+    }
+}
+
+static void resizes(cvd_builder *b)
+{
+    static const int64_t shapes[][4] = {{16, 2, 2, 2}, {21, 2, 2, 3}, {8, 1, 1, 2}, {40, 4, 3, 3}};
+    for (size_t i = 0; i < 3 * CVD_COUNT(shapes); i++) {
+        const int64_t *shape = shapes[i / 3];
+        const int first = (int)shape[3];
+        cvd_array *x = image(b, shape[0], 5, 7);
+        x = cvd_build_resample(b, x, first, cvd_builder_table(b, 13, shape[1]));
+        x = cvd_build_resample(b, x, 5 - first, cvd_builder_table(b, 10, shape[2]));
+        if (i % 3 == 1)
+            cvd_build_binary(b, CVD_FN_ADD, image(b, shape[0], x->shape.dims[2], x->shape.dims[3]),
+                             x);
+        if (i % 3 == 2)
+            cvd_build_reduce(b, CVD_FOLD_ARGMAX, x, 1U << 1);
+    }
+}
+
+static void elementwise_chains(cvd_builder *b)
+{
+    static const int64_t shapes[][3] = {{16, 19, 23}, {12, 3, 5}, {7, 5, 3}, {1, 9, 4}};
+    const cvd_function gate = {CVD_FN_SIGMOID, 0, 0}, leaky = {CVD_FN_LEAKY_RELU, 0.2F, 0};
+    for (size_t i = 0; i < CVD_COUNT(shapes); i++) {
+        const int64_t c = shapes[i][0], h = shapes[i][1], w = shapes[i][2];
+        const cvd_shape each = {3, {c, 1, 1}};
+        cvd_array *x = image(b, c, h, w), *y = image(b, c, h, w), *wide = image(b, c + 9, h, w);
+        cvd_array *scaled = cvd_build_affine(b, x, constant(b, each), constant(b, each));
+        cvd_build_binary(b, CVD_FN_ADD, cvd_build_unary(b, leaky, scaled), y);
+        cvd_array *kept = cvd_build_binary(b, CVD_FN_SUB, x, image(b, c, 1, 1));
+        cvd_array *gates = cvd_build_binary(b, CVD_FN_MUL, y, image(b, 1, h, w));
+        gates = cvd_build_unary(b, gate, gates);
+        cvd_build_binary(b, CVD_FN_DIV, cvd_build_binary(b, CVD_FN_MUL, kept, gates), y);
+        cvd_array *root = cvd_build_unary(b, (cvd_function){.kind = CVD_FN_SQRT},
+                                          cvd_build_slice(b, wide, 1, 1 + 7 * (i % 2 == 0), c, 1));
+        cvd_build_binary(b, CVD_FN_MAX, constant(b, (cvd_shape){1, {w}}), root);
+    }
+}
+
 static const struct {
     const char *why;
     void (*build)(cvd_builder *b);
@@ -335,9 +418,13 @@ static const struct {
     {"convolutions through volumes and their activations, fused", activated_volume_convs, true},
     {"transposed convolutions and their copies, fused", transposed_convs, true},
     {"concat along each axis", concats, false},
-    {"max pools with ragged strips and lopsided padding", max_pools, false},
+    {"square pools with ragged strips and lopsided padding", square_pools, false},
     {"global pools that a block shares", global_pools, false},
     {"normalisation over channels and a scale, fused", layer_norms, true},
+    {"long reductions and softmaxes along each axis", long_reductions, false},
+    {"instance and group norms with a scale and an activation, fused", group_norms, true},
+    {"both axes resampled, with an addition or an arg max, fused", resizes, true},
+    {"chains of elementwise layers, fused", elementwise_chains, true},
     {"squeeze-and-excite, fused", squeezes_and_excites, true},
     {"half-precision tensors beside ones that are kept in fp32", kept_in_fp32, false},
     {"LSTM, GRU and RNN as PyTorch has them", usual_recurrences, false},
