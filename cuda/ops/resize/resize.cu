@@ -112,7 +112,8 @@ size_t configs(const cvd_step *step, const cvd_device *device, cvd_config *out)
     const double cache_bytes_per_s = 64 * CVD_GPU_CLOCK_HZ * cvd_cuda_gpu(device)->multiprocessors;
     const cvd_resize_tiling t = cvd_resize_make_tiling(step);
     const size_t count = cvd_plain_config(step, device, out);
-    out->estimate_s += double(cvd_view_bytes(cvd_node_output(step, &step->nodes[1]))) *
+    out->estimate_s += double(cvd_view_elements(cvd_node_output(step, &step->nodes[1]))) *
+                       double(cvd_dtype_bytes(cvd_precision_storage(step->precision))) *
                        (t.axes[0].taps * t.axes[1].taps - 1) / cache_bytes_per_s / 2;
     return count;
 }
