@@ -38,7 +38,8 @@ if(90 IN_LIST cards)
 endif()
 add_compile_definitions(CVD_CUDA_HOPPER=$<TARGET_EXISTS:cuda_hopper>)
 target_link_libraries(convd_cuda PRIVATE cuda_host)
-target_link_options(convd_cuda PRIVATE LINKER:--exclude-libs,ALL)
+# A missing symbol would otherwise show only when a machine with a GPU loads the module.
+target_link_options(convd_cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
 # So that the toolkit's libraries are found even where the loader has not been told of them.
 get_filename_component(toolkit ${CMAKE_CUDA_COMPILER} REALPATH)
 get_filename_component(toolkit ${toolkit}/../.. ABSOLUTE)

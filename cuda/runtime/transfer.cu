@@ -1,7 +1,10 @@
 /* Converts requests' rows to the network's layout, and its outputs to dense tensors. */
-#include "backend/transfer.h"
 #include "common/element.cuh"
 #include "runtime/launch.cuh"
+
+extern "C" {
+#include "backend/transfer.h"
+}
 
 namespace
 {

@@ -79,7 +79,7 @@ typedef struct {
 } cvd_device_reading;
 
 /* Raised whenever a struct in backend/ changes, so that a stale module is refused. */
-enum { CVD_BACKEND_ABI = 11 };
+enum { CVD_BACKEND_ABI = 12 };
 
 struct cvd_backend {
     int abi;
