@@ -9,7 +9,8 @@ cd "$root"
 # The build costs more than the tests, and their models are tiny, so nothing is optimised.
 cmake -S . -B build-tsan -DCONVD_TESTS=ON -DCONVD_CUDA=OFF -DCONVD_SANITIZE=thread \
     -DCMAKE_BUILD_TYPE=Unoptimised -DCMAKE_C_FLAGS_UNOPTIMISED='-O0 -g1' >/dev/null
-cmake --build build-tsan --parallel "$(nproc)" --target convd fake_gpu >/dev/null
+cmake --build build-tsan --parallel "$(nproc)" --target convd fake_gpu engine_sharing_test >/dev/null
+build-tsan/engine_sharing_test
 
 # Words of the names of the tests in which threads meet.
 wanted='test_queue and not too_large or own_answers or under_load and not 200_shutdowns'
@@ -21,9 +22,10 @@ wanted+=' or two_copies or tried_again or abandons or a_pause'
 wanted+=' or test_grpc_load and not 200_shutdowns and not limit and not never_reads and not timeout'
 wanted+=' or answers_in_order or reach_the_queue or follows_a_stop or same_bits and photographs'
 wanted+=' or test_on_demand and not raced and not own or removed_folders or removes_versions'
+wanted+=' or test_sharing and not idle'
 files=(tests/e2e/test_{queue,faults,reload,extensions,life_cycle}.py
     tests/e2e/test_{stalled_clients,backlog,shared_memory,broken_models,stopping,watchdog}.py
-    tests/e2e/test_{grpc,grpc_load,transports,cuda_shared_memory,on_demand,repositories}.py)
+    tests/e2e/test_{grpc,grpc_load,transports,cuda_shared_memory,on_demand,repositories,sharing}.py)
 # A renamed test would otherwise drop out unnoticed.
 for word in $wanted; do
     [[ $word =~ ^(and|or|not)$ || ${files[*]} == *$word* ]] || grep -q "$word" "${files[@]}" ||

@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -25,7 +26,7 @@ static cvd_status check_host_memory(size_t bytes, cvd_error *err)
 {
     enum { STEP_BYTES = 4 << 20, MIB = 1 << 20 };
     static _Atomic size_t unchecked_bytes;
-    if ((unchecked_bytes += bytes) < STEP_BYTES)
+    if (atomic_fetch_add(&unchecked_bytes, bytes) + bytes < STEP_BYTES)
         return CVD_OK;
     const double available = cvd_available_memory_bytes("");
     if ((double)bytes + 2 * STEP_BYTES > available)

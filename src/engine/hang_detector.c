@@ -9,14 +9,14 @@ enum { TOLERATED_SLOWDOWN = 20 };
 void cvd_hang_weigh(cvd_hang_round *round, const cvd_instance *instance)
 {
     const cvd_instance *first = instance->first;
-    for (const cvd_instance *at = first; at; at = at->next_shape)
-        round->slowest_ns =
-            cvd_max(round->slowest_ns, at->info.costs_ns[at->info.bucket_count - 1]);
     for (int i = 0; i < first->worker_count; i++) {
         const cvd_worker *worker = first->engine->workers[i];
         if (worker->busy_since_ns && worker->flow == &first->flow)
             round->running_ns[i % first->info.device_count] += worker->cost_ns;
     }
+    for (const cvd_instance *at = first; at; at = at->next_shape)
+        round->slowest_ns =
+            cvd_max(round->slowest_ns, at->info.costs_ns[at->info.bucket_count - 1]);
 }
 
 static cvd_status check_worker(const cvd_hang_round *round, cvd_instance *first, int index,

@@ -180,6 +180,16 @@ static cvd_status start_shape(cvd_instance *shape, cvd_error *err)
     return CVD_OK;
 }
 
+static cvd_status start_shapes(cvd_instance *first, cvd_error *err)
+{
+    cvd_instance *at = first;
+    do {
+        if (start_shape(at, err))
+            return cvd_model_wrap(at->model, err);
+    } while ((at = at->next_shape));
+    return CVD_OK;
+}
+
 /* Where the engine has a heap for all weights, added shapes pack into that. */
 static cvd_status set_weights_aside(cvd_instance *first, cvd_error *err)
 {
@@ -201,9 +211,7 @@ cvd_status cvd_instance_start(cvd_instance *instance, cvd_error *err)
     instance->flow.workers = options->workers;
     instance->flow.max_delay_ns = options->max_batch_delay_ns;
     instance->flow.staging = instance->claim.staging;
-    for (cvd_instance *at = instance; at; at = at->next_shape)
-        if (start_shape(at, err))
-            return cvd_model_wrap(at->model, err);
+    CVD_TRY(start_shapes(instance, err));
     if (set_weights_aside(instance, err))
         return cvd_instance_wrap(instance, err);
     add_up_memory(instance);

@@ -18,9 +18,8 @@ cvd_step cvd_choice_step(const cvd_choice *choice);
 
 /* The locked choices for one bucket, in running order. They borrow the graph. */
 typedef struct {
-    int batch;
+    int batch, choice_count;
     cvd_choice *choices;
-    int choice_count;
     uint64_t hash;      /* of the problems and their candidates: equal hashes give equal bits */
     const char *source; /* "race", "cache" or "heuristic" */
     /* The whole network's time, and what it was with the candidates that are fastest alone. Both

@@ -7,6 +7,7 @@ throughput  UINT8 and FP32, as shares of `convd bench` at the largest batch; als
 grpc        UINT8 over gRPC beside HTTP, in turns: throughput, and one client's latency
 overload    three times that rate: are answers right, what is the goodput, does /metrics answer
 yolo        each request's compute time on a large network (needs --yolo)
+fairness    one client of a second model, alone and beside the saturated first one
 variants    throughput with other numbers of connections and threads, and each --variant
 memory      what one worker's handle holds, with the plans of every bucket
 models      200 models on demand under a budget for 20, and the time for an evicted one to answer
@@ -388,6 +389,30 @@ def variants(s: Session) -> None:
                 s.saturate(server, datatype, connections, seconds)
 
 
+def fairness(s: Session) -> None:
+    """Its p99 should be at most its own time and one batch of the saturated model."""
+    with s.other_server(s.args.model, f"small={s.args.small or s.args.model}", *s.own) as server:
+
+        def small_p99_ms() -> float:
+            command = [s.args.convd, "bench", "small", "--url", server.url, "--datatype", "UINT8"]
+            command += ["--duration", f"{s.args.seconds * 1e3:.0f}ms", "--json"]
+            return float(json.loads(output_of(*command))[0]["p99_ms"])
+
+        alone_ms = small_p99_ms()
+        with ThreadPoolExecutor(1) as pool:
+            load = pool.submit(s.load, server, "UINT8", s.args.connections, s.args.seconds + 1)
+            time.sleep(0.5)
+            beside_ms = small_p99_ms()
+        label = f'batch="{server.config["max_batch_size"]}"'  # the lone client fills none
+        metrics = server.metrics()
+    batches = metrics.total("convd_batches_total", label) or math.nan
+    batch_ms = 1e3 * metrics.total("convd_batch_seconds_total", label) / batches
+    say(
+        f"  p99 {alone_ms:.3f} ms alone, and {beside_ms:.3f} beside "
+        f"{load.result()['requests_per_s']:.0f}/s in full batches of {batch_ms:.3f} ms"
+    )
+
+
 def memory(s: Session) -> None:
     with s.other_server(s.args.model, *s.own, "--workers", "1") as server:
         metrics, largest = server.metrics(), server.config["max_batch_size"]
@@ -416,7 +441,7 @@ def soak(s: Session) -> None:
     """Reloads are spread over the requests, and memory is read when the replaced model is gone."""
     server, args, peak = s.server, s.args, s.peak()
     start, end = time.monotonic(), time.monotonic() + s.left_s() - 2
-    threads, done = server.status("Threads"), threading.Event()
+    done = threading.Event()
     before = server.metrics().total("convd_requests_total", '"200"')
     tally, reloads, failures = Counter[str](), 0, 0
 
@@ -430,9 +455,9 @@ def soak(s: Session) -> None:
             tally.update({key: row[key] for key in ("refused", "failed", "unanswered")})
 
     def report() -> None:
-        while server.status("Threads") > threads and time.monotonic() < end + 1:
+        while server.metrics().total("convd_replaced_models") and time.monotonic() < end + 1:
             time.sleep(0.02)
-        time.sleep(0.25)  # a model's threads end before its memory is freed
+        time.sleep(0.25)  # a model leaves that count before its memory is freed
         progress = f"{time.monotonic() - start:4.1f} s, {answered():.0f} requests"
         memory = f"resident {server.status('VmRSS') / 1024:.0f} MiB, device {device_memory(s)}"
         say(f"  {progress}, {reloads} reloads: {memory}")
@@ -463,7 +488,19 @@ def soak(s: Session) -> None:
 
 PARTS: dict[str, Callable[[Session], None]] = {
     part.__name__: part
-    for part in (first, latency, throughput, grpc, overload, yolo, variants, memory, models, soak)
+    for part in (
+        first,
+        latency,
+        throughput,
+        grpc,
+        overload,
+        yolo,
+        fairness,
+        variants,
+        memory,
+        models,
+        soak,
+    )
 }
 
 
@@ -504,6 +541,7 @@ def read_arguments() -> argparse.Namespace:
     add("--model", type=Path, default=ROOT / "config" / "resnet50.json")
     add("--weights")
     add("--yolo", type=Path, help="yolo.onnx, as networks.py writes it")
+    add("--small", type=Path, help="the second model of `fairness` (default: the first)")
     add("--device", default="cuda")
     add("--precision", default="fp16")
     add("--cache")

@@ -239,8 +239,8 @@ def test_each_version_keeps_its_own_counts(convd, folder):
         assert by_version("convd_requests_total", code="200") == {"2": 1, "3": 0}
 
 
-def threads(server):
-    return server.metrics().total("process_threads")
+def replaced(server):
+    return server.metrics().total("convd_replaced_models")
 
 
 def assert_evicted(server, upload):
@@ -254,12 +254,11 @@ def assert_evicted(server, upload):
 def test_a_stalled_upload_holds_a_replaced_model_only_for_the_drain_timeout(convd, digits):
     inputs = digits.random_inputs(seed=0)
     with convd.serve(DIGITS, *QUICK, "--drain-timeout", "300ms", "--transfer-timeout", 0) as server:
-        threads_before = threads(server)
         stalled = HeldUpload(server, "digits", inputs)
         assert server.reload() == 0
         on_the_new_one = HeldUpload(server, "digits", inputs)
         assert_evicted(server, stalled)
-        wait_until(lambda: threads(server) <= threads_before, "the replaced instance is freed")
+        wait_until(lambda: replaced(server) == 0, "the replaced instance is freed")
         on_the_new_one.finish()
         check_digits(digits, inputs, on_the_new_one.reply())
 
@@ -278,11 +277,11 @@ def test_reloads_during_slow_uploads_leave_at_most_two_copies(convd, digits):
     with convd.serve(DIGITS, *QUICK, "--drain-timeout", "1h", "--transfer-timeout", 0) as server:
         on_the_first = HeldUpload(server, "digits", inputs)
         assert server.reload() == 0
-        with_two_copies = threads(server)
+        assert replaced(server) == 1
         on_the_second = HeldUpload(server, "digits", inputs)
         assert server.reload() == 0
         assert_evicted(server, on_the_first)
-        wait_until(lambda: threads(server) <= with_two_copies, "the first copy's threads are gone")
+        wait_until(lambda: replaced(server) == 1, "the first copy is gone")
         on_the_second.finish()
         check_digits(digits, inputs, on_the_second.reply())
 
@@ -294,12 +293,11 @@ def test_an_unread_reply_holds_no_replaced_model(convd, tmp_path):
         convd.serve(network.save(tmp_path), *QUICK, "--max-batch", 1, "--max-queue", 1) as server,
         closing(server.connect()) as idler,
     ):
-        threads_before = threads(server)
         binary = {"binary_data_output": True}
         idler.request("POST", infer_path("echo"), *encode(inputs, parameters=binary))
         wait_until(lambda: server.metrics().total("convd_requests_total"), "the reply has begun")
         assert server.reload() == 0
-        wait_until(lambda: threads(server) <= threads_before, "the replaced instance is freed")
+        wait_until(lambda: replaced(server) == 0, "the replaced instance is freed")
         assert not server.metrics().total("convd_request_duration_seconds_count")
         assert not decode(idler.reply())["y"].any()
 
@@ -363,7 +361,6 @@ def test_64_clients_get_their_own_answers_through_50_reloads(convd, digits):
                     return
 
     with convd.serve(DIGITS, *QUICK, "--max-batch", 8, "--max-queue", 192) as server:
-        threads_before = threads(server)
         with ThreadPoolExecutor(64) as pool:
             clients = pool.map(client, range(64))
             try:
@@ -372,7 +369,7 @@ def test_64_clients_get_their_own_answers_through_50_reloads(convd, digits):
             finally:
                 done.set()
             list(clients)
-        wait_until(lambda: threads(server) <= threads_before, "the replaced instances are freed")
+        wait_until(lambda: replaced(server) == 0, "the replaced instances are freed")
 
 
 def test_200_shutdowns_under_load_lose_no_accepted_request(convd, digits):

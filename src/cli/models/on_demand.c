@@ -83,9 +83,9 @@ bool cvd_room_make(void *context, size_t held_bytes, size_t wanted_bytes)
     if (room->wanted_bytes > room->loader->options.settings->serve.model_memory_bytes)
         return give_up(room, true);
     /* Replaced copies go first. Once nothing else is left, one more try settles the matter. */
-    const bool had_retirees = cvd_registry_has_retirees(registry);
+    const bool had_retirees = cvd_registry_count_retirees(registry) > 0;
     cvd_registry_reap(registry);
-    if (had_retirees && !cvd_registry_has_retirees(registry))
+    if (had_retirees && cvd_registry_count_retirees(registry) == 0)
         return true;
     if (had_retirees || least_recently_used(room, false))
         return evict_one(room) || wait_for_idleness(room);

@@ -247,12 +247,14 @@ int cvd_registry_cut_uploads(cvd_registry *registry, const cvd_registered_model 
     return count;
 }
 
-bool cvd_registry_has_retirees(cvd_registry *registry)
+int cvd_registry_count_retirees(cvd_registry *registry)
 {
     pthread_mutex_lock(&registry->lock);
-    const bool any = registry->retirees != NULL;
+    int count = 0;
+    for (const cvd_retiree *at = registry->retirees; at; at = at->next)
+        count++;
     pthread_mutex_unlock(&registry->lock);
-    return any;
+    return count;
 }
 
 static cvd_retiree *take_unused(cvd_registry *registry)

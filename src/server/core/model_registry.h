@@ -62,7 +62,7 @@ void cvd_registry_flush(cvd_registry *registry);
  * the number of retirees of any age. With an entry, it is only about that one's. */
 int cvd_registry_cut_uploads(cvd_registry *registry, const cvd_registered_model *entry,
                              cvd_connections *connections, int64_t retired_by_ns);
-bool cvd_registry_has_retirees(cvd_registry *registry);
+int cvd_registry_count_retirees(cvd_registry *registry);
 /* On return the retirees that nobody else holds have been freed, by this thread or another. */
 void cvd_registry_reap(cvd_registry *registry);
 /* One round of the watchdog over every instance, retired or not. */

@@ -103,6 +103,9 @@ void cvd_metrics_write_process(cvd_text *out, cvd_service *service)
     write_single(out, "convd_tuning_cache_hits_total", "counter",
                  "Distinct problems that the tuning cache answered.", (double)counts.cache_hits);
     write_allocations(out, &service->options);
+    write_single(out, "convd_replaced_models", "gauge",
+                 "Replaced or unloaded models that requests still keep in memory.",
+                 cvd_registry_count_retirees(&service->registry));
     write_single(out, "convd_model_memory_used_bytes", "gauge",
                  "Packed weights of the models that are in memory.",
                  (double)service->registry.weight_bytes);

@@ -4,7 +4,8 @@
 #include "engine/scheduler.h"
 #include "runner.h"
 
-enum { ROW_BYTES = CVD_ALIGNMENT, STAGED_ROWS = 16, MOST_TICKETS = 256, MS = 1000000 };
+enum { ROW_BYTES = CVD_ALIGNMENT, STAGED_ROWS = 16, MOST_TICKETS = 256 };
+#define MS INT64_C(1000000)
 
 static const cvd_buckets quick = {1, {1}, {MS}}, slow = {1, {1}, {1000 * MS}};
 static cvd_scheduler *scheduler;
@@ -154,7 +155,7 @@ END_TEST
 
 START_TEST(no_model_takes_all_the_memory)
 {
-    cvd_scheduler_limit_spill(scheduler, 20 * ROW_BYTES);
+    cvd_scheduler_limit_spill(scheduler, (size_t)20 * ROW_BYTES);
     int staged = 0, spilled = 0;
     for (cvd_ticket *ticket;
          cvd_scheduler_admit(scheduler, ticket = upload(&wide, 1, true), &err) == CVD_OK;)
