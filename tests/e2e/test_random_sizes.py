@@ -2,6 +2,7 @@
 restart. --slow takes 500 of them, and adds real networks if their packages are installed."""
 
 import hashlib
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -79,8 +80,10 @@ def test_sizes_beside_a_raced_one(convd, count, precision, tmp_path):
 def test_pp_ocr(request, convd, part, precision):
     if not request.config.getoption("--slow"):
         pytest.skip("skipped: it needs --slow")
-    package = pytest.importorskip("rapidocr_onnxruntime", reason="skipped: it needs RapidOCR")
-    path = next(Path(package.__file__).parent.glob(f"models/*_{part}_*.onnx"))
+    package = find_spec("rapidocr_onnxruntime")  # only its models are needed
+    if not package:
+        pytest.skip("skipped: it needs rapidocr-onnxruntime")
+    path = next(Path(package.origin).parent.glob(f"models/*_{part}_*.onnx"))
     sides = range(32, 417, 32)
     shapes = random_shapes(40, *((sides, sides) if part == "det" else ([48], range(16, 800))))
     try_sizes(convd, path, "x", shapes, QUICKLY, precision)

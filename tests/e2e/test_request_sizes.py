@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc_wire
 import numpy as np
@@ -250,7 +251,7 @@ def test_long_audio_needs_no_flag(convd, tmp_path):
     wave = g.Unsqueeze(g.input("N", "T"), [1])
     path = g.save(tmp_path / "m.onnx", g.Conv(wave, g.normal(4, 1, 10), strides=[5]))
     with convd.serve(path, *FP32, "--max-batch", 2) as server:
-        check(server, path, noise(1, 16000 * 60))
+        check(server, path, noise(1, 16000 * 180))
         assert "it takes x0=10" in refusal(server, noise(1, 3))
 
 
@@ -334,3 +335,34 @@ def test_scales_serve_every_size(convd, model, tmp_path):
     with convd.serve(model, *options) as server:
         scales.unlink()
         np.testing.assert_equal(infer(server, "m", inputs), listed)
+
+
+def test_sizes_come_and_go_across_reloads(convd, model):
+    def ask(seed):
+        random = np.random.default_rng(seed)
+        for _ in range(40):
+            check(server, model, noise(random.integers(1, 3), 3, *4 * random.integers(1, 11, 2)))
+
+    options = ["--max-batch", 2, "--workers", 2, "--max-input-shape", "3x64x64"]
+    with convd.serve(model, *FP32, *options) as server, ThreadPoolExecutor(4) as pool:
+        asking = [pool.submit(ask, seed) for seed in range(4)]
+        assert [server.reload(), server.reload()] == [0, 0]
+        for each in asking:
+            each.result()
+
+
+def test_a_size_evicts_an_idle_model_for_its_tables(convd, tmp_path):
+    ramp = Sketch()
+    x = ramp.input("N", "T")
+    length = ramp.Cast(ramp.Gather(ramp.Shape(x), 1), to=1)
+    path = folder(tmp_path, ramp, ramp.Add(x, ramp.Range(0.0, length, 1.0)), "")
+    other = Sketch()
+    (tmp_path / "other" / "1").mkdir(parents=True)
+    y = other.MatMul(other.input("N", 512), other.normal(512, 512))
+    other.save(tmp_path / "other" / "1" / "model.onnx", y)
+    options = ["--load-on-demand", "--model-memory", "1280KiB", "--max-batch", 1]
+    with convd.serve(tmp_path, *FP32, *options) as server:
+        infer(server, "other", {"x0": noise(1, 512)})
+        check(server, path, noise(1, 60_000))
+        states = {row["name"]: row["state"] for row in server.get("/status").json()["models"]}
+        assert states["m"] == "ready" != states["other"]

@@ -19,9 +19,12 @@ static cvd_status specialise(cvd_model **out, const cvd_instance *first, const c
     return cvd_graph_protect_half_precision((*out)->graph, err);
 }
 
+/* An input has a gain and a bias for each channel, and a waveform's samples are its channels. */
 static int64_t weight_count(const cvd_graph *graph)
 {
     size_t count = 0;
+    for (int i = 0; i < graph->input_count; i++)
+        count += 2 * (size_t)graph->tensors[graph->inputs[i].tensor].shape.dims[1];
     for (int l = 0; l < graph->layer_count; l++)
         count += cvd_layer_weight_count(graph, &graph->layers[l]);
     return (int64_t)count;
@@ -51,14 +54,15 @@ static cvd_status make_room(cvd_instance *first, const cvd_size_planner *planner
 
 cvd_status cvd_new_size_provide(cvd_instance *first, cvd_size_planner *planner, cvd_error *err)
 {
+    const cvd_shape *limit = first->model->open->largest;
     for (const cvd_instance *at = first; at; at = at->next_shape) {
         const cvd_tuning_job job = cvd_instance_job(at->model, &at->info.options, NULL, 0);
         for (int i = 0; i < at->info.bucket_count; i++)
             CVD_TRY(cvd_size_planner_learn(planner, &job, &at->plans[i], err));
     }
     cvd_model *largest = NULL;
-    const bool failed = specialise(&largest, first, first->model->open->largest, err) ||
-                        make_room(first, planner, largest, err);
+    const bool failed =
+        specialise(&largest, first, limit, err) || make_room(first, planner, largest, err);
     cvd_model_destroy(largest);
     return failed ? cvd_wrap(err, "at its largest size (--max-input-shape)") : CVD_OK;
 }

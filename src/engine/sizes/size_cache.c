@@ -88,14 +88,23 @@ static cvd_instance *use(cvd_size_cache *cache, cached_size *size)
     return cvd_instance_retain(size->shape);
 }
 
+static cvd_instance *find_listed(const cvd_size_cache *cache, const cvd_shape *sizes)
+{
+    cvd_instance *at = cache->first;
+    while (!cvd_model_has_sizes(at->model, sizes))
+        if (!(at = at->next_shape))
+            return NULL;
+    return cvd_instance_retain(at);
+}
+
 cvd_instance *cvd_instance_find_size(cvd_instance *instance, const cvd_shape *sizes, int rows,
                                      bool *is_partial)
 {
     *is_partial = false;
-    for (cvd_instance *at = instance->first; at; at = at->next_shape)
-        if (cvd_model_has_sizes(at->model, sizes))
-            return cvd_instance_retain(at);
     cvd_size_cache *cache = instance->first->sizes;
+    cvd_instance *listed = find_listed(cache, sizes);
+    if (listed)
+        return listed;
     pthread_mutex_lock(&cache->lock);
     cached_size *size = look_up(cache, sizes);
     cvd_instance *shape = takes_rows(size, rows) ? use(cache, size) : NULL;
@@ -193,12 +202,8 @@ cvd_status cvd_instance_prepare_size(cvd_instance **out, cvd_instance *instance,
 {
     cvd_size_cache *cache = instance->first->sizes;
     const cvd_instance_options *options = &cache->first->info.options;
-    for (cvd_instance *at = cache->first; at; at = at->next_shape) {
-        if (cvd_model_has_sizes(at->model, sizes)) {
-            *out = cvd_instance_retain(at);
-            return CVD_OK;
-        }
-    }
+    if ((*out = find_listed(cache, sizes)))
+        return CVD_OK;
     pthread_mutex_lock(&cache->lock);
     cached_size *size = look_up(cache, sizes);
     const bool is_there = size && (!size->is_partial || rows == 1);

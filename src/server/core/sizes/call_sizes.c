@@ -59,6 +59,19 @@ cvd_status cvd_call_need_shape(cvd_call *call, const cvd_shape *sizes, int rows,
     return cvd_fail(err, CVD_EBUSY, "its size has not been prepared");
 }
 
+/* Under --model-memory, a size's tables and packings come out of the budget that all models share.
+ */
+static bool evict_idle_model(cvd_service *service)
+{
+    if (!service->options.load_on_demand || !service->options.model_memory_bytes)
+        return false;
+    cvd_registered_model *oldest = NULL;
+    CVD_FOR_EACH_MODEL (entry, &service->registry, NULL)
+        if (cvd_registered_is_idle(entry) && (!oldest || entry->used_ns < oldest->used_ns))
+            oldest = entry;
+    return oldest && cvd_registry_evict(&service->registry, oldest);
+}
+
 cvd_status cvd_call_prepare_shape(cvd_call *call, cvd_error *err)
 {
     const cvd_shape *sizes = call->sizing.wanted;
@@ -68,7 +81,9 @@ cvd_status cvd_call_prepare_shape(cvd_call *call, cvd_error *err)
     if (cvd_call_find_shape(call, sizes, call->sizing.rows)) /* by a call ahead of this one */
         return CVD_OK;
     cvd_instance *shape;
-    CVD_TRY(cvd_instance_prepare_size(&shape, call->instance, sizes, call->sizing.rows, err));
+    while (cvd_instance_prepare_size(&shape, call->instance, sizes, call->sizing.rows, err))
+        if (err->status != CVD_ENOMEM || !evict_idle_model(call->service))
+            return err->status;
     take_shape(call, shape);
     return CVD_OK;
 }
