@@ -192,15 +192,18 @@ static void gather(cvd_scheduler *scheduler, int device, int64_t now_ns, cvd_bat
 {
     cvd_queue *queue = batch->queue;
     cvd_ticket *next = TAILQ_FIRST(&queue->waiting);
-    const int limit = cvd_batch_limit(queue->buckets, queue->waiting_rows, next->rows);
+    const int first_rows =
+        (int)cvd_min(cvd_ticket_rows_left(next), cvd_largest_bucket(queue->buckets));
+    const int limit = cvd_batch_limit(queue->buckets, queue->waiting_rows, first_rows);
     int rows = 0;
     size_t upload_bytes = 0;
     while (next && rows < limit) {
         cvd_ticket *ticket = next;
         next = TAILQ_NEXT(ticket, link);
-        if (rows + ticket->rows <= limit) {
-            rows += ticket->rows;
-            upload_bytes += ticket->upload_bytes;
+        ticket->part_rows = rows == 0 ? first_rows : cvd_ticket_rows_left(ticket);
+        if (rows + ticket->part_rows <= limit) {
+            rows += ticket->part_rows;
+            upload_bytes += ticket->upload_bytes / (size_t)ticket->rows * (size_t)ticket->part_rows;
             cvd_scheduler_dequeue(scheduler, ticket, &batch->tickets);
         }
     }
@@ -273,7 +276,8 @@ void cvd_scheduler_finish(cvd_scheduler *scheduler, int worker, cvd_batch *batch
     if (batch->queue) {
         batch->queue->recent_ns[batch->bucket] = used_ns;
         for (cvd_ticket *at = TAILQ_FIRST(&batch->tickets); at; at = TAILQ_NEXT(at, link))
-            cvd_scheduler_free_rows(scheduler, at);
+            if (!cvd_ticket_has_further_parts(at))
+                cvd_scheduler_free_rows(scheduler, at);
         cvd_pace_finish(&flow->paces[state->device], batch->booking_ns, now_ns);
     } else {
         STAILQ_REMOVE_HEAD(&state->errands, link);

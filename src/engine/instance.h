@@ -57,7 +57,8 @@ bool cvd_instance_fits(const cvd_instance *instance, const cvd_graph *graph, con
 
 /* Binds a further shape to a started model. It stops no worker and runs nothing. It takes the model
  * and the plans, smallest first, on failure too, and drops the largest until the rest fit; it gives
- * CVD_ENOMEM if none does. The instance owns *out, which is not among its next shapes. */
+ * CVD_ENOMEM if none does. A request that is larger than they are runs in parts. The instance owns
+ * *out, which is not among its next shapes. */
 cvd_status cvd_instance_add_shape(cvd_instance **out, cvd_instance *instance, cvd_model *model,
                                   cvd_plan *plans, int count, cvd_error *err);
 /* Frees an added shape, unless it is retained. The caller keeps others from retaining it meanwhile.

@@ -11,6 +11,7 @@ typedef struct {
     const cvd_row_layout *layout;
     const cvd_executable *executable;
     int first_row, rows;
+    int rows_before; /* that the request took from earlier runs */
 } source;
 
 static const void *rows_of(const source *from, int output)
@@ -31,7 +32,9 @@ static cvd_status pass_checks(const source *from, int output, cvd_error *err)
     for (size_t i = 0; i < index % checks; i++)
         message += strcspn(message, "\n") + 1;
     cvd_error_set(err, CVD_EINVAL, "%.*s", (int)strcspn(message, "\n"), message);
-    return from->rows > 1 ? cvd_wrap(err, "row %zu", index / checks) : CVD_EINVAL;
+    return from->rows_before + from->rows > 1
+               ? cvd_wrap(err, "row %zu", (size_t)from->rows_before + index / checks)
+               : CVD_EINVAL;
 }
 
 static cvd_status read_count(const source *from, const cvd_port *port, int64_t *size,
@@ -69,18 +72,24 @@ static void copy_counted(char *to, const char *from, const cvd_port *port, int r
 static cvd_status take_output(cvd_request *request, const source *from, int index, cvd_error *err)
 {
     const cvd_port *port = &from->graph->outputs[index];
-    void *to = request->output_memory[index];
+    cvd_output *whole = &request->outputs[index];
     int64_t size = 0;
     if (port->counted_by)
         CVD_TRY(read_count(from, port, &size, err));
-    cvd_output *output = &request->outputs[index];
-    *output = cvd_output_describe(from->graph, port, from->rows, size);
-    output->data = to;
+    if (from->rows_before > 0)
+        CVD_TRY(cvd_output_check_sizes(port, whole->counted_size, size, err));
+    char *to = (char *)request->output_memory[index] + cvd_output_bytes(whole);
+    cvd_output part = cvd_output_describe(from->graph, port, from->rows, size);
+    part.data = to;
     if (port->counted_by)
         copy_counted(to, rows_of(from, index), port, from->rows, size);
     else
-        memcpy(to, rows_of(from, index), cvd_output_bytes(output));
-    request->result.non_finite |= !cvd_output_is_finite(output);
+        memcpy(to, rows_of(from, index), cvd_output_bytes(&part));
+    request->result.non_finite |= !cvd_output_is_finite(&part);
+    *whole = from->rows_before > 0
+                 ? cvd_output_describe(from->graph, port, from->rows_before + from->rows, size)
+                 : part;
+    whole->data = request->output_memory[index];
     return CVD_OK;
 }
 
@@ -89,7 +98,8 @@ cvd_status cvd_request_take_outputs(cvd_request *request, const cvd_executable *
 {
     const cvd_network *network = &request->instance->networks[0];
     const cvd_graph *graph = network->plans.graph;
-    const source from = {graph, &network->layout, executable, first_row, request->ticket.rows};
+    const source from = {graph,     &network->layout,          executable,
+                         first_row, request->ticket.part_rows, request->ticket.rows_done};
     for (int i = cvd_served_output_count(graph); i < graph->output_count; i++)
         if (graph->outputs[i].checks)
             CVD_TRY(pass_checks(&from, i, err));

@@ -142,6 +142,12 @@ static cvd_status check_room(const cvd_scheduler *scheduler, const cvd_ticket *t
     return CVD_OK;
 }
 
+/* The rest of a ticket that has begun is older than any that waits. */
+static bool goes_ahead_of(const cvd_ticket *ticket, const cvd_ticket *other)
+{
+    return ticket->rank < other->rank || (ticket->rank == other->rank && ticket->rows_done > 0);
+}
+
 static void enqueue(cvd_scheduler *scheduler, cvd_ticket *ticket)
 {
     cvd_queue *queue = ticket->queue;
@@ -154,15 +160,15 @@ static void enqueue(cvd_scheduler *scheduler, cvd_ticket *ticket)
         LIST_INSERT_HEAD(&flow->queues, queue, link);
     }
     cvd_ticket *before = TAILQ_LAST(&queue->waiting, cvd_tickets);
-    while (before && before->rank > ticket->rank)
+    while (before && goes_ahead_of(ticket, before))
         before = TAILQ_PREV(before, cvd_tickets, link);
     if (before)
         TAILQ_INSERT_AFTER(&queue->waiting, before, ticket, link);
     else
         TAILQ_INSERT_HEAD(&queue->waiting, ticket, link);
-    queue->waiting_rows += ticket->rows;
-    flow->waiting_rows += ticket->rows;
-    scheduler->waiting_rows += ticket->rows;
+    queue->waiting_rows += cvd_ticket_rows_left(ticket);
+    flow->waiting_rows += cvd_ticket_rows_left(ticket);
+    scheduler->waiting_rows += cvd_ticket_rows_left(ticket);
 
     if (ticket->deadline_ns < scheduler->next_expiry_ns) {
         scheduler->next_expiry_ns = ticket->deadline_ns;
@@ -192,14 +198,27 @@ cvd_status cvd_scheduler_admit(cvd_scheduler *scheduler, cvd_ticket *ticket, cvd
     return status;
 }
 
+void cvd_scheduler_resume(cvd_scheduler *scheduler, cvd_ticket *ticket, bool goes_on)
+{
+    pthread_mutex_lock(&scheduler->lock);
+    if (goes_on) {
+        ticket->rows_done += ticket->part_rows;
+        ticket->deadline_ns = CVD_NEVER;
+        enqueue(scheduler, ticket);
+    } else {
+        cvd_scheduler_free_rows(scheduler, ticket);
+    }
+    pthread_mutex_unlock(&scheduler->lock);
+}
+
 void cvd_scheduler_dequeue(cvd_scheduler *scheduler, cvd_ticket *ticket, cvd_tickets *to)
 {
     cvd_queue *queue = ticket->queue;
     TAILQ_REMOVE(&queue->waiting, ticket, link);
     TAILQ_INSERT_TAIL(to, ticket, link);
-    queue->waiting_rows -= ticket->rows;
-    queue->flow->waiting_rows -= ticket->rows;
-    scheduler->waiting_rows -= ticket->rows;
+    queue->waiting_rows -= cvd_ticket_rows_left(ticket);
+    queue->flow->waiting_rows -= cvd_ticket_rows_left(ticket);
+    scheduler->waiting_rows -= cvd_ticket_rows_left(ticket);
     if (queue->waiting_rows == 0)
         LIST_REMOVE(queue, link);
     if (LIST_EMPTY(&queue->flow->queues))

@@ -35,17 +35,20 @@ typedef struct cvd_flow {
 /* A request's place in a queue. */
 typedef struct cvd_ticket {
     cvd_queue *queue;
-    int rows;
     size_t bytes; /* of its rows; a multiple of CVD_ALIGNMENT */
-    /* These may be set as late as the submission. */
+    /* These four may be set as late as the submission. */
     size_t upload_bytes;
     uint64_t rank;                     /* the lower, the sooner; equals keep their order */
     int64_t submitted_ns, deadline_ns; /* the second may be CVD_NEVER */
+    int rows;
 
-    TAILQ_ENTRY(cvd_ticket) link;
-    char *staged; /* its part of the staging, or NULL */
+    /* A ticket that is larger than any bucket runs in parts. These are the rows of its earlier
+     * parts, and of the present one. */
+    int rows_done, part_rows;
     bool uploading;
     bool bypasses_cache; /* too much staging is in use to stay cached, and only a GPU reads it */
+    TAILQ_ENTRY(cvd_ticket) link;
+    char *staged; /* its part of the staging, or NULL */
 } cvd_ticket;
 
 typedef TAILQ_HEAD(cvd_tickets, cvd_ticket) cvd_tickets;
@@ -106,6 +109,14 @@ void cvd_errand_await(cvd_errand *errand);
  * worker has passed it to finish, which frees the tickets' staging. */
 bool cvd_scheduler_take(cvd_scheduler *scheduler, int worker, cvd_batch *out);
 void cvd_scheduler_finish(cvd_scheduler *scheduler, int worker, cvd_batch *batch);
+
+static inline bool cvd_ticket_has_further_parts(const cvd_ticket *ticket)
+{
+    return ticket->rows_done + ticket->part_rows < ticket->rows;
+}
+
+/* A ticket with further parts keeps its staging past finish. This queues the rest, or drops it. */
+void cvd_scheduler_resume(cvd_scheduler *scheduler, cvd_ticket *ticket, bool goes_on);
 
 /* A finished ticket whose result has nowhere to go yet is parked, which pauses its flow. */
 void cvd_scheduler_park(cvd_scheduler *scheduler, cvd_ticket *ticket);

@@ -46,6 +46,11 @@ struct cvd_scheduler {
     cvd_worker_state workers[]; /* CVD_MAX_WORKERS for each device */
 };
 
+static inline int cvd_ticket_rows_left(const cvd_ticket *ticket)
+{
+    return ticket->rows - ticket->rows_done;
+}
+
 /* The caller holds the lock. */
 void cvd_scheduler_call_worker(cvd_scheduler *scheduler);
 void cvd_scheduler_wake(cvd_scheduler *scheduler, cvd_worker_state *worker);

@@ -239,7 +239,6 @@ static cvd_status fit_and_bind(cvd_instance *shape, int count, cvd_error *err)
     cvd_plan_summary summary = {0};
     cvd_plan_summary_add(&summary, shape->plans, count);
     info->bucket_count = count;
-    info->options.max_batch = shape->plans[count - 1].batch;
     info->options.predecessor = NULL;
     info->plan_hash = summary.hash;
     info->source = summary.source;

@@ -31,8 +31,8 @@ static int list_rows(cvd_worker *worker, const cvd_tickets *tickets, int64_t now
     for (cvd_ticket *ticket = TAILQ_FIRST(tickets); ticket; ticket = TAILQ_NEXT(ticket, link)) {
         cvd_request *request = (cvd_request *)ticket;
         fail_if_unwanted(request, now_ns);
-        for (int r = 0; r < ticket->rows && !request->result.error; r++)
-            worker->rows[count++] = cvd_request_row(request, r);
+        for (int r = 0; r < ticket->part_rows && !request->result.error; r++)
+            worker->rows[count++] = cvd_request_row(request, ticket->rows_done + r);
     }
     return count;
 }
@@ -80,6 +80,16 @@ static cvd_result run_rows(cvd_worker *worker, cvd_instance *shape, int rows, in
     return result;
 }
 
+static void move_on(const cvd_worker *worker, cvd_request *request)
+{
+    const bool has_more = cvd_ticket_has_further_parts(&request->ticket);
+    const bool goes_on = has_more && !request->result.error;
+    if (has_more)
+        cvd_scheduler_resume(worker->engine->scheduler, &request->ticket, goes_on);
+    if (!goes_on)
+        cvd_request_deliver(request, false);
+}
+
 static void run_batch(cvd_worker *worker, cvd_batch *batch)
 {
     cvd_instance *shape = (cvd_instance *)batch->queue;
@@ -97,15 +107,17 @@ static void run_batch(cvd_worker *worker, cvd_batch *batch)
         cvd_request *request = (cvd_request *)next;
         next = TAILQ_NEXT(next, link); /* now, as the request may be gone once it is delivered */
         if (!request->result.error) {
-            request->result = common;
-            request->result.queue_ns = start_ns - request->ticket.submitted_ns;
+            cvd_result *result = &request->result;
+            result->bucket = result->bucket ? result->bucket : common.bucket;
+            result->queue_ns = start_ns - request->ticket.submitted_ns - result->compute_ns;
+            result->compute_ns += common.compute_ns;
             if (common.error)
                 cvd_request_fail(request, common.error);
             else if (cvd_request_take_outputs(request, executable, first_row, &refusal))
                 cvd_request_fail(request, &refusal);
-            first_row += request->ticket.rows;
+            first_row += request->ticket.part_rows;
         }
-        cvd_request_deliver(request, false);
+        move_on(worker, request);
     }
 }
 

@@ -135,7 +135,7 @@ def test_a_stated_limit_refuses_tensors_and_shrinks_photographs(convd, model):
     with convd.serve(model, *FP32, *options, "--input-shape", "3x8x8") as server:
         check(server, model, noise(1, 3, 28, 64))
         assert "at most x0=3x30x64" in refusal(server, noise(1, 3, 32, 8))
-        assert "expected 1 to 1 at x0=3x28x64" in refusal(server, noise(4, 3, 28, 64))
+        check(server, model, noise(4, 3, 28, 64))
         for size, resized, shape in [
             ((10, 13), [13, 10], [12, 16]),
             ((64, 256), [64, 16], [16, 64]),

@@ -159,7 +159,7 @@ START_TEST(shapes_share_the_weights_that_are_equal)
         cvd_instance_release(both);
     }
     /* Each shape has its own gain and bias for the 3 channels of 2 inputs. */
-    ck_assert_uint_eq(bytes[0], weight_bytes(alone) + 2 * 2 * 3 * sizeof(float));
+    ck_assert_uint_eq(bytes[0], weight_bytes(alone) + sizeof(float) * 2 * 2 * 3);
     ck_assert_uint_gt(bytes[1], bytes[0]);
     cvd_instance_release(alone);
 }
@@ -205,10 +205,35 @@ START_TEST(shapes_are_added_while_serving_and_without_allocating)
     }
     ck_assert_int_eq(add_shape(&shape, instance, 256, 1), CVD_ENOMEM);
     assert_ok(add_shape(&shape, instance, 0, 256), &err);
-    ck_assert_int_eq(cvd_instance_describe(shape)->options.max_batch, 16);
+    const cvd_instance_info *info = cvd_instance_describe(shape);
+    ck_assert_int_eq(info->plans[info->bucket_count - 1].batch, 16);
     infer(shape, 1);
     end_traffic(&load);
     ck_assert_uint_eq(allocations(), before);
+    cvd_instance_release(instance);
+}
+END_TEST
+
+START_TEST(a_request_that_is_larger_than_any_bucket_runs_in_parts)
+{
+    options.max_batch = 16;
+    options.max_queue = 256;
+    cvd_instance *instance = start(plan(make_model(0))), *shape;
+    assert_ok(add_shape(&shape, instance, 0, 3), &err);
+    call calls[16];
+    for (int i = 0; i < 16; i++) {
+        call_begin(&calls[i], shape, 16 - i, (uint64_t)i);
+        ck_assert_int_eq(call_submit(&calls[i]), CVD_OK);
+    }
+    for (int i = 0; i < 16; i++)
+        ck_assert_int_le(call_finish(&calls[i]), 3);
+
+    spy_fail_next_run();
+    call_begin(calls, shape, 16, 0);
+    ck_assert_int_eq(call_submit(calls), CVD_OK);
+    ck_assert_ptr_nonnull(call_wait(calls)->error);
+    call_end(calls);
+    ck_assert_int_eq(cvd_instance_waiting_rows(instance), 0);
     cvd_instance_release(instance);
 }
 END_TEST
@@ -326,6 +351,7 @@ int main(void)
     tcase_add_test(tests, larger_models_come_and_go_beside_one_that_serves);
     tcase_add_test(tests, shapes_share_the_weights_that_are_equal);
     tcase_add_test(tests, shapes_are_added_while_serving_and_without_allocating);
+    tcase_add_test(tests, a_request_that_is_larger_than_any_bucket_runs_in_parts);
     tcase_add_test(tests, rows_beyond_the_staging_are_still_served);
     tcase_add_test(tests, a_result_without_room_pauses_its_own_model_alone);
     tcase_add_test(tests, a_full_weight_heap_asks_for_room);
