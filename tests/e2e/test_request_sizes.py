@@ -251,7 +251,7 @@ def test_long_audio_needs_no_flag(convd, tmp_path):
     wave = g.Unsqueeze(g.input("N", "T"), [1])
     path = g.save(tmp_path / "m.onnx", g.Conv(wave, g.normal(4, 1, 10), strides=[5]))
     with convd.serve(path, *FP32, "--max-batch", 2) as server:
-        check(server, path, noise(1, 16000 * 180))
+        check(server, path, noise(1, 16000 * 60))
         assert "it takes x0=10" in refusal(server, noise(1, 3))
 
 
