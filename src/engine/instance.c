@@ -235,7 +235,7 @@ cvd_status cvd_instance_create(cvd_instance **out, cvd_model *model, cvd_device 
     }
     cvd_instance *instance = NULL;
     cvd_status status = cvd_instance_plan(&instance, model, engine, tuner, options, err);
-    if (status == CVD_OK)
+    if (instance)
         status = cvd_instance_start(instance, err);
     if (status == CVD_OK)
         *out = instance;

@@ -34,8 +34,9 @@ static void add_batches(cJSON *model, cvd_instance *instance, const cvd_counters
     cvd_bucket_use use[CVD_MAX_BUCKETS], of_shape[CVD_MAX_BUCKETS],
         total = {.batches = now->events[CVD_EVICTED_BATCHES],
                  .rows = now->events[CVD_EVICTED_ROWS]};
-    cvd_size_report untuned;
-    cvd_instance_report_sizes(instance, &untuned);
+    cvd_size_report untuned = {0};
+    if (instance)
+        cvd_instance_report_sizes(instance, &untuned);
     memcpy(use, untuned.use, sizeof use);
     for (; instance; instance = cvd_instance_next_shape(instance)) {
         cvd_instance_read_use(instance, of_shape);
