@@ -220,6 +220,23 @@ def test_a_stream_answers_in_order_and_outlives_errors(server):
             assert (got.get_response().id, got.as_numpy("sum")[1, 2]) == (str(i), i + 1)
 
 
+def test_a_stream_of_mixed_batch_sizes_never_overfills_the_queue(gpu):
+    sizes = [4, 1, 1, 1, 1, 1, 1, 4, 1, 4, 4, 1]
+    images = [{"image": np.zeros((rows, 1, 8, 8), "f4")} for rows in sizes]
+    data = b"".join(framed(request("digits", image)) for image in images)
+    options = ["--workers", 1, "--max-batch", 4, "--max-queue", 8]
+    with gpu.serve(*GRPC, *options) as server, Peer(server) as peer:
+        with gpu.being("hold"):
+            busy = gpu.occupy(server, IMAGE)
+            stream = peer.send(peer.open("ModelStreamInfer"), data)
+            peer.sync()
+            assert server.metrics().total("convd_queue_rows") > 4, "several run at once"
+        replies = peer.wait(stream).messages(pb.ModelStreamInferResponse)
+        assert [reply.error_message for reply in replies] == [""] * len(sizes)
+        assert [reply.infer_response.outputs[0].shape[0] for reply in replies] == sizes
+        assert busy.last_reply().status == 200
+
+
 def test_a_streams_error_has_its_id_or_ends_it_if_asked(peer):
     data = framed(request("pair", IMAGE, id="bad")) + framed(gzip.compress(SUMS), 1)
     answer = peer.wait(peer.send(peer.open("ModelStreamInfer", GZIP), data * 20))

@@ -203,14 +203,18 @@ static cvd_status open_compressed(cvd_exchange *exchange, cvd_text *start, cvd_e
                : err->status;
 }
 
-/* Where the rows are not known yet, there may be as many as in a batch. */
+/* Rows that are not known yet, like the next message's, may be as many as in a batch. A model that
+ * is still to be loaded has no queue to go by, so the next message waits for this one's reply. */
 static void limit_pipeline(cvd_exchange *exchange)
 {
     const cvd_call *call = &exchange->call;
+    if (!call->instance) {
+        exchange->stream->most_rows = -1;
+        return;
+    }
     const cvd_instance_options *options = &cvd_instance_describe(call->instance)->options;
-    const int rows = call->header->rows ? call->header->rows : options->max_batch;
-    exchange->stream->most_replies =
-        (int)cvd_max(cvd_min(options->max_queue / rows, CVD_MAX_PIPELINED), 1);
+    exchange->rows = call->header->rows ? call->header->rows : options->max_batch;
+    exchange->stream->most_rows = options->max_queue - options->max_batch;
 }
 
 void cvd_grpc_infer_submit(cvd_exchange *exchange)
@@ -225,8 +229,7 @@ void cvd_grpc_infer_submit(cvd_exchange *exchange)
         fail(call);
         return;
     }
-    if (call->instance)
-        limit_pipeline(exchange);
+    limit_pipeline(exchange);
     if (exchange->compressed ||
         cvd_call_note_piece(call, cvd_now_ns(), (int64_t)reader->kept.length))
         cvd_call_submit(call, exchange->compressed || reader->has_files,

@@ -145,8 +145,9 @@ struct cvd_grpc_stream {
 
     cvd_exchange *receiving;             /* NULL once it takes no more messages */
     STAILQ_HEAD(, cvd_exchange) replies; /* in the order of their requests */
-    int reply_count, most_replies;
-    cvd_text backlog; /* what has arrived while there were most_replies */
+    int reply_count;
+    int rows, most_rows; /* of those requests, and the most at which it takes another message */
+    cvd_text backlog;    /* what has arrived while it took none */
     size_t backlog_taken;
     bool input_ended, responded, closed_by_us;
     int watched_status; /* the last that Watch reported, after which `receiving` is for the next */
@@ -173,6 +174,7 @@ struct cvd_exchange {
 
     cvd_infer_reader reader;
     bool opened; /* its call has been, though perhaps without an instance */
+    int rows;    /* the most that it can add to its model's queue */
     int64_t limit_bytes;
     cvd_text id; /* the request's own, for an error on a stream */
 

@@ -18,7 +18,7 @@ cvd_grpc_stream *cvd_stream_create(cvd_grpc_session *session, int32_t id)
     stream->session = session;
     stream->id = id;
     stream->deadline_ns = CVD_NEVER;
-    stream->most_replies = 1;
+    stream->most_rows = -1;
     STAILQ_INIT(&stream->replies);
     LIST_INSERT_HEAD(&session->streams, stream, link);
     session->stream_count++;
@@ -40,6 +40,7 @@ static void remove_first_reply(cvd_grpc_stream *stream, bool delivered)
     cvd_exchange *first = STAILQ_FIRST(&stream->replies);
     STAILQ_REMOVE_HEAD(&stream->replies, link);
     stream->reply_count--;
+    stream->rows -= first->rows;
     cvd_exchange_close(first, delivered);
 }
 
@@ -116,6 +117,7 @@ static void advance(cvd_grpc_stream *stream)
     cvd_exchange_run(exchange);
     STAILQ_INSERT_TAIL(&stream->replies, exchange, link);
     stream->reply_count++;
+    stream->rows += exchange->rows;
     if (stream->method->kind == CVD_METHOD_WATCH && exchange->call.outcome == CVD_ANSWERED) {
         stream->watched_status = status_in(&exchange->call.reply);
         cvd_loop_review_by(stream->session->loop, cvd_now_ns() + WATCH_GAP_NS);
@@ -213,12 +215,18 @@ static bool is_listening(const cvd_grpc_stream *stream)
     return stream->receiving && !stream->watched_status;
 }
 
+static bool is_full(const cvd_grpc_stream *stream)
+{
+    return stream->reply_count >= CVD_MAX_PIPELINED ||
+           (stream->reply_count > 0 && stream->rows > stream->most_rows);
+}
+
 /* Gives how many bytes it is done with. It stops between messages while too many await replies. */
 static size_t feed(cvd_grpc_stream *stream, const char *bytes, size_t count)
 {
     size_t taken = 0;
     while (taken < count && is_listening(stream)) {
-        if (!stream->receiving->started && stream->reply_count >= stream->most_replies)
+        if (!stream->receiving->started && is_full(stream))
             break;
         taken += cvd_exchange_take(stream->receiving, bytes + taken, count - taken);
         advance_if_due(stream);
@@ -265,8 +273,7 @@ void cvd_stream_end_input(cvd_grpc_stream *stream)
 /* The backlog is moved out of the stream, since a refusal would free it mid-way. */
 void cvd_stream_take_backlog(cvd_grpc_stream *stream)
 {
-    if (!stream->receiving || stream->backlog.length == 0 ||
-        stream->reply_count >= stream->most_replies)
+    if (!stream->receiving || stream->backlog.length == 0 || is_full(stream))
         return;
     cvd_text backlog = stream->backlog;
     size_t taken = stream->backlog_taken;
