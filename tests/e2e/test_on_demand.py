@@ -3,6 +3,7 @@
 import gzip
 import json
 import shutil
+import signal
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -244,6 +245,24 @@ def test_reloads_and_the_control_routes_work_in_a_full_budget(convd, models):
         assert server.reload() == 0
         assert send(server, "a").last_reply().status == 404
         models.ask(server, "b")
+
+
+def test_a_model_that_was_removed_while_awaited_can_come_back(convd, models):
+    with convd.serve(models.add(*"abcd"), *ON_DEMAND, *room_for(1)) as server:
+        models.ask(server, "a")
+        busy, callers = HeldUpload(server, "a", X), []
+        for name in "bcd":
+            callers.append(send(server, name))
+            wait_until(lambda name=name: states(server)[name] == "loading", "its caller waits")
+        shutil.rmtree(models.path / "d")
+        server.process.send_signal(signal.SIGHUP)
+        busy.finish()
+        models.check("a", decode(busy.reply()))
+        assert [caller.last_reply().status for caller in callers][:2] == [200, 200]
+        server.wait_for_log("reloaded")
+        models.add("d")
+        assert server.reload() == 0
+        models.ask(server, "d")
 
 
 def test_a_stop_answers_the_callers_that_wait_for_a_load(convd, models):

@@ -55,11 +55,14 @@ static void send_on(cvd_call *call)
         call->codec->done(call);
 }
 
+/* An entry that was removed while it had a turn still has it when it comes back, and by then the
+ * loading thread may be asleep. */
 static void ask_for_load(cvd_demand *demand, cvd_registered_model *entry)
 {
-    if (entry->load_turn || entry->phase != CVD_MODEL_ON_DEMAND)
+    if (entry->phase != CVD_MODEL_ON_DEMAND)
         return;
-    entry->load_turn = ++demand->turns;
+    if (!entry->load_turn)
+        entry->load_turn = ++demand->turns;
     pthread_cond_signal(&demand->wanted);
 }
 
