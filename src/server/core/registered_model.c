@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "engine/policy.h"
+#include "engine/sizes/size_cache.h"
 
 cvd_load_state cvd_registered_read(cvd_registered_model *entry)
 {
@@ -54,16 +55,24 @@ void cvd_registered_count(cvd_registered_model *entry, cvd_event event)
     cvd_counters_note(entry->counters, entry->version, event);
 }
 
+static void keep_use(cvd_registered_model *entry, const cvd_bucket_use *use, int count)
+{
+    for (int i = 0; i < count; i++) {
+        cvd_counters_add(entry->counters, entry->version, CVD_EVICTED_ROWS, use[i].rows);
+        cvd_counters_add(entry->counters, entry->version, CVD_EVICTED_BATCHES, use[i].batches);
+    }
+}
+
 /* Triton's statistics must not fall, so what an evicted instance ran stays with the entry. */
 static void keep_totals(cvd_registered_model *entry, cvd_instance *instance)
 {
+    cvd_size_report untuned;
+    cvd_instance_report_sizes(instance, &untuned);
+    keep_use(entry, untuned.use, CVD_MAX_BUCKETS);
     for (; instance; instance = cvd_instance_next_shape(instance)) {
         cvd_bucket_use use[CVD_MAX_BUCKETS];
         cvd_instance_read_use(instance, use);
-        for (int i = 0; i < cvd_instance_describe(instance)->bucket_count; i++) {
-            cvd_counters_add(entry->counters, entry->version, CVD_EVICTED_ROWS, use[i].rows);
-            cvd_counters_add(entry->counters, entry->version, CVD_EVICTED_BATCHES, use[i].batches);
-        }
+        keep_use(entry, use, cvd_instance_describe(instance)->bucket_count);
     }
 }
 
