@@ -186,7 +186,7 @@ bool cvd_server_reclaim(cvd_server *server)
          round++)
         await_retirees(server);
     cvd_registry_reap(&service->registry);
-    return round > 0;
+    return cvd_registry_drop_sizes(&service->registry) || round > 0;
 }
 
 void cvd_server_begin_drain(cvd_server *server)

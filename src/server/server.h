@@ -25,7 +25,7 @@ cvd_registry *cvd_server_registry(cvd_server *server);
  * that hold a replaced copy for over 2 s are refused. It fails only if the server is stopping. */
 cvd_status cvd_server_make_room(cvd_server *server, cvd_registered_model *entry, cvd_error *err);
 /* Refuses the unfinished uploads that hold replaced instances, and waits up to 2 s until those are
- * freed. False if there were no such instances. */
+ * freed. It also forgets cached sizes. False if there were neither. */
 bool cvd_server_reclaim(cvd_server *server);
 
 /* Fails readiness and asks clients to reconnect, but goes on serving. */

@@ -1,9 +1,9 @@
 """Sizes that requests choose, in models that share --model-memory."""
 
 import numpy as np
-from harness import QUICK
+from harness import QUICK, wait_until
 from onnx_models import Sketch, assert_network_agrees, reference
-from wire import infer
+from wire import HeldUpload, decode, encode, infer, infer_path
 
 OPTIONS = [*QUICK, "--max-batch", 1, "--threads", 1]
 
@@ -42,3 +42,29 @@ def test_statistics_keep_the_sizes_of_an_evicted_model(convd, tmp_path):
         check(server, "other", other, 512)
         assert server.metrics().total("convd_evictions_total", model="m") == 1
         assert server.get("/v2/models/m/stats").json()["model_stats"][0]["inference_count"] == 1
+
+
+def test_cached_sizes_make_room_for_other_models_and_for_reloads(convd, tmp_path):
+    paths = {name: ramp(tmp_path, name) for name in "ab"}
+    with convd.serve(tmp_path, *OPTIONS, "--model-memory=2MiB") as server:
+        for name in "aba":
+            check(server, name, paths[name], 100_000)
+        added = dense(tmp_path, "added")
+        assert server.reload() == 0
+        check(server, "added", added, 512)
+        reply = server.call("POST", infer_path("a"), *encode(row(100_000)))
+        assert reply.status == 503
+        assert "the 2 MiB of --model-memory have no room" in reply.json()["error"]
+
+
+def test_a_size_waits_for_a_busy_model_to_become_idle(convd, tmp_path):
+    path, other = ramp(tmp_path, "m"), dense(tmp_path, "other")
+    with convd.serve(tmp_path, *OPTIONS, "--load-on-demand", "--model-memory=1280KiB") as server:
+        check(server, "other", other, 512)
+        check(server, "m", path, 3)
+        busy, patient = HeldUpload(server, "other", row(512)), server.connect()
+        patient.request("POST", infer_path("m"), *encode(row(60_000)))
+        wait_until(lambda: server.metrics().total("convd_sizes_cached") == 0, "it lacks room")
+        busy.finish()
+        assert_network_agrees(decode(busy.reply()), reference(other, row(512)))
+        assert_network_agrees(decode(patient.last_reply()), reference(path, row(60_000)))

@@ -125,8 +125,8 @@ static void add_use(cvd_bucket_use *total, cvd_instance *shape)
     }
 }
 
-/* Keeps that many of the most recently used sizes. */
-static void trim(cvd_size_cache *cache, int kept)
+/* Keeps that many of the most recently used sizes. Gives whether it freed any. */
+static bool trim(cvd_size_cache *cache, int kept)
 {
     struct size_list unused = TAILQ_HEAD_INITIALIZER(unused);
     pthread_mutex_lock(&cache->lock);
@@ -140,11 +140,18 @@ static void trim(cvd_size_cache *cache, int kept)
         TAILQ_INSERT_TAIL(&unused, at, link);
     }
     pthread_mutex_unlock(&cache->lock);
+    const bool frees = !TAILQ_EMPTY(&unused);
     for (cached_size *at = TAILQ_FIRST(&unused), *next; at; at = next) {
         next = TAILQ_NEXT(at, link);
         cvd_instance_remove_shape(at->shape);
         free(at);
     }
+    return frees;
+}
+
+bool cvd_instance_drop_sizes(cvd_instance *instance)
+{
+    return instance->first->sizes && trim(instance->first->sizes, 0);
 }
 
 /* The caller owns *out. It does not hold the lock. */

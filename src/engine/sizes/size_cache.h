@@ -28,6 +28,8 @@ cvd_status cvd_instance_prepare_size(cvd_instance **out, cvd_instance *instance,
                                      const cvd_shape *sizes, int rows, cvd_error *err);
 /* Replaces a shape that takes only one row by one with every batch size that fits. */
 void cvd_instance_complete_size(cvd_instance *shape);
+/* Forgets the cached sizes of any model, and gives whether that freed some memory. */
+bool cvd_instance_drop_sizes(cvd_instance *instance);
 
 typedef struct {
     char name[256]; /* as cvd_sizes_name gives it */

@@ -50,6 +50,9 @@ typedef struct {
     bool has_shape;  /* its instance is the one for its sizes */
     cvd_text *early; /* by port: the tensors that came before that */
     int early_count;
+    int refusals;       /* the turns in which --model-memory had no room for it */
+    int64_t refused_ns; /* when the first was */
+    uint64_t frees;     /* the registry's, when it was last built */
 } cvd_call_sizing;
 
 /* It starts zeroed, inside the transport's own record of the request. */

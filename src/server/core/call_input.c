@@ -277,7 +277,9 @@ static void run_on_sizer(void *context)
     call->waited_ns = time_waited_ns(call);
     const cvd_status status = cvd_call_prepare_shape(call, &call->error);
     call->waited_ns = time_waited_ns(call);
-    if (status == CVD_OK && (!call->decoded || call->tensors.has_files))
+    if (call->sizing.wanted)
+        post_to_sizers(call);
+    else if (status == CVD_OK && (!call->decoded || call->tensors.has_files))
         post_to_decoders(call);
     else
         decode_and_enqueue(call, status);

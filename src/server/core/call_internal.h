@@ -26,7 +26,8 @@ cvd_status cvd_files_decode(cvd_call *call, const cvd_sent_input *input, cvd_err
 /* sizes/call_sizes.c */
 /* Makes the shape for those sizes the call's instance, if there is one yet. */
 bool cvd_call_find_shape(cvd_call *call, const cvd_shape *sizes, int rows);
-/* For the sizes that are wanted. It takes milliseconds or more. */
+/* For the sizes that are wanted. It takes milliseconds or more. If they are still wanted
+ * afterwards, the call waits for room, and is to take another turn. */
 cvd_status cvd_call_prepare_shape(cvd_call *call, cvd_error *err);
 /* These make the buffers for early tensors, move those to the call's request, and free them. */
 cvd_status cvd_call_keep_early(cvd_call *call, cvd_error *err);

@@ -2,6 +2,7 @@
 
 #include "base/awake.h"
 #include "engine/hang_detector.h"
+#include "engine/sizes/size_cache.h"
 
 #include <inttypes.h>
 #include <malloc.h>
@@ -217,7 +218,20 @@ bool cvd_registry_evict(cvd_registry *registry, cvd_registered_model *entry)
     cvd_instance *idle = cvd_registered_take_idle(entry);
     registry->weight_bytes -= weight_bytes_of(idle);
     cvd_instance_release(idle);
+    registry->frees += idle != NULL;
     return idle != NULL;
+}
+
+bool cvd_registry_drop_sizes(cvd_registry *registry)
+{
+    bool freed = false;
+    CVD_FOR_EACH_MODEL (entry, registry, NULL) {
+        cvd_instance *instance = cvd_registered_acquire(entry);
+        freed |= instance && cvd_instance_drop_sizes(instance);
+        cvd_instance_release(instance);
+    }
+    registry->frees += freed;
+    return freed;
 }
 
 void cvd_registry_flush(cvd_registry *registry)
@@ -284,6 +298,7 @@ void cvd_registry_reap(cvd_registry *registry)
     for (cvd_retiree *unused; (unused = take_unused(registry));) {
         cvd_instance_release(unused->instance);
         free(unused);
+        registry->frees++;
         return_freed_memory();
     }
     pthread_mutex_unlock(&registry->reaping);

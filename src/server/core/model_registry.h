@@ -18,6 +18,7 @@ typedef struct {
     atomic_size_t count;                 /* with those that were removed */
     cvd_counters *unmatched;             /* of requests that name no model of ours */
     atomic_size_t weight_bytes;          /* of the published instances, over all devices */
+    _Atomic uint64_t frees;              /* how often an instance or cached sizes were freed */
     atomic_bool flushing;
     pthread_mutex_t reaping; /* held while retirees are freed; taken before the lock */
     pthread_mutex_t lock;    /* guards the retirees; taken before the connections' lock */
@@ -55,6 +56,8 @@ void cvd_registry_unload(cvd_registry *registry, cvd_registered_model *entry);
 void cvd_registry_remove(cvd_registry *registry, cvd_registered_model *entry);
 /* Frees an idle instance, and leaves its model to be loaded on demand. False if it has none. */
 bool cvd_registry_evict(cvd_registry *registry, cvd_registered_model *entry);
+/* Forgets every model's cached sizes, and gives whether that freed some memory. */
+bool cvd_registry_drop_sizes(cvd_registry *registry);
 
 /* cvd_instance_flush of every instance, and of those published later. Retirees always are. */
 void cvd_registry_flush(cvd_registry *registry);

@@ -22,13 +22,15 @@ cvd_instance *cvd_registered_acquire(cvd_registered_model *entry)
 
 cvd_instance *cvd_registered_use(cvd_registered_model *entry, bool *awaits)
 {
+    const int64_t now_ns = cvd_now_ns();
     pthread_mutex_lock(&entry->lock);
+    const bool yields = entry->yielding || now_ns < entry->yields_until_ns;
     cvd_instance *instance =
-        entry->instance && !entry->yielding ? cvd_instance_retain(entry->instance) : NULL;
+        entry->instance && !yields ? cvd_instance_retain(entry->instance) : NULL;
     *awaits = !instance && cvd_phase_takes_requests(entry->phase);
     pthread_mutex_unlock(&entry->lock);
     if (instance)
-        atomic_store_explicit(&entry->used_ns, cvd_now_ns(), memory_order_relaxed);
+        atomic_store_explicit(&entry->used_ns, now_ns, memory_order_relaxed);
     return instance;
 }
 
@@ -93,6 +95,7 @@ cvd_instance *cvd_registered_take_idle(cvd_registered_model *entry)
         keep_totals(entry, idle);
         cvd_registered_count(entry, CVD_EVICTED);
         entry->instance = NULL;
+        entry->yields_until_ns = 0;
         entry->phase = CVD_MODEL_ON_DEMAND;
     }
     pthread_mutex_unlock(&entry->lock);

@@ -40,6 +40,8 @@ typedef struct cvd_registered_model {
     _Atomic int64_t timeout_ns; /* of requests that name none, while no instance can say */
     _Atomic int64_t used_ns;    /* when a request last took it */
     atomic_bool yielding;       /* new requests wait, so that it becomes idle and can be evicted */
+    _Atomic int64_t yields_until_ns;     /* the same for a while, for another model's new size */
+    _Atomic int64_t lacks_room_until_ns; /* a new size of its own waits for room until then */
     atomic_int waiters;
     uint64_t load_turn; /* its place in the queue of loads, or 0; the demand's lock guards it */
 

@@ -3,6 +3,7 @@
 #include "server/core/call_internal.h"
 
 #include "engine/sizes/size_cache.h"
+#include "server/core/sizes/size_room.h"
 
 #include <stdlib.h>
 
@@ -60,32 +61,42 @@ cvd_status cvd_call_need_shape(cvd_call *call, const cvd_shape *sizes, int rows,
 }
 
 /* Under --model-memory, a size's tables and packings come out of the budget that all models share.
- */
-static bool evict_idle_model(cvd_service *service)
+ * After a refusal it is built again only once something has been freed. */
+static cvd_status build_shape(cvd_call *call, const cvd_shape *sizes, cvd_error *err)
 {
-    if (!service->options.load_on_demand || !service->options.model_memory_bytes)
-        return false;
-    cvd_registered_model *oldest = NULL;
-    CVD_FOR_EACH_MODEL (entry, &service->registry, NULL)
-        if (cvd_registered_is_idle(entry) && (!oldest || entry->used_ns < oldest->used_ns))
-            oldest = entry;
-    return oldest && cvd_registry_evict(&service->registry, oldest);
+    cvd_call_sizing *sizing = &call->sizing;
+    const uint64_t frees = call->service->registry.frees;
+    if (sizing->refusals && sizing->frees == frees)
+        return CVD_ENOMEM;
+    sizing->frees = frees;
+    cvd_instance *shape;
+    CVD_TRY(cvd_instance_prepare_size(&shape, call->instance, sizes, sizing->rows, err));
+    take_shape(call, shape);
+    return CVD_OK;
 }
 
 cvd_status cvd_call_prepare_shape(cvd_call *call, cvd_error *err)
 {
-    const cvd_shape *sizes = call->sizing.wanted;
-    call->sizing.wanted = NULL;
+    cvd_call_sizing *sizing = &call->sizing;
+    const cvd_shape *sizes = sizing->wanted;
+    sizing->wanted = NULL;
     CVD_TRY(cvd_checkpoint_pass(cvd_call_checkpoint(call), err));
-    CVD_TRY(cvd_call_check_timeout(call, call->waited_ns, "while other sizes were prepared", err));
-    if (cvd_call_find_shape(call, sizes, call->sizing.rows)) /* by a call ahead of this one */
+    CVD_TRY(cvd_call_check_timeout(call, call->waited_ns,
+                                   sizing->refusals ? "in the wait for room in --model-memory"
+                                                    : "while other sizes were prepared",
+                                   err));
+    if (cvd_call_find_shape(call, sizes, sizing->rows)) /* by a call ahead of this one */
         return CVD_OK;
-    cvd_instance *shape;
-    while (cvd_instance_prepare_size(&shape, call->instance, sizes, call->sizing.rows, err))
-        if (err->status != CVD_ENOMEM || !evict_idle_model(call->service))
-            return err->status;
-    take_shape(call, shape);
-    return CVD_OK;
+    const cvd_status status = build_shape(call, sizes, err);
+    const size_t budget_bytes = call->service->options.model_memory_bytes;
+    if (status != CVD_ENOMEM || !budget_bytes)
+        return status;
+    if (cvd_size_seek_room(call))
+        sizing->wanted = sizes;
+    return cvd_fail(err, CVD_ENOMEM,
+                    "the %.3g MiB of --model-memory have no room for the weights and tables of "
+                    "this size; try again, or send a smaller one",
+                    (double)budget_bytes / 0x1p20);
 }
 
 cvd_status cvd_call_keep_early(cvd_call *call, cvd_error *err)
