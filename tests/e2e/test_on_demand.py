@@ -229,6 +229,12 @@ def test_a_model_that_cannot_load_is_refused_until_a_reload(convd, models):
     assert "gone.onnx" in convd.run("serve", "gone.onnx", *listen, *ON_DEMAND, status=1).stderr
 
 
+def test_a_model_that_fits_alone_loads_whatever_was_there_before(convd, models):
+    models.add("small", features=FEATURES // 2 + 32)
+    with convd.serve(models.add("large"), *ON_DEMAND, *room_for(1)) as server:
+        models.ask(server, "small", "large")
+
+
 def test_reloads_and_the_control_routes_work_in_a_full_budget(convd, models):
     options = [*ON_DEMAND, *room_for(1), "--allow-model-control"]
     with convd.serve(models.add(*"ab"), *options) as server:

@@ -95,18 +95,29 @@ bool cvd_room_make(void *context, size_t held_bytes, size_t wanted_bytes)
     return true;
 }
 
+static cvd_status load_into(cvd_room *room, const cvd_model_settings *wanted, cvd_error *err)
+{
+    cvd_status status;
+    /* The device itself may be full too, and then nothing says by how much. */
+    do
+        status = cvd_loader_load(room->loader, room->entry, wanted, room, err);
+    while (status == CVD_ENOMEM && room->outcome == CVD_ROOM_FOUND && evict_one(room));
+    end_yield(room);
+    return status;
+}
+
 cvd_status cvd_loader_load_evicting(cvd_loader *loader, cvd_registered_model *entry,
                                     const cvd_model_settings *wanted, bool may_wait, cvd_error *err)
 {
     cvd_room room = {.loader = loader, .entry = entry, .may_wait = may_wait};
     if (entry->phase != CVD_MODEL_READY) /* a reload is no use of the model */
         entry->used_ns = cvd_now_ns();
-    cvd_status status;
-    /* The device itself may be full too, and then nothing says by how much. */
-    do
-        status = cvd_loader_load(loader, entry, wanted, &room, err);
-    while (status == CVD_ENOMEM && room.outcome == CVD_ROOM_FOUND && evict_one(&room));
-    end_yield(&room);
+    cvd_status status = load_into(&room, wanted, err);
+    /* What it packed before the others went may have split the free space. That is gone now. */
+    if (room.outcome == CVD_ROOM_TOO_SMALL && room.was_alone) {
+        room = (cvd_room){.loader = loader, .entry = entry, .may_wait = may_wait};
+        status = load_into(&room, wanted, err);
+    }
     const double budget_mib = (double)loader->options.settings->serve.model_memory_bytes / 0x1p20;
     if (room.outcome == CVD_ROOM_TOO_SMALL)
         return cvd_fail(err, CVD_EINVAL,
