@@ -68,3 +68,13 @@ def test_a_size_waits_for_a_busy_model_to_become_idle(convd, tmp_path):
         busy.finish()
         assert_network_agrees(decode(busy.reply()), reference(other, row(512)))
         assert_network_agrees(decode(patient.last_reply()), reference(path, row(60_000)))
+
+
+def test_a_model_that_lies_in_its_own_way_is_loaded_afresh(convd, tmp_path):
+    path, other = ramp(tmp_path, "m"), dense(tmp_path, "other")
+    with convd.serve(tmp_path, *OPTIONS, "--load-on-demand", "--model-memory=2MiB") as server:
+        check(server, "other", other, 512)
+        check(server, "m", path, 3)  # which puts it in the middle of the budget
+        message = encode(row(165_000))
+        wait_until(lambda: server.call("POST", infer_path("m"), *message).status == 200, "it fits")
+        check(server, "m", path, 165_000)

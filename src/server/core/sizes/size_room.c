@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "base/wait.h"
 
+#include <stdlib.h>
+
 /* A waiting call renews its marks at each turn, so nobody has to clear them when it leaves. */
 enum { PAUSE_NS = 1000000, MARK_NS = 100000000, MOST_WAIT_S = 5 };
 
@@ -28,18 +30,23 @@ static bool evict_idle_model(const cvd_call *call, int64_t now_ns)
     return idle && cvd_registry_evict(&call->service->registry, idle);
 }
 
+static void pause_briefly(void)
+{
+    const struct timespec pause = cvd_timespec(PAUSE_NS);
+    nanosleep(&pause, NULL);
+}
+
 static bool ask_to_yield(const cvd_call *call, int64_t now_ns)
 {
     cvd_registered_model *busy = least_recently_used(call, false, now_ns);
     if (!busy)
         return false;
     busy->yields_until_ns = call->entry->lacks_room_until_ns = now_ns + MARK_NS;
-    const struct timespec pause = cvd_timespec(PAUSE_NS);
-    nanosleep(&pause, NULL);
+    pause_briefly();
     return true;
 }
 
-bool cvd_size_seek_room(cvd_call *call)
+static bool seek(cvd_call *call)
 {
     cvd_registry *registry = &call->service->registry;
     const bool may_evict = call->service->options.load_on_demand;
@@ -55,4 +62,40 @@ bool cvd_size_seek_room(cvd_call *call)
     if (sizing->refusals <= MOST_DROPS)
         cvd_registry_drop_sizes(registry);
     return (may_evict && ask_to_yield(call, now_ns)) || registry->frees != sizing->frees;
+}
+
+typedef struct {
+    cvd_work work;
+    cvd_registry *registry;
+    cvd_registered_model *entry;
+} eviction;
+
+static void evict_when_idle(void *context)
+{
+    eviction *job = context;
+    while (cvd_now_ns() < job->entry->yields_until_ns &&
+           !cvd_registry_evict(job->registry, job->entry))
+        pause_briefly();
+    free(job);
+}
+
+/* The model's own weights may split the free space, and it keeps the packings of earlier sizes.
+ * Only a new load mends either. */
+static void evict_own_model(const cvd_call *call)
+{
+    eviction *job = malloc(sizeof *job);
+    if (!job)
+        return;
+    *job =
+        (eviction){{.run = evict_when_idle, .context = job}, &call->service->registry, call->entry};
+    call->entry->yields_until_ns = cvd_now_ns() + MARK_NS;
+    cvd_thread_pool_post(call->service->sizers, &job->work);
+}
+
+bool cvd_size_seek_room(cvd_call *call)
+{
+    const bool goes_on = seek(call);
+    if (!goes_on && call->service->options.load_on_demand)
+        evict_own_model(call);
+    return goes_on;
 }
