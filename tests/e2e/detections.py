@@ -71,13 +71,6 @@ def top_k_of_every_type_with_ties(g):
 
 
 @graph
-def top_k_of_nan_and_infinity(g):
-    x = g.Round(g.input(50))
-    x = g.Div(x, g.Round(g.input(50)))
-    return [*g.TopK(x, [30], outputs=2), *g.TopK(x, [50], largest=0, outputs=2)]
-
-
-@graph
 def long_sorts(g):
     x = g.input(2, 5000)
     return [*g.TopK(x, [5000], outputs=2), *g.TopK(g.Round(x), [1500], outputs=2)]

@@ -50,6 +50,21 @@ def test_a_converted_model_gives_the_same_bits(convd, server, cases, tmp_path):
             np.testing.assert_equal(*(infer(s, name, case.inputs) for s in (converted, server)))
 
 
+def test_top_k_takes_nan_as_the_largest_number(convd, tmp_path):
+    """ONNX leaves the order open, and ONNX Runtime's depends on its version."""
+    g = Sketch()
+    x = g.input(8)
+    outputs = *g.TopK(x, [6], outputs=2), *g.TopK(x, [8], largest=0, outputs=2)
+    case = g.case(tmp_path / "m.onnx", *outputs)
+    values = np.float32([1, np.nan, -np.inf, np.inf, 0, np.nan, -0.0, np.inf])
+    with convd.serve(case.path, *OPTIONS) as server:
+        most, most_at, least, least_at = infer(server, "m", {"x0": values}).values()
+    assert most_at.tolist() == [1, 5, 3, 7, 0, 4]
+    assert least_at.tolist() == [2, 4, 6, 0, 3, 7, 1, 5]
+    np.testing.assert_array_equal(most, values[most_at])
+    np.testing.assert_array_equal(least, values[least_at])
+
+
 def test_top_k_keeps_the_batch_open(convd, tmp_path):
     g = Sketch()
     x = g.input("N", 50, 6, rows=2)
