@@ -57,7 +57,7 @@ __global__ void __maxnreg__(CVD_SEPARABLE_REGISTERS(SIZE))
         cvd_cp_async_wait<0>();
         __syncwarp(); /* the planes are free, and the next weights have arrived */
     }
-    if (tiling.project.node == CVD_NO_NODE)
+    if (!a.project.d_weights)
         store_results(memory, a, tile);
     else
         project_results(memory, a, tile, warp);

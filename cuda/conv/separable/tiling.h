@@ -48,7 +48,6 @@ typedef struct {
 } cvd_separable_memory;
 
 typedef struct {
-    cvd_separable_part expand, depthwise, project;
     cvd_conv conv; /* the depthwise one, with the pitches of the step's inputs and output */
     int input_channels, output_channels;
     int groups, slab_groups; /* in all, and per block */
@@ -60,6 +59,9 @@ typedef struct {
     cvd_divisor input_pieces, slab_pieces, filter_groups;
     cvd_separable_memory memory;
     int64_t blocks;
+    /* Last, since only the host reads them, and each cache line of arguments costs a kernel a miss.
+     */
+    cvd_separable_part expand, depthwise, project;
 } cvd_separable_tiling;
 
 /* The rows or the columns of a tile. */
