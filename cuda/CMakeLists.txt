@@ -40,6 +40,9 @@ add_compile_definitions(CVD_CUDA_HOPPER=$<TARGET_EXISTS:cuda_hopper>)
 target_link_libraries(convd_cuda PRIVATE cuda_host)
 # A missing symbol would otherwise show only when a machine with a GPU loads the module.
 target_link_options(convd_cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+if(CONVD_SANITIZE)
+  target_link_options(convd_cuda PRIVATE -fsanitize=${CONVD_SANITIZE}) # for its C code
+endif()
 # So that the toolkit's libraries are found even where the loader has not been told of them.
 get_filename_component(toolkit ${CMAKE_CUDA_COMPILER} REALPATH)
 get_filename_component(toolkit ${toolkit}/../.. ABSOLUTE)

@@ -22,11 +22,11 @@ wanted+=' or two_copies or tried_again or abandons or a_pause'
 wanted+=' or test_grpc_load and not 200_shutdowns and not limit and not never_reads and not timeout'
 wanted+=' or answers_in_order or reach_the_queue or follows_a_stop or same_bits and photographs'
 wanted+=' or test_on_demand and not raced and not own or removed_folders or removes_versions'
-wanted+=' or test_sharing and not idle or come_and_go'
+wanted+=' or test_sharing and not idle or come_and_go or test_sizes_on_demand'
 files=(tests/e2e/test_{queue,faults,reload,extensions,life_cycle}.py
     tests/e2e/test_{stalled_clients,backlog,shared_memory,broken_models,stopping,watchdog}.py
     tests/e2e/test_{grpc,grpc_load,transports,cuda_shared_memory,on_demand,repositories,sharing}.py
-    tests/e2e/test_request_sizes.py)
+    tests/e2e/test_{request_sizes,sizes_on_demand}.py)
 # A renamed test would otherwise drop out unnoticed.
 for word in $wanted; do
     [[ $word =~ ^(and|or|not)$ || ${files[*]} == *$word* ]] || grep -q "$word" "${files[@]}" ||
