@@ -66,11 +66,13 @@ static size_t configs_for(const cvd_algorithm *algorithm, const cvd_problem *pro
                           const cvd_device *device, cvd_config out[CVD_MAX_CONFIGS])
 {
     const cvd_step *step = &problem->step;
-    if (!algorithm->configs)
-        return cvd_offline_configs(device, algorithm, problem->key, out);
-    if (!cvd_algorithm_concerns(algorithm, step) || algorithm->refusal(step, device))
+    if (algorithm->configs &&
+        (!cvd_algorithm_concerns(algorithm, step) || algorithm->refusal(step, device)))
         return 0;
-    return algorithm->configs(step, device, out);
+    /* Most algorithms refuse, and clearing this for them too would take half of planning's time. */
+    memset(out, 0, CVD_MAX_CONFIGS * sizeof *out);
+    return algorithm->configs ? algorithm->configs(step, device, out)
+                              : cvd_offline_configs(device, algorithm, problem->key, out);
 }
 
 /* Equal estimates keep the backend's order. */
@@ -94,7 +96,7 @@ cvd_status cvd_problem_list(cvd_problem *problem, const cvd_device *device, cvd_
     int count = 0;
     for (size_t i = 0; i < device->backend->algorithm_count; i++) {
         const cvd_algorithm *algorithm = device->backend->algorithms[i];
-        cvd_config configs[CVD_MAX_CONFIGS] = {0};
+        cvd_config configs[CVD_MAX_CONFIGS];
         const size_t config_count = configs_for(algorithm, problem, device, configs);
         if (config_count == 0)
             continue;
@@ -139,7 +141,7 @@ bool cvd_problem_offers(cvd_problem *problem, const cvd_device *device,
         return false;
     cvd_candidate *offered = &problem->offered;
     if (offered->algorithm != algorithm || strcmp(offered->config.text, name->config) != 0) {
-        cvd_config configs[CVD_MAX_CONFIGS] = {0};
+        cvd_config configs[CVD_MAX_CONFIGS];
         const size_t count = configs_for(algorithm, problem, device, configs);
         size_t at = 0;
         while (at < count && strcmp(configs[at].text, name->config) != 0)
