@@ -48,6 +48,7 @@ ROOT = Path(__file__).resolve().parents[2]
 DATATYPES = ["UINT8", "FP32"]
 MOST_ERROR = 5e-3  # relative L2, between plans of different batch sizes
 CHECKERS = 4
+ENGINE_REQUESTS = 300
 OVERLOAD = 3  # times the peak
 LONGEST_COMMAND_S = 60
 
@@ -398,18 +399,26 @@ def fairness(s: Session) -> None:
             command += ["--duration", f"{s.args.seconds * 1e3:.0f}ms", "--json"]
             return float(json.loads(output_of(*command))[0]["p99_ms"])
 
-        alone_ms = small_p99_ms()
+        def engine_p99_ms() -> float:
+            """Queue and device alone, without the sockets, which the load keeps busy too."""
+            request = server.body(seed=0).posted(INFER.replace(MODEL, "small"))
+            with closing(Client(server.port)) as client:
+                stages = [client.expect(request).stages_ms() for _ in range(ENGINE_REQUESTS)]
+            return rank([each["queue"] + each["compute"] for each in stages], 0.99)
+
+        alone_ms, engine_alone_ms = small_p99_ms(), engine_p99_ms()
         with ThreadPoolExecutor(1) as pool:
-            load = pool.submit(s.load, server, "UINT8", s.args.connections, s.args.seconds + 1)
+            load = pool.submit(s.load, server, "UINT8", s.args.connections, s.args.seconds + 2)
             time.sleep(0.5)
-            beside_ms = small_p99_ms()
+            beside_ms, engine_beside_ms = small_p99_ms(), engine_p99_ms()
         label = f'batch="{server.config["max_batch_size"]}"'  # the lone client fills none
         metrics = server.metrics()
     batches = metrics.total("convd_batches_total", label) or math.nan
     batch_ms = 1e3 * metrics.total("convd_batch_seconds_total", label) / batches
     say(
         f"  p99 {alone_ms:.3f} ms alone, and {beside_ms:.3f} beside "
-        f"{load.result()['requests_per_s']:.0f}/s in full batches of {batch_ms:.3f} ms"
+        f"{load.result()['requests_per_s']:.0f}/s in full batches of {batch_ms:.3f} ms\n"
+        f"  in the engine: p99 {engine_alone_ms:.3f} ms alone, and {engine_beside_ms:.3f} beside"
     )
 
 
