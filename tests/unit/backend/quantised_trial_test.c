@@ -30,17 +30,21 @@ END_TEST
 
 typedef enum { SOUND, DROPS_A_TERM, MISSCALES_THE_RESIDUAL, IGNORES_THE_BIAS, FAULTS } fault;
 
+enum { WEIGHTS = 24 * 256 * 9 };
+
 static const step_case row = {
     .in = {1, 256, 4, 5}, .k = 24, .size = {3, 3}, .pad = {1, 1, 1, 1}, .residual = RESIDUAL_OWN};
 
 static cvd_status bind_with_fault(void *state, const cvd_step *step, const cvd_config *config,
                                   const cvd_binding *binding, cvd_error *err)
 {
-    static float weights[24 * 256 * 9], no_bias[24];
+    /* A pool knows weights by their address, so each fault has its own. */
+    static float copies[FAULTS][WEIGHTS], no_bias[24];
+    float *weights = copies[config->numbers[0]];
     cvd_step changed = *step;
     cvd_node *node = &changed.nodes[0];
-    node->weights = memcpy(weights, node->weights, sizeof weights);
-    for (size_t i = 4; config->numbers[0] == DROPS_A_TERM && i < CVD_COUNT(weights); i += 256 * 9UL)
+    node->weights = memcpy(weights, node->weights, sizeof copies[0]);
+    for (size_t i = 4; config->numbers[0] == DROPS_A_TERM && i < WEIGHTS; i += 256 * 9UL)
         weights[i] = 0;
     if (config->numbers[0] == MISSCALES_THE_RESIDUAL)
         changed.values[node->inputs[1]].view.scale *= 1.05F;
