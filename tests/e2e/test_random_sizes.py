@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from onnx_models import QUICKLY, Sketch, assert_network_agrees, reference
+from PIL import Image, ImageDraw
 from test_onnx_zoo import enliven, torch, ultralytics  # noqa: F401
 from wire import infer
 
@@ -35,6 +36,16 @@ def noise(shape):
     return np.random.default_rng(shape).standard_normal(shape).astype(np.float32)
 
 
+def page(shape):
+    """Lines of text. In noise a text detector finds nothing, and blank maps always agree."""
+    rows, _, height, width = shape
+    pages = [Image.new("RGB", (width // 2, height // 2), "white") for _ in range(rows)]
+    for row, picture in enumerate(pages):
+        ImageDraw.Draw(picture).text((2, 2), f"Platform {row}, 4,096 kg\n" * 12, "black", spacing=9)
+    pixels = np.float32([picture.resize((width, height), Image.BICUBIC) for picture in pages])
+    return np.ascontiguousarray(pixels.transpose(0, 3, 1, 2)) / 127.5 - 1
+
+
 def digest(outputs):
     return hashlib.sha256(b"".join(output.tobytes() for output in outputs.values())).digest()
 
@@ -43,7 +54,7 @@ def resident_mib(server):
     return server.metrics().total("process_resident_memory_bytes") / 2**20
 
 
-def try_sizes(convd, path, name, shapes, options, precision):
+def try_sizes(convd, path, name, shapes, options, precision, make=noise):
     """The largest comes first, so that the arena is all resident before memory is read."""
     shapes = sorted(shapes, key=np.prod)[-1:] + shapes
     options = [*options, "--precision", precision, "--max-batch", 2]
@@ -51,7 +62,7 @@ def try_sizes(convd, path, name, shapes, options, precision):
     with convd.serve(path, *options) as server:
         allocations = server.metrics().total("convd_allocations_total")
         for i, shape in enumerate(shapes):
-            inputs = {name: noise(shape)}
+            inputs = {name: make(shape)}
             got = infer(server, path.stem, inputs)
             assert_network_agrees(got, reference(path, inputs), precision)
             digests[shape] = digest(got)
@@ -61,7 +72,7 @@ def try_sizes(convd, path, name, shapes, options, precision):
         assert server.metrics().total("convd_allocations_total") == allocations
     with convd.serve(path, *options) as server:
         for shape in reversed(shapes):
-            assert digest(infer(server, path.stem, {name: noise(shape)})) == digests[shape], shape
+            assert digest(infer(server, path.stem, {name: make(shape)})) == digests[shape], shape
 
 
 def random_shapes(count, heights, widths):
@@ -86,7 +97,7 @@ def test_pp_ocr(request, convd, part, precision):
     path = next(Path(package.origin).parent.glob(f"models/*_{part}_*.onnx"))
     sides = range(32, 417, 32)
     shapes = random_shapes(40, *((sides, sides) if part == "det" else ([48], range(16, 800))))
-    try_sizes(convd, path, "x", shapes, QUICKLY, precision)
+    try_sizes(convd, path, "x", shapes, QUICKLY, precision, page)
 
 
 @pytest.mark.filterwarnings("ignore")
