@@ -90,7 +90,8 @@ struct warp_attention {
     CVD_DEVICE void add(const cvd_matrices &m, int64_t start, int first_key, int count)
     {
         int lane = threadIdx.x % 32;
-        asm volatile("" : "+r"(lane)); /* or the compiler keeps each address in registers throughout */
+        /* Without this, the compiler keeps each address in registers throughout. */
+        asm volatile("" : "+r"(lane));
         const int own = lane % 4 * 2;
         const int64_t across = PAIRS ? 1 : m.column_stride;
         for_each_pair([&](int s, int h, int j) {

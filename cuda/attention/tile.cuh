@@ -69,7 +69,8 @@ struct cvd_shared_tile {
             static_cast<const T *>(m.d_data) + start + top * m.row_stride + left * m.column_stride;
         const int rows = m.rows - top, columns = m.columns - left;
         if (x.vector_bytes != 16) {
-            load_in_pieces(data, d_corner, rows, columns, m.row_stride, m.column_stride, x.vector_bytes);
+            load_in_pieces(data, d_corner, rows, columns, m.row_stride, m.column_stride,
+                           x.vector_bytes);
             return;
         }
         for_each_pack([&](int row, int column) {
@@ -80,7 +81,9 @@ struct cvd_shared_tile {
     }
 
     /* It is not inlined, or its addresses would hold registers all through the main loop. */
-    static __device__ __noinline__ void load_in_pieces(uint8_t *to, const T *d_corner, int rows, int columns, int64_t row_stride, int64_t column_stride, int vector_bytes)
+    static __device__ __noinline__ void load_in_pieces(uint8_t *to, const T *d_corner, int rows,
+                                                       int columns, int64_t row_stride,
+                                                       int64_t column_stride, int vector_bytes)
     {
         const cvd_shared_tile tile = {to};
         if (vector_bytes == 8) {
@@ -88,19 +91,24 @@ struct cvd_shared_tile {
             for (unsigned i = threadIdx.x; i < ROWS * PACKS * 2; i += CVD_MATRIX_THREADS) {
                 const int row = i / (PACKS * 2), column = i % (PACKS * 2) * (PACK / 2);
                 const int count = row < rows ? max(min(columns - column, PACK / 2), 0) : 0;
-                cvd_cp_async_8(tile.at(row, column), d_corner + (count ? row * row_stride + column : 0), count * SIZE);
+                cvd_cp_async_8(tile.at(row, column),
+                               d_corner + (count ? row * row_stride + column : 0), count * SIZE);
             }
             return;
         }
         const bool down = row_stride == 1; /* Neighbouring threads read neighbours if they can. */
 #pragma unroll 1
-        for (unsigned first = threadIdx.x; first < ROWS * COLUMNS; first += 4 * CVD_MATRIX_THREADS) {
+        for (unsigned first = threadIdx.x; first < ROWS * COLUMNS;
+             first += 4 * CVD_MATRIX_THREADS) {
             T values[4], *places[4];
 #pragma unroll
             for (unsigned n = 0, i = first; n < 4; n++, i += CVD_MATRIX_THREADS) {
-                const int row = down ? i % ROWS : i / COLUMNS, column = down ? i / ROWS : i % COLUMNS;
+                const int row = down ? i % ROWS : i / COLUMNS,
+                          column = down ? i / ROWS : i % COLUMNS;
                 places[n] = tile.at(row, column);
-                values[n] = row < rows && column < columns ? d_corner[row * row_stride + column * column_stride] : T(0.0F);
+                values[n] = row < rows && column < columns
+                                ? d_corner[row * row_stride + column * column_stride]
+                                : T(0.0F);
             }
 #pragma unroll
             for (int n = 0; n < 4; n++)

@@ -30,7 +30,9 @@ static bool rows_are_aligned(const cvd_matrices *m, int bytes)
 static cvd_tiled_matrices tiled(cvd_matrices m)
 {
     const bool offsets_fit = llabs(m.row_stride) < INT_MAX / (2 * LARGE_SIDE);
-    return (cvd_tiled_matrices){m, offsets_fit && rows_are_aligned(&m, 16) ? 16 : rows_are_aligned(&m, 8) ? 8 : 0};
+    return (cvd_tiled_matrices){m, offsets_fit && rows_are_aligned(&m, 16) ? 16
+                                   : rows_are_aligned(&m, 8)               ? 8
+                                                                           : 0};
 }
 
 static cvd_matrix_grid make_grid(const cvd_stack *stack, int64_t down, int64_t across, int stages)

@@ -15,16 +15,17 @@ enum {
 };
 
 /* X(depth, width, queries of a block). A head is padded to the first sizes that hold it. */
+/* clang-format off */
 #define CVD_ATTENTION_TILES(X)                                                                     \
-    X(32, 32, 64)                                                                                  \
-    X(32, 32, 128) X(32, 64, 64) X(48, 48, 64) X(64, 64, 64) X(64, 64, 128) X(80, 80, 64)          \
-        X(128, 128, 64)
+    X(32, 32, 64) X(32, 32, 128) X(32, 64, 64) X(48, 48, 64)                                       \
+    X(64, 64, 64) X(64, 64, 128) X(80, 80, 64) X(128, 128, 64)
+/* clang-format on */
 
 /* How a kernel moves an operand's rows. */
 typedef struct {
     cvd_matrices m;
-    /* 16 or 8 if its rows are contiguous and start at multiples of that, and otherwise 0. With 16, offsets within a tile fit an int. For an
-     * addend, the size of two elements instead. */
+    /* 16 or 8 if its rows are contiguous and start at multiples of that, and otherwise 0. With 16,
+     * offsets within a tile fit an int. For an addend, the size of two elements instead. */
     int vector_bytes;
 } cvd_tiled_matrices;
 
