@@ -328,7 +328,7 @@ def test_pictures_and_the_table(convd: Convd, tmp_path: Path) -> None:
 def test_several_inputs_of_a_fixed_batch(convd: Convd, tmp_path: Path) -> None:
     g = Sketch()
     y = g.Add(g.conv(g.input(2, 3, 4, 4), 3, 4, size=1), g.input(2, 4, 4, 4))
-    model = g.save(tmp_path / "m.onnx", y)
+    model = g.save(tmp_path / "m.onnx", g.Sub(y, g.ReduceMin(y, [0])))  # so a sample is two rows
 
     def refusal() -> str:
         return convd.run("calibrate", model, "samples", cwd=tmp_path, status=1).stderr

@@ -29,11 +29,11 @@ static bool on_gpu;
 /* As many as the reference works out in a few hundredths of a second: for most rows, all. */
 static size_t sample_count(const cvd_step *step)
 {
-    const double budget_flops = on_gpu ? 40e6 : 8e6, least_flops = 200;
+    const double budget_flops = on_gpu ? 40e6 : 8e6, least_flops = 200, exponential_flops = 20;
     const cvd_view *output = cvd_node_output(step, &step->nodes[step->node_count - 1]);
     double flops = cvd_step_flops(step) / (double)cvd_view_elements(output);
     if (step->nodes[0].operation.op == CVD_OP_SOFTMAX) /* each sample sums its whole row again */
-        flops *= (double)output->dims[CVD_C];
+        flops = exponential_flops * (double)output->dims[CVD_C];
     return (size_t)fmax(budget_flops / fmax(flops, least_flops), MIN_SAMPLES);
 }
 
