@@ -128,15 +128,22 @@ cvd_array *cvd_build_binary(cvd_builder *b, cvd_function_kind kind, cvd_array *x
 {
     if (x && !cvd_type_is_integer(x->type))
         y = cvd_build_cast(b, y, CVD_TYPE_FLOAT);
-    cvd_array *wide_x = cvd_build_broadcast(b, x, y), *wide_y = cvd_build_broadcast(b, y, x);
-    if (!x || !wide_x || !wide_y)
+    if (!x || !y)
+        return NULL;
+    const bool folds =
+        !cvd_type_is_integer(x->type) && cvd_array_is_constant(x) && cvd_array_is_constant(y);
+    cvd_array rooms[2];
+    cvd_array *wide_x =
+        folds ? cvd_build_broadcast_briefly(b, x, y, &rooms[0]) : cvd_build_broadcast(b, x, y);
+    cvd_array *wide_y =
+        folds ? cvd_build_broadcast_briefly(b, y, x, &rooms[1]) : cvd_build_broadcast(b, y, x);
+    if (!wide_x || !wide_y)
         return NULL;
     const cvd_function function = {.kind = kind};
     if (cvd_type_is_integer(x->type))
         return cvd_build_integer_map(b, function, wide_x, wide_y);
     const bool compares = kind == CVD_FN_EQUAL || kind == CVD_FN_LESS;
-    if (compares || cvd_array_count(wide_x) == 0 ||
-        (cvd_array_is_constant(x) && cvd_array_is_constant(y)))
+    if (compares || cvd_array_count(wide_x) == 0 || folds)
         return cvd_build_map(b, function, wide_x, wide_y,
                              compares ? CVD_TYPE_BOOL : CVD_TYPE_FLOAT);
 
@@ -155,8 +162,10 @@ cvd_array *cvd_build_binary(cvd_builder *b, cvd_function_kind kind, cvd_array *x
 
 cvd_array *cvd_build_affine(cvd_builder *b, cvd_array *x, cvd_array *gain, cvd_array *offset)
 {
-    cvd_array *wide_offset = cvd_build_broadcast(b, offset ? offset : cvd_build_scalar(b, 0), x);
-    cvd_array *wide_gain = cvd_build_broadcast(b, gain, x);
+    cvd_array rooms[2];
+    const cvd_array *wide_offset =
+        cvd_build_broadcast_briefly(b, offset ? offset : cvd_build_scalar(b, 0), x, &rooms[0]);
+    const cvd_array *wide_gain = cvd_build_broadcast_briefly(b, gain, x, &rooms[1]);
     if (!wide_gain || !wide_offset)
         return NULL;
     if (!cvd_shape_equal(&wide_gain->shape, &x->shape) ||

@@ -208,6 +208,10 @@ cvd_array *cvd_build_expand(cvd_builder *b, cvd_array *x, const cvd_shape *shape
                             cvd_batch_factor batch);
 /* Expands x against the shape and batch factor of `like`. */
 cvd_array *cvd_build_broadcast(cvd_builder *b, cvd_array *x, const cvd_array *like);
+/* The same for a caller that only reads the result's elements. A constant's view then lies in
+ * `room`, where otherwise the builder would keep it until the end. */
+cvd_array *cvd_build_broadcast_briefly(cvd_builder *b, cvd_array *x, const cvd_array *like,
+                                       cvd_array *room);
 /* Reshapes a vector so that it broadcasts along one axis of `like`. */
 cvd_array *cvd_build_along(cvd_builder *b, cvd_array *vector, const cvd_array *like, int axis);
 

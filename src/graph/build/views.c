@@ -233,8 +233,8 @@ cvd_array *cvd_build_slice(cvd_builder *b, cvd_array *x, int axis, int64_t first
     return cvd_build_clone(b, &view);
 }
 
-cvd_array *cvd_build_expand(cvd_builder *b, cvd_array *x, const cvd_shape *shape,
-                            cvd_batch_factor batch)
+static cvd_array *expand_into(cvd_builder *b, const cvd_array *x, const cvd_shape *shape,
+                              cvd_batch_factor batch, cvd_array *out)
 {
     if (!x)
         return NULL;
@@ -259,7 +259,23 @@ cvd_array *cvd_build_expand(cvd_builder *b, cvd_array *x, const cvd_shape *shape
         view.shape.dims[axis] = size == 1 ? wanted : size;
         view.steps[axis] = size == 1 ? (cvd_stride){0} : x->steps[own];
     }
-    return cvd_builder_admits(b, &view.shape) ? cvd_build_clone(b, &view) : NULL;
+    *out = view;
+    return cvd_builder_admits(b, &view.shape) ? out : NULL;
+}
+
+cvd_array *cvd_build_expand(cvd_builder *b, cvd_array *x, const cvd_shape *shape,
+                            cvd_batch_factor batch)
+{
+    cvd_array view;
+    return expand_into(b, x, shape, batch, &view) ? cvd_build_clone(b, &view) : NULL;
+}
+
+cvd_array *cvd_build_broadcast_briefly(cvd_builder *b, cvd_array *x, const cvd_array *like,
+                                       cvd_array *room)
+{
+    if (!x || !like || !cvd_array_is_constant(x) || x->dynamic)
+        return cvd_build_broadcast(b, x, like);
+    return expand_into(b, x, &like->shape, like->batch, room);
 }
 
 cvd_array *cvd_build_broadcast(cvd_builder *b, cvd_array *x, const cvd_array *like)
