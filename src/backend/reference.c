@@ -1,5 +1,6 @@
 #include "backend/reference.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -50,6 +51,7 @@ static double from_whole_image(const cvd_reference *reference, const cvd_operand
                                cvd_point at)
 {
     const cvd_node *node = x->node;
+    assert(node);
     cvd_reference_image unkept = {0},
                         *last = reference->last_image ? reference->last_image : &unkept;
     int64_t starts[CVD_MAX_LAYER_OUTPUTS + 1] = {0};
@@ -59,18 +61,18 @@ static double from_whole_image(const cvd_reference *reference, const cvd_operand
         starts[i + 1] = starts[i] + cvd_view_elements(view) / view->dims[CVD_N];
     }
     if (last->node != node || last->image != at.n) {
-        free(last->elements);
         double *elements = calloc((size_t)starts[count] + 1, sizeof *elements);
         double *outputs[CVD_MAX_LAYER_OUTPUTS] = {0};
         for (int i = 0; elements && i < count; i++)
             outputs[i] = elements + starts[i];
         const bool made =
             elements && cvd_operator_of(node->operation.op)->reference_image(x, at.n, outputs);
+        free(last->elements);
         *last = (cvd_reference_image){made ? node : NULL, at.n, elements};
     }
     const int64_t *dims = reference->step->values[node->outputs[output]].view.dims;
     const int64_t place = starts[output] + (at.h * dims[CVD_W] + at.w) * dims[CVD_C] + at.c;
-    const double element = last->node ? last->elements[place] : NAN;
+    const double element = last->node && last->elements ? last->elements[place] : NAN;
     free(unkept.elements);
     return element;
 }

@@ -29,12 +29,12 @@ typedef struct {
     int input_count, inputs[CVD_MAX_LAYER_INPUTS]; /* tensor indices */
     int output_count, outputs[CVD_MAX_LAYER_OUTPUTS];
     bool normalised; /* a batch norm was folded in, which only hints at what its outputs mean */
+    bool borrows_weights;  /* see `origin` */
     float *weights, *bias; /* as its operator says; NULL where it has none */
     /* For filters that come from an ONNX file, a hash of their place there and of what the passes
      * did to them; otherwise 0. A graph for another size may then leave `weights` NULL while it is
      * optimised, and borrow those of the first shape's layer with the same origin. */
     uint64_t origin;
-    bool borrows_weights;
     /* In a quantised graph, a convolution has either a scale per filter or a reason to stay in
      * fp16. With scales, each weight is a quantised value times its filter's scale. */
     float *weight_scales;

@@ -178,7 +178,7 @@ static bool holds_for_every_batch(cvd_function function, cvd_number x, cvd_numbe
     case CVD_FN_TRUNC:
         return true;
     case CVD_FN_WRAP: /* a size that is cast to 32 bits */
-        return function.beta > INT32_MAX / 2 && x.value > 0 && x.value < 1 << 19;
+        return function.beta >= 0x1p30F && x.value > 0 && x.value < 1 << 19;
     case CVD_FN_ADD:
     case CVD_FN_SUB:
         return both || plain.value == 0;

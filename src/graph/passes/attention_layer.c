@@ -72,7 +72,7 @@ static void accumulate(const assembly *a, int traced, double gain)
     for (int64_t i = 0, count = cvd_nest_count(nest, moving); i < count; i++) {
         int64_t source = from.start.channels, target = to->start.channels, rest = i;
         for (int axis = nest->rank - 1; axis >= 0; axis--) {
-            if (!cvd_axis_in(moving, axis))
+            if (!cvd_access_moves(to, axis))
                 continue;
             source += rest % nest->sizes[axis] * from.steps[axis].channels;
             target += rest % nest->sizes[axis] * to->steps[axis].channels;
