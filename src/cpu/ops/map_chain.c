@@ -3,6 +3,7 @@
 
 #include "cpu/ops/lines.h"
 
+#include <assert.h>
 #include <string.h>
 
 enum { BLOCK = 1024 };
@@ -52,6 +53,7 @@ static void run_block(const bound_chain *bound, int64_t first, int64_t count)
 {
     float last[BLOCK], saved[BLOCK], spares[CVD_MAX_OPERANDS][BLOCK];
     const cvd_coalesced *loops = bound->loops;
+    assert(bound->chain.count > 0);
     for (int l = 0; l < bound->chain.count; l++) {
         const cvd_link *link = &bound->chain.links[l];
         const float *operands[CVD_MAX_OPERANDS];

@@ -36,9 +36,9 @@ static bool check_reduction(const cvd_step *step)
     for (const cvd_config *config = configs; config < configs + count; config++) {
         const cvd_reduce_tiling t = cvd_reduce_make_tiling(step, config);
         ck_assert_int_eq(t.outputs, cvd_view_elements(cvd_node_output(step, step->nodes)));
-        ck_assert_int_ge(t.slabs * t.slab_loads * (t.along_terms ? t.width : 1), t.terms);
-        ck_assert_int_lt((t.slabs - 1) * t.slab_loads, t.loads);
-        ck_assert_int_ge(t.blocks_per_slab * (256 >> t.team_shift), t.teams);
+        ck_assert_int_ge((int64_t)t.slabs * t.slab_loads * (t.along_terms ? t.width : 1), t.terms);
+        ck_assert_int_lt((int64_t)(t.slabs - 1) * t.slab_loads, t.loads);
+        ck_assert_int_ge((int64_t)t.blocks_per_slab * (256 >> t.team_shift), t.teams);
         ck_assert_uint_ge(config->workspace_bytes,
                           (t.slabs > 1) * sizeof(cvd_partial) * t.slabs * t.outputs);
         const int team = (t.teams - 1) * (t.along_terms ? 1 : t.width);
@@ -66,8 +66,8 @@ static bool check_group_norm(const cvd_step *step)
     for (const cvd_config *config = configs; config < configs + count; config++) {
         const cvd_group_norm_tiling t = cvd_group_norm_make_tiling(step, config);
         ck_assert_double_eq((double)t.pixels * t.group_channels, cvd_node_terms(step, step->nodes));
-        ck_assert_int_ge(t.slabs * t.slab_pixels, t.pixels);
-        ck_assert_int_ge((t.channel_tiles << t.lane_shift) * t.width, t.channels);
+        ck_assert_int_ge((int64_t)t.slabs * t.slab_pixels, t.pixels);
+        ck_assert_int_ge((int64_t)(t.channel_tiles << t.lane_shift) * t.width, t.channels);
         ck_assert_int_eq(!!t.scale_node + !!t.function_node, step->node_count - 1);
     }
     return count > 0;

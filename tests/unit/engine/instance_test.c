@@ -82,7 +82,7 @@ START_TEST(every_handle_is_warm_before_create_returns)
     ck_assert_int_eq(cvd_instance_describe(instance)->bucket_count, 4);
     ck_assert_str_eq(cvd_instance_describe(instance)->source, "heuristic");
     ck_assert_int_eq(record.stream_count, 3);
-    ck_assert_int_eq(record.programs, 3 * 4);
+    ck_assert_int_eq(record.programs, 3L * 4);
     for (int i = 0; i < record.stream_count; i++) {
         ck_assert_int_eq(record.streams[i].runs, 4);
         ck_assert_int_eq(record.streams[i].egresses, 8);
