@@ -68,7 +68,9 @@ static double from_whole_image(const cvd_reference *reference, const cvd_operand
         const bool made =
             elements && cvd_operator_of(node->operation.op)->reference_image(x, at.n, outputs);
         free(last->elements);
-        *last = (cvd_reference_image){made ? node : NULL, at.n, elements};
+        last->node = made ? node : NULL;
+        last->image = at.n;
+        last->elements = elements;
     }
     const int64_t *dims = reference->step->values[node->outputs[output]].view.dims;
     const int64_t place = starts[output] + (at.h * dims[CVD_W] + at.w) * dims[CVD_C] + at.c;
