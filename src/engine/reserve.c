@@ -85,7 +85,8 @@ size_t cvd_blocks_bytes(const cvd_blocks *blocks)
 
 void cvd_blocks_trim(const cvd_blocks *blocks)
 {
-    enum { KEPT_BYTES = 64 << 20, HUGE_PAGE_BYTES = 2 << 20 };
+    /* Most models fit in what is kept, so their memory does not grow when requests arrive. */
+    enum { KEPT_BYTES = 192 << 20, HUGE_PAGE_BYTES = 2 << 20 };
     for (const cvd_block *at = LIST_FIRST(blocks); at; at = LIST_NEXT(at, link)) {
         const size_t first = KEPT_BYTES + -(uintptr_t)at->memory % HUGE_PAGE_BYTES;
         if (at->bytes > first)
