@@ -189,7 +189,7 @@ static bool is_done(const cvd_grpc_loop *loop)
     return loop->endpoint->closing && !loop->listens && loop->connections == 0;
 }
 
-/* A timer that closes the last session would be followed by a wait for nothing. */
+/* Without this, the loop would wait for events after a timer has closed the last connection. */
 static void stop_if_done(uv_prepare_t *prepare)
 {
     if (is_done(prepare->loop->data))
